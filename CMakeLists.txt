@@ -1,0 +1,37 @@
+cmake_minimum_required(VERSION 3.18)
+project(tenter VERSION 0.1.0 LANGUAGES C)
+
+option(TENTER_TESTS "Build the C tests (needs cmocka)" OFF)
+option(TENTER_WERROR "Treat warnings as errors" OFF)
+set(TENTER_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
+set(CMAKE_C_FLAGS_RELEASE "-O2")
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_C_EXTENSIONS OFF)
+set(CMAKE_C_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+
+add_compile_definitions(_GNU_SOURCE TENTER_VERSION="${PROJECT_VERSION}")
+add_compile_options(-Wall -Wextra -Wvla -Wmissing-prototypes $<$<BOOL:${TENTER_WERROR}>:-Werror>)
+if(TENTER_SANITIZE)
+  add_compile_options(-fsanitize=${TENTER_SANITIZE} -fno-sanitize-recover=all -g)
+  add_link_options(-fsanitize=${TENTER_SANITIZE})
+endif()
+
+find_package(Threads REQUIRED)
+find_path(XXHASH_INCLUDE xxhash.h REQUIRED)
+set(SYSTEM_LIBRARIES Threads::Threads ${CMAKE_DL_LIBS} m)
+
+file(GLOB_RECURSE SOURCES CONFIGURE_DEPENDS src/*.c)
+add_library(tenter_objects OBJECT ${SOURCES})
+target_include_directories(tenter_objects PUBLIC include src PRIVATE ${XXHASH_INCLUDE})
+target_link_libraries(tenter_objects PUBLIC ${SYSTEM_LIBRARIES})
+
+if(TENTER_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

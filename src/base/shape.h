@@ -1,0 +1,43 @@
+/* Shapes, and positions within them. Both are short lists of expressions, passed around freely. */
+#ifndef TENTER_BASE_SHAPE_H
+#define TENTER_BASE_SHAPE_H
+
+#include "base/expr.h"
+
+/* Users' tensors stop at MAX_USER_RANK; the rest is room for windows, groups and panels. */
+enum { MAX_USER_RANK = 10, MAX_RANK = 14 };
+
+/* Entries beyond the rank are unspecified. */
+typedef struct shape {
+  int rank;
+  const expr *dims[MAX_RANK];
+} shape;
+
+/* One index for each axis, in `dims`. */
+typedef shape position;
+
+/* Bit n stands for axis n. */
+typedef uint32_t axis_set;
+#define AXIS(n) ((axis_set)1 << (n))
+
+/* These raise past MAX_RANK. */
+void shape_append(shape *to, const expr *dim);
+void shape_extend(shape *to, const shape *from, int first, int count);
+shape shape_of_numbers(expr_pool *pool, int rank, const int64_t *dims);
+
+shape shape_part(const shape *whole, int first, int count);
+shape shape_with(const shape *from, int axis, const expr *dim);
+
+bool shape_equal(const shape *a, const shape *b);
+bool shape_is_constant(const shape *of);
+const expr *shape_size(expr_pool *pool, const shape *of);
+
+/* Row-major. A position that is out of range is so on the first axis that is longer than 1. */
+const expr *shape_offset(expr_pool *pool, const shape *of, const position *at);
+position shape_position(const shape *of, const expr *offset);
+
+/* "[batch, 3, 224, 224]" */
+void shape_print(text *out, const shape *of);
+const char *shape_string(arena *memory, const shape *of);
+
+#endif

@@ -1,0 +1,34 @@
+/* What the compiler may know about a machine. It asks what a target can do, never its name. */
+#ifndef TENTER_BASE_TARGET_H
+#define TENTER_BASE_TARGET_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+typedef enum language { LANGUAGE_C, LANGUAGE_CUDA } language;
+
+/* Instructions beyond the language's own, which a renderer can spell. */
+typedef enum target_feature {
+  HAS_AVX2 = 1 << 0,   /* with FMA and F16C */
+  HAS_AVX512 = 1 << 1, /* F, VL, BW and DQ; implies HAS_AVX2 */
+  HAS_NEON = 1 << 2,
+  HAS_WARP_MATRIX = 1 << 3,      /* mma.sync on f16, bf16 and tf32, ldmatrix and cp.async */
+  HAS_WARPGROUP_MATRIX = 1 << 4, /* wgmma, TMA, mbarriers and clusters */
+} target_feature;
+
+typedef struct target {
+  char architecture[16]; /* as --arch spells it: "avx2", "sm_90a" */
+  language language;
+  unsigned features;
+  bool shares_host_memory; /* else data moves by transfers */
+  int processors;          /* blocks that run side by side: CPU threads, or multiprocessors */
+  int warp_size;           /* threads that shuffle together; 0 where a block is one thread */
+  int vector_bytes;        /* of a SIMD register; 0 where arithmetic is scalar */
+  int vector_registers;
+  int access_bytes;     /* the widest load or store */
+  int64_t shared_bytes; /* the most shared memory, or CPU scratch, that a block may ask for */
+  int64_t l1_bytes;     /* data cache of one processor */
+  int64_t l2_bytes;     /* of one CPU core, or of the whole GPU */
+} target;
+
+#endif
