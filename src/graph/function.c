@@ -1,0 +1,63 @@
+/* Walks over functions. None recurses, so a graph may be any depth. */
+#include "graph/function.h"
+
+#include "graph/origin.h"
+
+typedef struct visit {
+  const node *at;
+  int next_input;
+} visit;
+
+node_list function_order(const function *whole, arena *memory) {
+  node_list order = {0};
+  LIST(visit) path = {0};
+  bool *seen = NEW_ARRAY(memory, bool, whole->graph->node_count);
+  FOR_EACH (output, whole->outputs) {
+    if (!seen[output->value->id]) PUSH(memory, path, (visit){output->value, 0});
+    seen[output->value->id] = true;
+    while (path.count > 0) {
+      visit *top = &LAST(path);
+      if (top->next_input == top->at->input_count) {
+        PUSH(memory, order, top->at);
+        path.count--;
+        continue;
+      }
+      const node *input = top->at->inputs[top->next_input++];
+      if (!seen[input->id]) PUSH(memory, path, (visit){input, 0});
+      seen[input->id] = true;
+    }
+  }
+  return order;
+}
+
+int *function_count_uses(const function *whole, node_list order, arena *memory) {
+  int *uses = NEW_ARRAY(memory, int, whole->graph->node_count);
+  FOR_EACH (user, order) {
+    for (int i = 0; i < (*user)->input_count; i++) uses[(*user)->inputs[i]->id]++;
+  }
+  FOR_EACH (output, whole->outputs) uses[output->value->id]++;
+  return uses;
+}
+
+void function_rewrite(function *whole, rewrite_rule *rule, void *state) {
+  graph *owner = whole->graph;
+  arena *scratch = arena_create_child(owner->memory);
+  node_list order = function_order(whole, scratch);
+  const node **replacements = NEW_ARRAY(scratch, const node *, owner->node_count);
+  node_list inputs = {0};
+  FOR_EACH (next, order) {
+    const node *old = *next;
+    inputs.count = 0;
+    for (int i = 0; i < old->input_count; i++) {
+      PUSH(scratch, inputs, replacements[old->inputs[i]->id]);
+    }
+    owner->current_origin = node_origin(old);
+    const node *rebuilt = node_with_inputs(old, inputs.items);
+    const node *replaced = rule(old, rebuilt, state);
+    ENSURE(!replaced || (replaced->shape == old->shape && replaced->dtype == old->dtype));
+    replacements[old->id] = replaced ? replaced : rebuilt;
+  }
+  owner->current_origin = NULL;
+  FOR_EACH (output, whole->outputs) output->value = replacements[output->value->id];
+  arena_destroy(scratch);
+}

@@ -1,0 +1,160 @@
+/* The graph's store of nodes, shapes and requirements. */
+#include <string.h>
+
+#include "graph/intern.h"
+#include "graph/origin.h"
+
+static const struct {
+  const char *name;
+  op_class class;
+} ops[] = {
+#define X(id, name, class) {name, CLASS_##class},
+    OPS(X)
+#undef X
+};
+
+graph *graph_create(arena *memory) {
+  graph *made = NEW(memory, graph);
+  made->memory = memory;
+  made->exprs = expr_pool_create(memory);
+  made->nodes = made->shapes = made->required = (table){.memory = memory};
+  return made;
+}
+
+const expr *graph_number(graph *owner, int64_t value) {
+  return expr_constant(owner->exprs, value);
+}
+
+const expr *graph_add_size(graph *owner, const char *name, interval bounds) {
+  const expr *size = expr_size(owner->exprs, name, bounds, owner->sizes.count);
+  PUSH(owner->memory, owner->sizes, size);
+  return size;
+}
+
+bool graph_require(graph *owner, const expr *condition) {
+  if (!condition || expr_never(condition)) return !condition;
+  const void **seen = table_place(&owner->required, &condition->id, sizeof condition->id);
+  if (!*seen) {
+    PUSH(owner->memory, owner->requirements, (requirement){condition, owner->current_origin});
+  }
+  *seen = condition;
+  return true;
+}
+
+/* ---- Interning */
+
+static const shape *intern_shape(graph *owner, const shape *dims) {
+  const void **place = table_place(&owner->shapes, dims->dims, (size_t)dims->rank * sizeof(expr *));
+  if (!*place) *place = arena_copy(owner->memory, dims, sizeof *dims);
+  return *place;
+}
+
+enum { ATTRIBUTE_WORDS = 4 };
+
+/* The attributes as numbers, without the padding that a union holds. */
+static void spell_attributes(const node *of, int64_t words[ATTRIBUTE_WORDS]) {
+#define SPELL(...) \
+  memcpy(words, (int64_t[ATTRIBUTE_WORDS]){__VA_ARGS__}, 8 * (size_t)ATTRIBUTE_WORDS)
+  const attributes *as = &of->as;
+  SPELL(0);
+  switch (of->op) {
+    case OP_INPUT:
+    case OP_PREPARED: SPELL(as->number); break;
+    case OP_WEIGHT: SPELL((intptr_t)as->weight); break;
+    case OP_LITERAL: SPELL(as->literal.integer); break;
+    case OP_SIZE: SPELL(as->size->id); break;
+    case OP_ALU: SPELL(as->alu); break;
+    case OP_IOTA:
+    case OP_UNPACK:
+    case OP_CONCAT:
+    case OP_GATHER: SPELL(as->axis); break;
+    case OP_PERMUTE: memcpy(words, as->order.from, (size_t)of->shape->rank); break;
+    case OP_SLICE: SPELL(as->slice.axis, as->slice.step, as->slice.start->id); break;
+    case OP_WINDOW: SPELL(as->window.axis, as->window.stride, as->window.dilation); break;
+    case OP_PAD: SPELL(as->pad.axis, as->pad.before->id, as->pad.value.integer); break;
+    case OP_REDUCE: SPELL(as->reduce.alu, as->reduce.axes); break;
+    case OP_SCAN: SPELL(as->scan.alu, as->scan.axis); break;
+    case OP_CONTRACT: memcpy(words, &as->contract, sizeof as->contract); break;
+    case OP_CONVOLVE: memcpy(words, &as->convolve, sizeof as->convolve); break;
+    case OP_ATTENTION:
+      SPELL((scalar){.real = as->attention.scale}.integer, as->attention.zero_void_rows);
+      break;
+    case OP_CAST:
+    case OP_BITCAST:
+    case OP_BARRIER:
+    case OP_RESHAPE:
+    case OP_EXPAND: break;
+  }
+#undef SPELL
+}
+
+static const void **find_place(const node *draft, const shape *dims) {
+  enum { HEAD = 2 + ATTRIBUTE_WORDS };
+  int64_t few[HEAD + ATTENTION_INPUTS];
+  int length = HEAD + draft->input_count;
+  int64_t *key = length <= COUNT_OF(few) ? few : NEW_ARRAY(draft->graph->memory, int64_t, length);
+  key[0] = draft->op * DTYPE_COUNT + draft->dtype;
+  key[1] = (intptr_t)dims;
+  spell_attributes(draft, key + 2);
+  for (int i = 0; i < draft->input_count; i++) key[HEAD + i] = draft->inputs[i]->id;
+  return table_place(&draft->graph->nodes, key, (size_t)length * sizeof *key);
+}
+
+const node *node_intern(const node *draft) {
+  graph *owner = draft->graph;
+  const shape *dims = intern_shape(owner, draft->shape);
+  const void **place = find_place(draft, dims);
+  if (!*place) {
+    node *made = arena_copy(owner->memory, draft, sizeof *draft);
+    made->shape = dims;
+    made->inputs =
+        arena_copy(owner->memory, draft->inputs, (size_t)draft->input_count * sizeof(node *));
+    PUSH(owner->memory, owner->origins, NULL);
+    made->id = owner->node_count++;
+    *place = made;
+  }
+  node_add_origin(*place, owner->current_origin);
+  return *place;
+}
+
+const node *node_with_inputs(const node *old, const node *const *inputs) {
+  bool same = true;
+  for (int i = 0; i < old->input_count; i++) {
+    ENSURE(inputs[i]->shape == old->inputs[i]->shape && inputs[i]->dtype == old->inputs[i]->dtype);
+    same &= inputs[i] == old->inputs[i];
+  }
+  node draft = *old;
+  draft.inputs = inputs;
+  return same ? old : node_intern(&draft);
+}
+
+/* ---- Questions */
+
+const char *op_name(op code) {
+  return ops[code].name;
+}
+
+op_class node_class(const node *of) {
+  return ops[of->op].class;
+}
+
+const char *node_name(const node *of) {
+  return of->op == OP_ALU ? alu_ops[of->as.alu].name : op_name(of->op);
+}
+
+int node_rank(const node *of) {
+  return of->shape->rank;
+}
+
+const expr *node_dim(const node *of, int axis) {
+  ENSURE(axis >= -node_rank(of) && axis < node_rank(of));
+  return of->shape->dims[axis < 0 ? axis + node_rank(of) : axis];
+}
+
+const expr *node_element_count(const node *of) {
+  return shape_size(of->graph->exprs, of->shape);
+}
+
+bool node_is_alu(const node *of, alu_op alu) {
+  return of->op == OP_ALU && of->as.alu == alu;
+}

@@ -1,0 +1,280 @@
+/* The graph IR: what to compute.
+ *
+ * Nodes are immutable and interned, so equal pointers mean equal values, and an input's id is
+ * always below its user's. The constructors here are strict: nothing broadcasts or promotes (that
+ * is src/ops), and a broken rule raises. Where two symbolic sizes must agree and are not the same
+ * expression, use graph_require and node_conform. */
+#ifndef TENTER_GRAPH_GRAPH_H
+#define TENTER_GRAPH_GRAPH_H
+
+#include "base/alu.h"
+#include "base/shape.h"
+
+typedef enum op_class {
+  CLASS_STORED,      /* already in memory */
+  CLASS_GENERATED,   /* computed from its position alone */
+  CLASS_ELEMENTWISE, /* reads its inputs at its own position */
+  CLASS_VIEW,        /* one element of one input, found by index arithmetic */
+  CLASS_SELECTION,   /* one element of some input, found by a condition or a loaded index */
+  CLASS_ANCHOR,      /* needs loops of its own, so a kernel is built around it */
+} op_class;
+
+/* X(id, name, class) */
+#define OPS(X)                       \
+  X(INPUT, "input", STORED)          \
+  X(WEIGHT, "weight", STORED)        \
+  X(PREPARED, "prepared", STORED)    \
+  X(LITERAL, "literal", GENERATED)   \
+  X(SIZE, "size", GENERATED)         \
+  X(IOTA, "iota", GENERATED)         \
+  X(ALU, "alu", ELEMENTWISE)         \
+  X(CAST, "cast", ELEMENTWISE)       \
+  X(BITCAST, "bitcast", ELEMENTWISE) \
+  X(BARRIER, "barrier", ELEMENTWISE) \
+  X(RESHAPE, "reshape", VIEW)        \
+  X(PERMUTE, "permute", VIEW)        \
+  X(EXPAND, "expand", VIEW)          \
+  X(SLICE, "slice", VIEW)            \
+  X(WINDOW, "window", VIEW)          \
+  X(UNPACK, "unpack", VIEW)          \
+  X(PAD, "pad", SELECTION)           \
+  X(CONCAT, "concat", SELECTION)     \
+  X(GATHER, "gather", SELECTION)     \
+  X(REDUCE, "reduce", ANCHOR)        \
+  X(SCAN, "scan", ANCHOR)            \
+  X(CONTRACT, "contract", ANCHOR)    \
+  X(CONVOLVE, "convolve", ANCHOR)    \
+  X(ATTENTION, "attention", ANCHOR)
+
+typedef enum op {
+#define X(id, name, class) OP_##id,
+  OPS(X)
+#undef X
+} op;
+
+/* A constant array in host memory, row-major and perhaps not aligned. Its address is its identity.
+ * Whoever made it keeps the bytes alive for as long as anything compiled from it. */
+typedef struct weight {
+  const char *name;
+  const void *bytes;
+  size_t size_bytes;
+  bool is_mapped; /* from a file, read-only: its pages can be dropped, and will come back */
+} weight;
+
+/* Axis n of the result is axis from[n] of the input. */
+typedef struct permutation {
+  uint8_t from[MAX_RANK];
+} permutation;
+
+/* left [batch.., rows.., depth..] x right [batch.., depth.., columns..]
+ * -> [batch.., rows.., columns..]. These count the axes of each group. */
+typedef struct contraction_axes {
+  int batch, rows, depth, columns;
+} contraction_axes;
+
+enum { MAX_SPATIAL_RANK = 3 };
+typedef struct convolution {
+  int groups;
+  int strides[MAX_SPATIAL_RANK];
+  int dilations[MAX_SPATIAL_RANK];
+} convolution;
+
+typedef struct attention {
+  double scale;
+  bool zero_void_rows; /* a row whose softmax would be NaN gives zeros */
+} attention;
+
+/* The inputs of an ATTENTION. */
+enum { QUERIES, KEYS, VALUES, SCORE_BIAS, SCORE_KEEP, ATTENTION_INPUTS };
+
+typedef union attributes {
+  int number;           /* INPUT, PREPARED */
+  const weight *weight; /* WEIGHT */
+  scalar literal;       /* LITERAL */
+  const expr *size;     /* SIZE */
+  alu_op alu;           /* ALU */
+  int axis;             /* IOTA, CONCAT, GATHER; for UNPACK, the axis of the panels */
+  permutation order;    /* PERMUTE */
+  struct {
+    int axis;
+    int64_t step;
+    const expr *start;
+  } slice;
+  struct {
+    int axis;
+    int64_t stride, dilation;
+  } window;
+  struct {
+    int axis;
+    const expr *before;
+    scalar value;
+  } pad;
+  struct {
+    alu_op alu;
+    axis_set axes;
+  } reduce;
+  struct {
+    alu_op alu;
+    int axis;
+  } scan;
+  contraction_axes contract;
+  convolution convolve;
+  attention attention;
+} attributes;
+
+typedef struct graph graph;
+typedef struct node node;
+typedef LIST(const node *) node_list;
+
+struct node {
+  graph *graph;
+  int id;
+  op op;
+  tn_dtype dtype;
+  int input_count;
+  const shape *shape; /* interned */
+  const node *const *inputs;
+  attributes as;
+};
+
+/* A set of the user's operations; see origin.h. */
+typedef struct origin origin;
+
+/* A condition on the sizes that the graph was built on. A run that breaks one needs a graph built
+ * for its own sizes, which either works or fails with an exact message. */
+typedef struct requirement {
+  const expr *condition;
+  const origin *origin;
+} requirement;
+
+struct graph {
+  arena *memory;
+  expr_pool *exprs;
+  int node_count;
+  table nodes, shapes;
+  expr_list sizes; /* the size variables, by size_number */
+  LIST(requirement) requirements;
+  table required;
+  const origin *current_origin; /* given to every node made or found again */
+  LIST(const origin *) origins; /* by node id */
+};
+
+graph *graph_create(arena *memory);
+const expr *graph_number(graph *owner, int64_t value);
+const expr *graph_add_size(graph *owner, const char *name, interval bounds);
+
+/* Records a condition. Returns false, recording nothing, if it can never hold. */
+bool graph_require(graph *owner, const expr *condition);
+
+const char *op_name(op code);
+op_class node_class(const node *of);
+const char *node_name(const node *of); /* "reshape", or for an ALU node "add" */
+int node_rank(const node *of);
+const expr *node_dim(const node *of, int axis); /* negative axes count from the end */
+const expr *node_element_count(const node *of);
+bool node_is_alu(const node *of, alu_op alu);
+
+/* The same operation, attributes and shape, on other inputs of the same shapes and dtypes. */
+const node *node_with_inputs(const node *old, const node *const *inputs);
+
+/* ---- Sources */
+
+const node *node_input(graph *owner, int number, tn_dtype dtype, const shape *dims);
+const node *node_weight(graph *owner, const weight *data, tn_dtype dtype, const shape *dims);
+
+/* Output `number` of the set-up function, which is computed once. */
+const node *node_prepared(graph *owner, int number, tn_dtype dtype, const shape *dims);
+
+/* One value at every position. */
+const node *node_literal(graph *owner, tn_dtype dtype, scalar value, const shape *dims);
+const node *node_like(const node *model, double value);
+
+/* The i64 value of a size at every position; a literal if it is constant. */
+const node *node_size(graph *owner, const expr *size, const shape *dims);
+
+/* The i64 index along `axis` at every position. */
+const node *node_iota(graph *owner, const shape *dims, int axis);
+
+/* ---- Elementwise: operands have one shape */
+
+const node *node_alu(alu_op alu, const node *const *operands);
+const node *node_unary(alu_op alu, const node *x);
+const node *node_binary(alu_op alu, const node *a, const node *b);
+const node *node_where(const node *condition, const node *a, const node *b);
+const node *node_cast(const node *x, tn_dtype dtype);    /* as scalar_cast */
+const node *node_bitcast(const node *x, tn_dtype dtype); /* of the same size; no bools */
+
+/* x, stored as it stands: no rewrite or fusion looks through it. */
+const node *node_barrier(const node *x);
+
+/* ---- Views. One that changes nothing returns its input. */
+
+/* Requires the same number of elements. */
+const node *node_reshape(const node *x, const shape *dims);
+const node *node_permute(const node *x, permutation order);
+
+/* Repeats axes of length 1. The rank stays. */
+const node *node_expand(const node *x, const shape *dims);
+
+/* Elements start, start + step... of an axis, all in range. `step` may be negative. */
+const node *node_slice(const node *x, int axis, const expr *start, int64_t step, const expr *count);
+
+/* x with each axis renamed to the size in `dims`, which is required to be equal. */
+const node *node_conform(const node *x, const shape *dims);
+
+typedef struct window {
+  int64_t length, stride, dilation;
+} window;
+
+/* Every whole window along `axis`, which then counts the windows; a new last axis runs through
+ * each. result[.., i, .., j] = x[.., i*stride + j*dilation, ..] */
+const node *node_window(const node *x, int axis, window taps);
+
+/* Reads x [batch.., panels, depth.., width] as [batch.., depth.., columns], where column c is at
+ * place c % width of panel c / width. x is a barrier or prepared, so a kernel may read the padding
+ * of the last panel. `batch` counts the leading axes. */
+const node *node_unpack(const node *x, int batch, const expr *columns);
+
+/* ---- Selections */
+
+/* Neither amount is negative. */
+const node *node_pad(const node *x, int axis, const expr *before, const expr *after, scalar value);
+const node *node_concat(const node *const *pieces, int count, int axis);
+
+/* result[.., i, ..] = x[.., indices[.., i, ..], ..]. The two agree in shape but on `axis`.
+ * Indices are of a signed type; negative ones count from the end; one out of range fails the run.
+ */
+const node *node_gather(const node *x, int axis, const node *indices);
+
+/* ---- Anchors. Half types accumulate in f32. */
+
+/* By ADD, MUL, MAX or MIN. The reduced axes stay, with length 1. */
+const node *node_reduce(const node *x, alu_op alu, axis_set axes);
+
+/* The inclusive running reduction. */
+const node *node_scan(const node *x, alu_op alu, int axis);
+
+/* The operands have one numeric dtype. The result has that, or f32 if it is a half type. */
+const node *node_contract(const node *left, const node *right, contraction_axes axes,
+                          tn_dtype result);
+
+/* x [images, channels, spatial..], already padded, with filters [outputs, channels / groups,
+ * taps..], gives [images, outputs, spatial..]. */
+const node *node_convolve(const node *x, const node *filters, convolution how);
+
+/* softmax(where(keep, scale * queries keys^T, 0) + bias) values, along the keys, for queries
+ * [batch.., q, d], keys [batch.., k, d], values [batch.., k, e], and bias and keep [batch.., q, k].
+ * The first three have one floating dtype; bias and the result have that, or f32 if it is half. */
+const node *node_attention(const node *const inputs[ATTENTION_INPUTS], attention how,
+                           tn_dtype result);
+
+/* ---- Permutations */
+
+permutation permutation_identity(int rank);
+permutation permutation_inverse(permutation order, int rank);
+permutation permutation_then(permutation first, permutation second, int rank);
+permutation permutation_moving(int rank, int from, int to); /* takes one axis out and puts it in */
+bool permutation_is_identity(permutation order, int rank);
+shape shape_permuted(const shape *dims, permutation order);
+
+#endif
