@@ -1,0 +1,72 @@
+/* The runtime as the layers above see it. Everything here raises on failure, and everything made
+ * is released with the arena that it was made in. */
+#ifndef TENTER_RUNTIME_RUNTIME_H
+#define TENTER_RUNTIME_RUNTIME_H
+
+#include <stdatomic.h>
+
+#include "base/options.h"
+#include "base/progress.h"
+#include "base/target.h"
+#include "runtime/program.h"
+
+/* What to generate code for. With the `arch` option, the hardware need not be there. */
+target target_find(const options *settings);
+
+typedef struct binary {
+  const void *bytes;
+  size_t size_bytes;
+  bool was_cached;
+} binary;
+
+/* Compiles the package's sources side by side, or finds them in the disk cache; one binary each.
+ * This needs the compiler and no device. */
+binary *build_binaries(arena *memory, const options *settings, const target *machine,
+                       const package *compiled, progress watcher);
+
+/* How many sources build_binaries compiles at once on this machine. */
+int build_parallelism(void);
+
+/* A device serves any number of executables and threads. It must outlive them. */
+typedef struct device device;
+device *device_open(arena *memory, const options *settings, const target *machine);
+
+/* Loaded code and prepared weights. Immutable once made, so threads share it freely. Making it
+ * runs the set-up program. The package must outlive it; the binaries need not. */
+typedef struct executable executable;
+executable *executable_create(arena *memory, device *on, const package *compiled,
+                              const binary *binaries);
+
+/* One thread's run state: its arena, outputs and stream. */
+typedef struct execution execution;
+execution *execution_create(arena *memory, const executable *code);
+
+typedef struct run_request {
+  const int64_t *sizes;      /* by size_number; the graph's requirements hold for them */
+  const void *const *inputs; /* host memory */
+  const atomic_bool *cancel; /* once true, the run soon raises TN_ERROR_CANCELLED; may be NULL */
+} run_request;
+
+/* Returns when the outputs are in host memory. New sizes are bound first; with the last run's
+ * sizes, nothing is allocated, planned or hashed. After a failure the execution still works. */
+void execution_run(execution *state, const run_request *request);
+
+/* Valid until the next run. */
+const void *execution_output(const execution *state, int number);
+
+/* Repeats the body of the last run, on inputs that are already on the device, and waits for it.
+ * Returns the seconds that it took, by the device's own clock where there is one. */
+double execution_time_body(execution *state);
+
+typedef struct execution_counts {
+  int launches;           /* in the last run */
+  int64_t arena_bytes;    /* planned for the last run's sizes */
+  int64_t output_bytes;   /* of the last run */
+  int64_t constant_bytes; /* prepared values, and the weights that main reads in place */
+} execution_counts;
+execution_counts execution_count(const execution *state);
+
+/* As execution_time_body, step by step: seconds[n] is the time of step n of main, or 0. */
+void execution_time_steps(execution *state, double *seconds);
+
+#endif
