@@ -13,6 +13,34 @@
 /* What to generate code for. With the `arch` option, the hardware need not be there. */
 target target_find(const options *settings);
 
+typedef struct device_report {
+  const char *name; /* as its maker has it */
+  target machine;   /* what code would be generated for */
+  int64_t memory_bytes;
+} device_report;
+
+typedef struct driver_report {
+  const char *name;        /* as the `device` option spells it */
+  const char *unavailable; /* why it has no devices, or NULL */
+  LIST(device_report) devices;
+} driver_report;
+typedef LIST(driver_report) driver_reports;
+
+/* Every driver and what it finds on this machine. A missing driver is reported, not raised. */
+driver_reports list_devices(arena *memory, const options *settings);
+
+typedef struct cache_report {
+  const char *folder; /* NULL if neither the options nor the environment give one */
+  int64_t entries;
+  int64_t size_bytes;
+} cache_report;
+
+/* What the disk cache holds. A folder that does not exist holds nothing. */
+cache_report cache_describe(arena *memory, const options *settings);
+
+/* Deletes Tenter's entries and no other file, and returns what it deleted. */
+cache_report cache_clear(arena *memory, const options *settings);
+
 typedef struct binary {
   const void *bytes;
   size_t size_bytes;
