@@ -1,0 +1,42 @@
+/* The rewrites of the graph, in the order in which they run. One pass is one file.
+ *
+ * A pass replaces a function's outputs by nodes of the same shapes, dtypes and values, to within
+ * rounding. It keeps origins, never looks through a barrier, and takes time linear in the graph. */
+#ifndef TENTER_GRAPH_PASSES_H
+#define TENTER_GRAPH_PASSES_H
+
+#include "graph/function.h"
+
+/* Collapses views, folds literals and applies exact identities. Afterwards only literals have a
+ * constant axis of length 0. It also tidies up after the other passes. */
+void simplify_graph(function *whole);
+
+/* softmax(scores of queries and keys) values -> ATTENTION, however it is spelled. */
+void find_attention(function *whole);
+
+/* Moves a constant factor for each output channel into the constant weights before it. */
+void fold_scales(function *whole);
+
+/* Makes one contraction of those that share a left operand and have constant right ones. */
+void merge_siblings(function *whole);
+
+/* Replaces every CONVOLVE by a contraction or a reduction of windows, with the channels last. */
+void lower_convolutions(function *whole);
+
+/* Sinks the permutations that lower_convolutions leaves, until they cancel. */
+void choose_layouts(function *whole);
+
+/* Rounds the f32 operands of contractions and attention to `half`. This one changes values. */
+void lower_precision(function *whole, tn_dtype half);
+
+/* Gives two stages to a very long reduction that has far fewer than `wanted_rows` results. */
+void split_reductions(function *whole, int64_t wanted_rows);
+
+/* Returns the set-up function, which has no inputs; `main` then reads its output n as the PREPARED
+ * node numbered n. Unless `keep_weights_in_place`, no WEIGHT is left in `main`. */
+function split_constants(function *main, bool keep_weights_in_place);
+
+/* By node id: whether a node of `order` depends on no input and on no size. */
+bool *find_constants(const function *whole, node_list order, arena *memory);
+
+#endif
