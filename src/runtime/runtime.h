@@ -45,6 +45,7 @@ typedef struct binary {
   const void *bytes;
   size_t size_bytes;
   bool was_cached;
+  const char *cache_path; /* a file that starts with the same bytes, or NULL */
 } binary;
 
 /* Compiles the package's sources side by side, or finds them in the disk cache; one binary each.
@@ -75,15 +76,16 @@ typedef struct run_request {
   const atomic_bool *cancel; /* once true, the run soon raises TN_ERROR_CANCELLED; may be NULL */
 } run_request;
 
-/* Returns when the outputs are in host memory. New sizes are bound first; with the last run's
- * sizes, nothing is allocated, planned or hashed. After a failure the execution still works. */
+/* Returns when the outputs are in host memory. New sizes are bound first; with the sizes of
+ * a recent run, nothing is planned or hashed. After a failure the execution still works. */
 void execution_run(execution *state, const run_request *request);
 
-/* Valid until the next run. */
+/* Valid until the next run, which may take it as an input. */
 const void *execution_output(const execution *state, int number);
 
 /* Repeats the body of the last run, on inputs that are already on the device, and waits for it.
- * Returns the seconds that it took, by the device's own clock where there is one. */
+ * Returns the seconds that it took, by the device's own clock where there is one. Where the target
+ * shares host memory, the last run's inputs must still be there. */
 double execution_time_body(execution *state);
 
 typedef struct execution_counts {

@@ -1,0 +1,231 @@
+#include "runtime/binding.h"
+
+#include <inttypes.h>
+
+#include "runtime/memory_plan.h"
+
+static int64_t evaluate(const binding *bound, const expr *value) {
+  return expr_evaluate(value, bound->sizes);
+}
+
+static bool is_skipped(const binding *bound, const step *next) {
+  if (next->guard && evaluate(bound, next->guard) < 0) return true;
+  if (next->kind == STEP_LAUNCH) return evaluate(bound, next->launch.blocks) <= 0;
+  if (next->kind != STEP_TRANSFER) return false;
+  return evaluate(bound, bound->steps->slots.items[next->transfer.from].size_bytes) <= 0;
+}
+
+static int64_t fault_bytes(const binding *bound) {
+  return bound->steps->fault_sites.count * (int64_t)sizeof(fault_record);
+}
+
+/* ---- Planning */
+
+static void measure_slot(binding *bound, int number) {
+  const expr *size_bytes = bound->steps->slots.items[number].size_bytes;
+  if (size_bytes) bound->slot_bytes[number] = larger(evaluate(bound, size_bytes), 0);
+}
+
+static void measure_used_slots(binding *bound) {
+  FOR_EACH (next, bound->steps->steps) {
+    if (is_skipped(bound, next)) continue;
+    if (next->kind == STEP_LAUNCH) {
+      FOR_EACH (number, next->launch.slots) measure_slot(bound, *number);
+    } else if (next->kind == STEP_TRANSFER) {
+      measure_slot(bound, next->transfer.from);
+      measure_slot(bound, next->transfer.to);
+    }
+  }
+}
+
+static void plan_temporaries(binding *bound) {
+  arena *scratch = arena_create_child(bound->work.memory);
+  int count = bound->steps->slots.count;
+  placement *buffers = NEW_ARRAY(scratch, placement, count);
+  for (int i = 0; i < count; i++) {
+    const slot *held = &bound->steps->slots.items[i];
+    if (held->kind != SLOT_TEMPORARY || bound->slot_bytes[i] == 0) continue;
+    buffers[i] = (placement){bound->slot_bytes[i], held->first_step, held->last_step, 0};
+  }
+  bound->arena_bytes = plan_memory(scratch, buffers, count);
+  for (int i = 0; i < count; i++) bound->slot_offsets[i] = buffers[i].offset;
+  bound->fault_offsets[MEMORY_DEVICE] = bound->arena_bytes;
+  arena_destroy(scratch);
+}
+
+static void plan_outputs(binding *bound) {
+  int count = bound->code->compiled->output_count;
+  int64_t *output_bytes = NEW_ARRAY(bound->work.memory, int64_t, count);
+  FOR_EACH (held, bound->steps->slots) {
+    if (held->kind != SLOT_OUTPUT) continue;
+    output_bytes[held->number] =
+        clamp(evaluate(bound, held->size_bytes), output_bytes[held->number], ABSURD_BYTES);
+  }
+  int64_t offset = 0;
+  for (int number = 0; number < count; number++) {
+    bound->output_offsets[number] = offset;
+    offset = offset_after(offset, output_bytes[number]);
+    bound->output_bytes = smaller(bound->output_bytes + output_bytes[number], ABSURD_BYTES);
+  }
+  bound->fault_offsets[MEMORY_HOST] = offset;
+}
+
+binding *binding_plan(arena *memory, const executable *code, const program *steps,
+                      const int64_t *sizes) {
+  binding *bound = NEW(memory, binding);
+  size_t size_count = sizes ? (size_t)code->compiled->size_count : 0;
+  *bound = (binding){
+      .code = code,
+      .steps = steps,
+      .sizes = sizes ? arena_copy(memory, sizes, size_count * sizeof *sizes) : NULL,
+      .slot_bytes = NEW_ARRAY(memory, int64_t, steps->slots.count),
+      .slot_offsets = NEW_ARRAY(memory, int64_t, steps->slots.count),
+      .output_offsets = NEW_ARRAY(memory, int64_t, code->compiled->output_count),
+      .work.memory = memory,
+  };
+  measure_used_slots(bound);
+  plan_temporaries(bound);
+  plan_outputs(bound);
+  for (int kind = 0; kind < COUNT_OF(bound->block_bytes); kind++) {
+    bound->block_bytes[kind] = offset_after(bound->fault_offsets[kind], fault_bytes(bound));
+  }
+  return bound;
+}
+
+/* ---- Commands */
+
+static fault_record *fault_records(const binding *bound, memory_kind kind) {
+  return (fault_record *)(bound->blocks[kind] + bound->fault_offsets[kind]);
+}
+
+static bool is_on_host(const slot *held) {
+  return held->kind == SLOT_INPUT || held->kind == SLOT_OUTPUT || held->kind == SLOT_WEIGHT;
+}
+
+static void bind_slot(binding *bound, int number, argument *place) {
+  const slot *held = &bound->steps->slots.items[number];
+  switch (held->kind) {
+    case SLOT_INPUT: PUSH(bound->work.memory, bound->input_uses, {place, held->number}); break;
+    case SLOT_OUTPUT:
+      place->address = bound->blocks[MEMORY_HOST] + bound->output_offsets[held->number];
+      break;
+    case SLOT_WEIGHT: place->address = (void *)held->bytes; break;
+    case SLOT_PREPARED: place->address = bound->code->prepared[held->number]; break;
+    case SLOT_TEMPORARY:
+      place->address = bound->blocks[MEMORY_DEVICE] + bound->slot_offsets[number];
+      break;
+    case SLOT_FAULTS: place->address = fault_records(bound, MEMORY_DEVICE) + held->number; break;
+  }
+}
+
+static command *add_command(binding *bound, command_kind kind, int step, int argument_count) {
+  batch *work = &bound->work;
+  argument *arguments = NEW_ARRAY(work->memory, argument, argument_count);
+  PUSH(work->memory, work->commands,
+       {.kind = kind, .step = step, .arguments = arguments, .argument_count = argument_count});
+  return &LAST(work->commands);
+}
+
+static void add_launch(binding *bound, int step, const launch *call) {
+  command *added = add_command(bound, COMMAND_LAUNCH, step, call->slots.count + call->sizes.count);
+  added->launch.kernel = bound->code->kernels[call->entry_point];
+  added->launch.name = bound->code->compiled->entry_points.items[call->entry_point].name;
+  added->launch.blocks = evaluate(bound, call->blocks);
+  added->launch.threads = call->threads;
+  added->launch.shared_bytes = call->shared_bytes;
+  argument *next = added->arguments;
+  FOR_EACH (number, call->slots) bind_slot(bound, *number, next++);
+  FOR_EACH (size, call->sizes) next++->size = evaluate(bound, *size);
+  bound->launches++;
+}
+
+static void add_transfer(binding *bound, int step, transfer move) {
+  ENSURE(bound->slot_bytes[move.from] <= bound->slot_bytes[move.to]);
+  command *added = add_command(bound, COMMAND_COPY, step, 2);
+  added->span.size_bytes = bound->slot_bytes[move.from];
+  added->span.to_host = is_on_host(&bound->steps->slots.items[move.to]);
+  added->span.from_host = is_on_host(&bound->steps->slots.items[move.from]);
+  bind_slot(bound, move.to, &added->arguments[0]);
+  bind_slot(bound, move.from, &added->arguments[1]);
+}
+
+/* A queue keeps its order and a run ends with a wait, so only a callback can tell whether a
+ * synchronisation took place. */
+static bool is_observable(const binding *bound, int number) {
+  const step *steps = bound->steps->steps.items;
+  synchronisation sync = steps[number].sync;
+  bool reaches_host = sync.kind == SYNC_BARRIER && sync.scope == SCOPE_SYSTEM;
+  return number < bound->last_callback && (sync.kind == SYNC_EVENT || reaches_host);
+}
+
+static void add_steps(binding *bound, int first, int end) {
+  for (int number = first; number < end; number++) {
+    const step *next = &bound->steps->steps.items[number];
+    if (is_skipped(bound, next)) continue;
+    switch (next->kind) {
+      case STEP_LAUNCH: add_launch(bound, number, &next->launch); break;
+      case STEP_TRANSFER: add_transfer(bound, number, next->transfer); break;
+      case STEP_SYNC:
+        if (is_observable(bound, number)) add_command(bound, COMMAND_MARK, number, 0);
+        break;
+      case STEP_CALLBACK:
+        add_command(bound, COMMAND_CALL, number, 0)->callback = next->callback;
+        break;
+    }
+  }
+}
+
+static void add_fault_reset(binding *bound) {
+  command *added = add_command(bound, COMMAND_ZERO, -1, 1);
+  added->arguments[0].address = fault_records(bound, MEMORY_DEVICE);
+  added->span.size_bytes = fault_bytes(bound);
+}
+
+static void add_fault_readback(binding *bound) {
+  command *added = add_command(bound, COMMAND_COPY, -1, 2);
+  added->arguments[0].address = fault_records(bound, MEMORY_HOST);
+  added->arguments[1].address = fault_records(bound, MEMORY_DEVICE);
+  added->span.size_bytes = fault_bytes(bound);
+  added->span.to_host = true;
+}
+
+void binding_place(binding *bound, char *device_block, char *host_block) {
+  const program *steps = bound->steps;
+  ENSURE(steps->first_body_step <= steps->end_body_step);
+  ENSURE(steps->end_body_step <= steps->steps.count);
+  bound->blocks[MEMORY_DEVICE] = device_block;
+  bound->blocks[MEMORY_HOST] = host_block;
+  for (int number = 0; number < steps->steps.count; number++) {
+    if (steps->steps.items[number].kind == STEP_CALLBACK) bound->last_callback = number;
+  }
+  if (steps->fault_sites.count) add_fault_reset(bound);
+  add_steps(bound, 0, steps->first_body_step);
+  bound->work.first_body = bound->work.commands.count;
+  add_steps(bound, steps->first_body_step, steps->end_body_step);
+  bound->work.end_body = bound->work.commands.count;
+  add_steps(bound, steps->end_body_step, steps->steps.count);
+  if (steps->fault_sites.count) add_fault_readback(bound);
+}
+
+/* ---- Running */
+
+static void raise_first_fault(const binding *bound) {
+  const fault_record *record = fault_records(bound, MEMORY_HOST);
+  FOR_EACH (site, bound->steps->fault_sites) {
+    if (record->happened) {
+      raise_error(TN_ERROR_ARGUMENT,
+                  "%s: index %" PRId64 " is out of range for an axis of length %" PRId64,
+                  site->where, record->index, evaluate(bound, site->limit));
+    }
+    record++;
+  }
+}
+
+void binding_run(binding *bound, void *queue, const void *const *inputs,
+                 const atomic_bool *cancel) {
+  FOR_EACH (use, bound->input_uses) use->place->address = (void *)inputs[use->number];
+  if (!bound->code->on->driver->run(queue, &bound->work, cancel)) {
+    raise_error(TN_ERROR_CANCELLED, "the run was cancelled");
+  }
+  raise_first_fault(bound);
+}

@@ -1,0 +1,172 @@
+#include "runtime/host.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <sched.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/integer.h"
+#include "base/text.h"
+
+/* ---- Processors */
+
+/* The first two numbers in a file; 0 for each that is not there. */
+static void read_numbers(const char *folder, const char *name, int64_t numbers[2]) {
+  char path[PATH_MAX], line[64] = "";
+  int length = snprintf(path, sizeof path, "%s/%s", folder, name);
+  FILE *file = length < (int)sizeof path ? fopen(path, "re") : NULL;
+  if (file) {
+    if (!fgets(line, sizeof line, file)) line[0] = '\0';
+    fclose(file);
+  }
+  char *rest;
+  numbers[0] = strtoll(line, &rest, 10);
+  numbers[1] = strtoll(rest, NULL, 10);
+}
+
+static int64_t quota_in(const char *folder, bool is_unified) {
+  int64_t quota[2], period[2];
+  read_numbers(folder, is_unified ? "cpu.max" : "cpu.cfs_quota_us", quota);
+  if (quota[0] <= 0) return INT_MAX;
+  period[0] = quota[1];
+  if (!is_unified) read_numbers(folder, "cpu.cfs_period_us", period);
+  return period[0] > 0 ? ceil_divide(quota[0], period[0]) : INT_MAX;
+}
+
+static bool lists_cpu(const char *controllers) {
+  for (const char *at = controllers; (at = strstr(at, "cpu")); at++) {
+    if ((at == controllers || at[-1] == ',') && (at[3] == ',' || at[3] == '\0')) return true;
+  }
+  return false;
+}
+
+/* A line is "id:controllers:path". It names no controllers in the unified hierarchy. */
+static int64_t quota_of_group(char *line, const char *root) {
+  strsep(&line, ":");
+  const char *controllers = strsep(&line, ":"), *group = strsep(&line, "\n");
+  if (!group) return INT_MAX;
+  bool is_unified = controllers[0] == '\0';
+  if (!is_unified && !lists_cpu(controllers)) return INT_MAX;
+  char folder[PATH_MAX];
+  if (snprintf(folder, sizeof folder, "%s%s%s/", root, is_unified ? "" : "/cpu", group) >=
+      (int)sizeof folder) {
+    return INT_MAX;
+  }
+  int64_t tightest = INT_MAX;
+  for (char *slash; (slash = strrchr(folder + strlen(root), '/'));) {
+    *slash = '\0';
+    tightest = smaller(tightest, quota_in(folder, is_unified));
+  }
+  return tightest;
+}
+
+int cgroup_processors(const char *membership, const char *root) {
+  FILE *file = fopen(membership, "re");
+  if (!file) return 0;
+  int64_t tightest = INT_MAX;
+  char line[PATH_MAX];
+  while (fgets(line, sizeof line, file)) tightest = smaller(tightest, quota_of_group(line, root));
+  fclose(file);
+  return tightest == INT_MAX ? 0 : (int)tightest;
+}
+
+int usable_processors(void) {
+  cpu_set_t allowed;
+  bool has_mask = sched_getaffinity(0, sizeof allowed, &allowed) == 0;
+  int64_t count = has_mask ? CPU_COUNT(&allowed) : sysconf(_SC_NPROCESSORS_ONLN);
+  int quota = cgroup_processors("/proc/self/cgroup", "/sys/fs/cgroup");
+  return (int)clamp(count, 1, quota > 0 ? quota : INT_MAX);
+}
+
+/* ---- Files */
+
+contents read_contents(arena *memory, int file) {
+  struct stat status;
+  if (fstat(file, &status) != 0 || !S_ISREG(status.st_mode)) return (contents){0};
+  contents whole = {arena_allocate(memory, (size_t)status.st_size + 1, 1), (size_t)status.st_size};
+  for (size_t done = 0; done < whole.size_bytes;) {
+    ssize_t count = pread(file, whole.bytes + done, whole.size_bytes - done, (off_t)done);
+    if (count < 0 && errno == EINTR) continue;
+    if (count <= 0) return (contents){0};
+    done += (size_t)count;
+  }
+  return whole;
+}
+
+bool write_fully(int file, const void *bytes, size_t size_bytes) {
+  for (size_t done = 0; done < size_bytes;) {
+    ssize_t count = write(file, (const char *)bytes + done, size_bytes - done);
+    if (count < 0 && errno == EINTR) continue;
+    if (count <= 0) return false;
+    done += (size_t)count;
+  }
+  return true;
+}
+
+static void close_file(void *file) {
+  if (*(int *)file >= 0) close(*(int *)file);
+}
+
+int open_in(arena *memory, const char *path, int flags) {
+  int *file = NEW(memory, int);
+  *file = -1;
+  arena_defer(memory, close_file, file);
+  *file = open(path, flags | O_CLOEXEC, S_IRUSR | S_IWUSR);
+  return *file;
+}
+
+static void remove_folder(void *path) {
+  DIR *folder = opendir(path);
+  if (!folder) return;
+  for (const struct dirent *file; (file = readdir(folder));) {
+    if (file->d_name[0] != '.') unlinkat(dirfd(folder), file->d_name, 0);
+  }
+  closedir(folder);
+  rmdir(path);
+}
+
+const char *create_private_folder(arena *memory) {
+  const char *parents[] = {getenv("TMPDIR"), "/tmp", "/var/tmp", "/dev/shm"};
+  for (int i = 0; i < COUNT_OF(parents); i++) {
+    if (!parents[i] || parents[i][0] != '/') continue;
+    char *path = format_string(memory, "%s/tenter-XXXXXX", parents[i]);
+    if (!mkdtemp(path)) continue;
+    arena_defer(memory, remove_folder, path);
+    return path;
+  }
+  raise_error(TN_ERROR_FILE,
+              "cannot make a temporary folder (%s); set TMPDIR to a folder that can be written",
+              strerror(errno));
+}
+
+bool is_file_for(const char *path, int mode) {
+  struct stat status;
+  return stat(path, &status) == 0 && S_ISREG(status.st_mode) && access(path, mode) == 0;
+}
+
+const char *find_in_folders(arena *memory, const char *folders, const char *name, int mode) {
+  while (folders && *folders) {
+    int length = (int)strcspn(folders, ":");
+    const char *path = format_string(memory, "%.*s/%s", length, folders, name);
+    if (length > 0 && is_file_for(path, mode)) return path;
+    folders += length + (folders[length] == ':');
+  }
+  return NULL;
+}
+
+const char *first_lines(arena *memory, const char *output) {
+  enum { MOST_LINES = 12, MOST_COLUMNS = 200 };
+  text kept = {.memory = memory};
+  for (int line = 0; line < MOST_LINES && *output; line++) {
+    int length = (int)strcspn(output, "\n");
+    text_print(&kept, "\n%.*s", (int)smaller(length, MOST_COLUMNS), output);
+    output += length + (output[length] == '\n');
+  }
+  return text_string(&kept);
+}

@@ -1,0 +1,41 @@
+/* What the runtime needs from the operating system, whatever the device. */
+#ifndef TENTER_RUNTIME_HOST_H
+#define TENTER_RUNTIME_HOST_H
+
+#include <stdint.h>
+
+#include "base/arena.h"
+
+/* The processors that the affinity mask and the cgroups' quotas leave to this process. */
+int usable_processors(void);
+
+/* The tightest quota of a process's cgroups and their ancestors, in processors rounded up, or 0.
+ * `membership` is a file in the form of /proc/self/cgroup, and `root` where cgroups are mounted. */
+int cgroup_processors(const char *membership, const char *root);
+
+typedef struct contents {
+  char *bytes; /* followed by a zero; NULL if the file could not be read */
+  size_t size_bytes;
+} contents;
+
+/* Reads all of an open regular file. */
+contents read_contents(arena *memory, int file);
+
+bool write_fully(int file, const void *bytes, size_t size_bytes);
+
+/* As open(), but the file is closed with the arena, and is not inherited by other programs. */
+int open_in(arena *memory, const char *path, int flags);
+
+/* A new folder that only this user can enter. It goes with the arena, and so do its files. */
+const char *create_private_folder(arena *memory);
+
+/* Whether there is a regular file that access() allows for `mode`. */
+bool is_file_for(const char *path, int mode);
+
+/* The first such file of that name, or NULL. `folders` is separated by colons, and may be NULL. */
+const char *find_in_folders(arena *memory, const char *folders, const char *name, int mode);
+
+/* The first few lines of a compiler's output, each after a line break. */
+const char *first_lines(arena *memory, const char *output);
+
+#endif
