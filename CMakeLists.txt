@@ -31,6 +31,37 @@ add_library(tenter_objects OBJECT ${SOURCES})
 target_include_directories(tenter_objects PUBLIC include src PRIVATE ${XXHASH_INCLUDE})
 target_link_libraries(tenter_objects PUBLIC ${SYSTEM_LIBRARIES})
 
+file(GLOB IMPORTER CONFIGURE_DEPENDS src/onnx/*.c)
+if(IMPORTER)
+add_library(tenter_shared SHARED $<TARGET_OBJECTS:tenter_objects>)
+target_include_directories(tenter_shared PUBLIC include)
+target_link_libraries(tenter_shared PRIVATE ${SYSTEM_LIBRARIES})
+
+# The archive holds one object whose internal names are local, so that none can meet a user's.
+add_custom_command(
+  OUTPUT tenter.o
+  COMMAND ${CMAKE_LINKER} -r -o tenter.o $<TARGET_OBJECTS:tenter_objects>
+  COMMAND ${CMAKE_OBJCOPY} --localize-hidden tenter.o
+  DEPENDS tenter_objects $<TARGET_OBJECTS:tenter_objects>
+  COMMAND_EXPAND_LISTS VERBATIM)
+add_library(tenter_static STATIC ${CMAKE_CURRENT_BINARY_DIR}/tenter.o)
+target_include_directories(tenter_static PUBLIC include)
+target_link_libraries(tenter_static PUBLIC ${SYSTEM_LIBRARIES})
+set_target_properties(tenter_shared tenter_static PROPERTIES OUTPUT_NAME tenter LINKER_LANGUAGE C)
+
+file(GLOB CLI CONFIGURE_DEPENDS cli/*.c)
+add_executable(tenter ${CLI})
+target_link_libraries(tenter PRIVATE tenter_static)
+
+file(GLOB EXAMPLES CONFIGURE_DEPENDS examples/*.c)
+foreach(source ${EXAMPLES})
+  get_filename_component(name ${source} NAME_WE)
+  add_executable(${name} ${source})
+  target_link_libraries(${name} PRIVATE tenter_shared)
+  set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY examples)
+endforeach()
+endif()
+
 if(TENTER_TESTS)
   enable_testing()
   add_subdirectory(tests)

@@ -1,0 +1,107 @@
+/* The command line. It knows Tenter through the public API alone. */
+#ifndef TENTER_CLI_CLI_H
+#define TENTER_CLI_CLI_H
+
+#include <stdbool.h>
+#include <stdio.h>
+
+#include "tenter/tenter.h"
+
+#define PRINTF_LIKE(format_at) __attribute__((format(printf, format_at, (format_at) + 1)))
+#define COUNT_OF(array) ((int)(sizeof(array) / sizeof((array)[0])))
+
+typedef enum outcome { DONE = 0, FAILED = 1, MISUSED = 2 } outcome;
+
+/* The flags that belong to commands; the library's options are flags too.
+ * X(id, name, value or NULL, help) */
+#define FLAGS(X)                                                                                  \
+  X(INPUT, "input", "NAME=FILE.npy", "an input; repeat it for each")                              \
+  X(OUTPUT_DIR, "output-dir", "DIR", "write DIR/output_0.npy, ... instead of printing a summary") \
+  X(RUNS, "runs", "N", "timed runs; the default is a second's worth, and at least 5")             \
+  X(PROFILE, "profile", NULL, "also time each kernel")                                            \
+  X(JSON, "json", NULL, "print one JSON object")                                                  \
+  X(DEPTH, "depth", "graph|schedule|lowered|source|binary", "where to stop; the default is binary")
+
+typedef enum flag {
+#define X(id, name, value, help) FLAG_##id,
+  FLAGS(X)
+#undef X
+      FLAG_COUNT
+} flag;
+
+typedef struct invocation invocation;
+
+typedef struct command {
+  const char *name;
+  outcome (*carry_out)(invocation *call);
+  const char *operand; /* "MODEL", which is then loaded for it; "[word]"; or NULL */
+  unsigned flags;      /* bit n stands for flag n */
+  const char *help;
+} command;
+
+struct invocation {
+  const command *command;
+  const char *operand;
+  const char **inputs; /* each "NAME=FILE" */
+  int input_count;
+  const char *output_dir;
+  int runs; /* 0 if not given */
+  bool wants_profile, wants_json, wants_help;
+  tn_depth depth;
+
+  tn_context *context;
+  tn_model *model;
+  tn_runner *runner;
+  double load_seconds;
+};
+
+static inline bool is_floating(tn_dtype dtype) {
+  return dtype == TN_F16 || dtype == TN_BF16 || dtype == TN_F32 || dtype == TN_F64;
+}
+
+/* ---- arguments.c */
+
+/* Reads the words after the command's name, into the invocation and its context. */
+outcome read_arguments(invocation *call, int count, char **words);
+void print_help(FILE *out, const command *commands, int count);
+outcome command_options(invocation *call);
+
+/* ---- run.c, bench.c */
+
+/* Makes the invocation's runner, and sets the inputs that were given. */
+outcome start_runner(invocation *call);
+outcome command_run(invocation *call);
+outcome command_bench(invocation *call);
+
+/* ---- random.c */
+
+/* Gives seeded random values to the inputs that are not set. */
+outcome set_random_inputs(const invocation *call);
+
+/* ---- summary.c */
+
+/* "logits: f32 [1, 1000]" */
+void print_heading(FILE *out, const char *name, const tn_array *array);
+void print_summary(FILE *out, const tn_array *array);
+
+/* ---- terminal.c */
+
+/* Prints one message on stderr and returns `result`. */
+outcome complain(outcome result, const char *format, ...) PRINTF_LIKE(2);
+
+/* DONE, or FAILED once the runner's message is printed. */
+outcome check_runner(const invocation *call, tn_status status);
+
+/* Prints what may hold users' text, escaping whatever a terminal would obey. A name stays on one
+ * line. */
+void print_lines(FILE *out, const char *lines);
+void print_name(FILE *out, const char *name);
+void print_json_string(FILE *out, const char *string);
+
+/* Shows the context's compilations on stderr once they prove long, if that is a terminal. */
+void watch_progress(tn_context *context);
+void erase_progress(void);
+
+double seconds_now(void);
+
+#endif

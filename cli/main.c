@@ -1,0 +1,116 @@
+/* The commands, and what they have in common. */
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "cli.h"
+
+/* Takes the report by its address, since it is made by a call among the same arguments. */
+static outcome print_report(const invocation *call, tn_status status, const char *const *report) {
+  erase_progress();
+  if (status != TN_OK) return complain(FAILED, "%s", tn_error_message(call->context));
+  print_lines(stdout, *report);
+  return DONE;
+}
+
+static outcome command_inspect(invocation *call) {
+  const char *report;
+  return print_report(call, tn_model_describe(call->context, call->model, &report), &report);
+}
+
+static outcome command_compile(invocation *call) {
+  const char *report;
+  tn_status status = tn_model_list(call->context, call->model, call->depth, &report);
+  return print_report(call, status, &report);
+}
+
+static outcome command_devices(invocation *call) {
+  const char *report;
+  return print_report(call, tn_describe_devices(call->context, &report), &report);
+}
+
+static outcome command_cache(invocation *call) {
+  const char *report;
+  if (!call->operand) return print_report(call, tn_describe_cache(call->context, &report), &report);
+  if (strcmp(call->operand, "clear") != 0) {
+    return complain(MISUSED, "cache takes \"clear\" or nothing, not \"%s\"", call->operand);
+  }
+  return print_report(call, tn_clear_cache(call->context, &report), &report);
+}
+
+#define TAKES(id) (1U << FLAG_##id)
+
+static const char model_operand[] = "MODEL";
+
+static const command commands[] = {
+    {"run", command_run, model_operand, TAKES(INPUT) | TAKES(OUTPUT_DIR), "run a model once"},
+    {"bench", command_bench, model_operand,
+     TAKES(INPUT) | TAKES(RUNS) | TAKES(PROFILE) | TAKES(JSON),
+     "time a model; inputs that are not given are random"},
+    {"inspect", command_inspect, model_operand, 0,
+     "list inputs, outputs, operators and all that is unsupported"},
+    {"compile", command_compile, model_operand, TAKES(DEPTH), "print one stage of compilation"},
+    {"devices", command_devices, NULL, 0, "list what models can run on"},
+    {"options", command_options, NULL, 0, "list the options with their variables and defaults"},
+    {"cache", command_cache, "[clear]", 0, "describe or empty the cache of compiled kernels"},
+};
+
+static outcome load_model(invocation *call) {
+  if (!call->operand) return complain(MISUSED, "%s needs a model file", call->command->name);
+  watch_progress(call->context);
+  double start = seconds_now();
+  tn_status status = tn_model_load(call->context, call->operand, &call->model);
+  call->load_seconds = seconds_now() - start;
+  return status == TN_OK ? DONE : complain(FAILED, "%s", tn_error_message(call->context));
+}
+
+static outcome carry_out(invocation *call, int count, char **words) {
+  call->context = tn_context_create();
+  call->inputs = calloc((size_t)count + 1, sizeof *call->inputs);
+  if (!call->context || !call->inputs) return complain(FAILED, "out of memory");
+  if (*tn_error_message(call->context)) {
+    return complain(MISUSED, "%s", tn_error_message(call->context));
+  }
+  outcome result = read_arguments(call, count, words);
+  if (result == DONE && call->wants_help) {
+    print_help(stdout, commands, COUNT_OF(commands));
+    return DONE;
+  }
+  if (result == DONE && call->command->operand == model_operand) result = load_model(call);
+  return result == DONE ? call->command->carry_out(call) : result;
+}
+
+static outcome dispatch(const char *name, int count, char **words) {
+  if (strcmp(name, "--version") == 0) {
+    printf("tenter %s\n", tn_version());
+    return DONE;
+  }
+  if (strcmp(name, "--help") == 0 || strcmp(name, "-h") == 0 || strcmp(name, "help") == 0) {
+    print_help(stdout, commands, COUNT_OF(commands));
+    return DONE;
+  }
+  invocation call = {.depth = TN_DEPTH_BINARY};
+  for (int n = 0; n < COUNT_OF(commands); n++) {
+    if (strcmp(name, commands[n].name) == 0) call.command = &commands[n];
+  }
+  if (!call.command) return complain(MISUSED, "there is no command \"%s\"", name);
+  outcome result = carry_out(&call, count, words);
+  tn_runner_free(call.runner);
+  tn_model_free(call.model);
+  tn_context_free(call.context);
+  free(call.inputs);
+  return result;
+}
+
+int main(int argc, char **argv) {
+  setvbuf(stderr, NULL, _IOLBF, BUFSIZ); /* so that a message is one write */
+  if (argc < 2) {
+    print_help(stderr, commands, COUNT_OF(commands));
+    return MISUSED;
+  }
+  outcome result = dispatch(argv[1], argc - 2, argv + 2);
+  if (fflush(stdout) != 0 || ferror(stdout)) {
+    return complain(FAILED, "cannot write the results: %s", strerror(errno));
+  }
+  return result;
+}

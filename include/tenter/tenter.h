@@ -1,0 +1,18 @@
+/* Tenter: a tensor compiler and runtime. This header brings in the whole API.
+ *
+ * A context holds options. A model is loaded with them and shared by any number of threads, each of
+ * which runs it through a runner of its own. The three may be freed in any order.
+ *
+ * No function exits, aborts or prints. One that can fail returns a tn_status and leaves a message
+ * with the context or runner that is its first argument. A NULL where something is needed is
+ * TN_ERROR_ARGUMENT, or from a query 0, NULL or "". Strings are copied before a call returns. */
+#ifndef TENTER_TENTER_H
+#define TENTER_TENTER_H
+
+#include "tenter/array.h"
+#include "tenter/context.h"
+#include "tenter/model.h"
+#include "tenter/runner.h"
+#include "tenter/types.h"
+
+#endif

@@ -1,0 +1,196 @@
+#include "model/context.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "runtime/runtime.h"
+
+const char *tn_version(void) {
+  return TENTER_VERSION;
+}
+
+/* ---- The way in */
+
+typedef struct entry {
+  const char *subject;
+  entry_body *body;
+  void *state;
+  arena *scratch;
+} entry;
+
+static void run_body(void *state) {
+  entry *call = state;
+  call->scratch = arena_create();
+  call->body(call->scratch, call->state);
+}
+
+static void run_body_about_subject(void *state) {
+  const entry *call = state;
+  failure caught;
+  if (attempt(run_body, state, &caught) != TN_OK) raise_within(&caught, "%s", call->subject);
+}
+
+tn_status enter(failure *error, const char *subject, entry_body *body, void *state) {
+  entry call = {subject, body, state, NULL};
+  tn_status status = attempt(subject ? run_body_about_subject : run_body, &call, error);
+  arena_destroy(call.scratch);
+  return status;
+}
+
+tn_status context_enter(tn_context *context, const char *subject, entry_body *body, void *state) {
+  if (!context) return TN_ERROR_ARGUMENT;
+  return context->memory ? enter(&context->error, subject, body, state) : context->error.status;
+}
+
+/* ---- Life and options */
+
+static void read_environment(void *state) {
+  tn_context *context = state;
+  context->memory = arena_create();
+  context->settings = options_create(context->memory);
+}
+
+tn_context *tn_context_create(void) {
+  tn_context *context = calloc(1, sizeof *context);
+  if (context && attempt(read_environment, context, &context->error) != TN_OK) {
+    arena_destroy(context->memory);
+    context->memory = NULL;
+  }
+  return context;
+}
+
+void tn_context_free(tn_context *context) {
+  if (!context) return;
+  arena_destroy(context->memory);
+  arena_destroy(context->report_memory);
+  free(context);
+}
+
+const char *tn_error_message(const tn_context *context) {
+  return context ? context->error.message : "";
+}
+
+const tn_option *tn_option_at(int index) {
+  static const tn_option all[] = {
+#define X(name, kind, type, choices, fallback, help) {#name, choices, fallback, help},
+      OPTIONS(X)
+#undef X
+  };
+  return index >= 0 && index < COUNT_OF(all) ? &all[index] : NULL;
+}
+
+typedef struct option_change {
+  tn_context *context;
+  const char *name, *value;
+  arena *spare;
+} option_change;
+
+/* The settings move to a new arena, so that setting an option again and again takes no more room.
+ */
+static void change_option(arena *scratch, void *state) {
+  option_change *change = state;
+  tn_context *context = change->context;
+  require_argument(change->name, "name");
+  require_argument(change->value, "value");
+  options changed = context->settings;
+  options_set(&changed, scratch, change->name, change->value);
+  arena *fresh = change->spare = arena_create();
+  context->settings = options_copy(&changed, fresh);
+  change->spare = context->memory;
+  context->memory = fresh;
+}
+
+tn_status tn_set_option(tn_context *context, const char *name, const char *value) {
+  option_change change = {context, name, value, NULL};
+  tn_status status = context_enter(context, NULL, change_option, &change);
+  arena_destroy(change.spare);
+  return status;
+}
+
+void tn_set_progress(tn_context *context, tn_progress_callback *callback, void *user) {
+  if (context) context->watcher = (progress){callback, user};
+}
+
+/* ---- Reports */
+
+typedef struct report_request {
+  tn_context *context;
+  report_writer *write;
+  const void *state;
+  const char **report;
+} report_request;
+
+static void make_report(arena *scratch, void *state) {
+  const report_request *request = state;
+  tn_context *context = request->context;
+  require_argument(request->report, "report");
+  text out = {.memory = scratch};
+  request->write(&out, request->state);
+  arena *fresh = arena_create();
+  arena_destroy(context->report_memory);
+  context->report_memory = fresh;
+  *request->report = arena_copy(fresh, text_string(&out), out.length + 1);
+}
+
+tn_status context_report(tn_context *context, const char *subject, report_writer *write,
+                         const void *state, const char **report) {
+  if (report) *report = "";
+  report_request request = {context, write, state, report};
+  return context_enter(context, subject, make_report, &request);
+}
+
+const char *size_string(arena *memory, int64_t size_bytes) {
+  if (size_bytes < 1000) return format_string(memory, "%" PRId64 " bytes", size_bytes);
+  const char *prefix = "kMGTPE";
+  int64_t tenths = (size_bytes / 50 + 1) / 2;
+  for (; tenths >= 10000; prefix++) tenths = (tenths + 500) / 1000;
+  return format_string(memory, "%d.%d %cB", (int)(tenths / 10), (int)(tenths % 10), *prefix);
+}
+
+static void write_devices(text *out, const void *state) {
+  const tn_context *context = state;
+  driver_reports drivers = list_devices(out->memory, &context->settings);
+  FOR_EACH (driver, drivers) {
+    if (driver->unavailable) {
+      text_print(out, "%-10s unavailable: %s\n", driver->name, driver->unavailable);
+    }
+    FOR_EACH (found, driver->devices) {
+      text_print(out, "%-10s %s: %s, %d processors, %s\n", driver->name, found->name,
+                 found->machine.architecture, found->machine.processors,
+                 size_string(out->memory, found->memory_bytes));
+    }
+  }
+  text_print(out, "%-10s a plain interpreter on the CPU, for checking answers\n", "reference");
+}
+
+tn_status tn_describe_devices(tn_context *context, const char **report) {
+  return context_report(context, NULL, write_devices, context, report);
+}
+
+static void write_cache_report(text *out, const char *verb, cache_report cache) {
+  if (!cache.folder) {
+    text_append(out, "there is no cache; set HOME or option cache_dir to have one\n");
+    return;
+  }
+  text_print(out, "%s %s %" PRId64 " %s, %s\n", cache.folder, verb, cache.entries,
+             cache.entries == 1 ? "entry" : "entries", size_string(out->memory, cache.size_bytes));
+}
+
+static void write_cache(text *out, const void *state) {
+  const tn_context *context = state;
+  write_cache_report(out, "holds", cache_describe(out->memory, &context->settings));
+}
+
+tn_status tn_describe_cache(tn_context *context, const char **report) {
+  return context_report(context, NULL, write_cache, context, report);
+}
+
+static void write_cleared_cache(text *out, const void *state) {
+  const tn_context *context = state;
+  write_cache_report(out, "is rid of", cache_clear(out->memory, &context->settings));
+}
+
+tn_status tn_clear_cache(tn_context *context, const char **report) {
+  const char *unwanted;
+  return context_report(context, NULL, write_cleared_cache, context, report ? report : &unwanted);
+}

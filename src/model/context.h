@@ -1,0 +1,40 @@
+/* The inside of a context, and the way in that every public function takes. */
+#ifndef TENTER_MODEL_CONTEXT_H
+#define TENTER_MODEL_CONTEXT_H
+
+#include "base/options.h"
+#include "base/progress.h"
+#include "tenter/context.h"
+
+struct tn_context {
+  arena *memory; /* of the settings; NULL if the environment spoilt them */
+  options settings;
+  progress watcher;
+  failure error;
+  arena *report_memory;
+};
+
+/* The work behind a public function. `scratch` goes when it ends, whichever way. */
+typedef void entry_body(arena *scratch, void *state);
+
+/* Attempts body(scratch, state). A failure's message is headed by `subject`, unless that is NULL.
+ */
+tn_status enter(failure *error, const char *subject, entry_body *body, void *state);
+
+/* The same, with the context's error, if the context is fit for use. */
+tn_status context_enter(tn_context *context, const char *subject, entry_body *body, void *state);
+
+/* Has `write` make the context's report, and points *report at it. */
+typedef void report_writer(text *out, const void *state);
+tn_status context_report(tn_context *context, const char *subject, report_writer *write,
+                         const void *state, const char **report);
+
+/* Raises TN_ERROR_ARGUMENT if the caller's `argument` is NULL. */
+static inline void require_argument(const void *argument, const char *name) {
+  if (!argument) raise_error(TN_ERROR_ARGUMENT, "the argument `%s` is NULL", name);
+}
+
+/* "12 bytes", "3.4 MB" */
+const char *size_string(arena *memory, int64_t size_bytes);
+
+#endif

@@ -1,0 +1,96 @@
+/* Times and counts of a runner's last run. */
+#include <time.h>
+
+#include "model/runner.h"
+
+static void check_repeatable(const tn_runner *runner) {
+  if (!runner->can_repeat) {
+    raise_error(TN_ERROR_ARGUMENT, "only a run that has just succeeded can be measured");
+  }
+}
+
+static double seconds_now(void) {
+  struct timespec now;
+  clock_gettime(CLOCK_MONOTONIC, &now);
+  return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
+}
+
+typedef struct timing {
+  tn_runner *runner;
+  double *seconds;
+} timing;
+
+static void time_last_run(arena *scratch, void *state) {
+  const timing *job = state;
+  require_argument(job->seconds, "seconds");
+  check_repeatable(job->runner);
+  atomic_store(&job->runner->cancel, false);
+  if (job->runner->execution) {
+    *job->seconds = execution_time_body(job->runner->execution);
+    return;
+  }
+  double start = seconds_now();
+  runner_interpret(job->runner, scratch);
+  *job->seconds = seconds_now() - start;
+}
+
+tn_status tn_runner_time(tn_runner *runner, double *seconds) {
+  return runner_enter(runner, time_last_run, &(timing){runner, seconds});
+}
+
+static bool is_taken(const step *planned, step_kind kind, const int64_t *sizes) {
+  return planned->kind == kind && (!planned->guard || expr_evaluate(planned->guard, sizes) >= 0);
+}
+
+static void profile_last_run(arena *scratch, void *state) {
+  tn_runner *runner = state;
+  check_repeatable(runner);
+  atomic_store(&runner->cancel, false);
+  runner->profile.count = 0;
+  if (!runner->execution) return;
+  const package *contents = &runner->variant->compiled->package;
+  double *seconds = NEW_ARRAY(scratch, double, contents->main.steps.count);
+  execution_time_steps(runner->execution, seconds);
+  for (int n = 0; n < contents->main.steps.count; n++) {
+    const step *planned = &contents->main.steps.items[n];
+    if (!is_taken(planned, STEP_LAUNCH, runner->sizes)) continue;
+    tn_launch timed = {contents->entry_points.items[planned->launch.entry_point].name,
+                       expr_evaluate(planned->launch.blocks, runner->sizes), seconds[n]};
+    if (timed.blocks > 0) PUSH(runner->memory, runner->profile, timed);
+  }
+}
+
+tn_status tn_runner_profile(tn_runner *runner) {
+  return runner_enter(runner, profile_last_run, runner);
+}
+
+const tn_launch *tn_runner_launch(const tn_runner *runner, int index) {
+  bool exists = runner && index >= 0 && index < runner->profile.count;
+  return exists ? &runner->profile.items[index] : NULL;
+}
+
+static int64_t count_transferred_bytes(const tn_runner *runner) {
+  const program *planned = &runner->variant->compiled->package.main;
+  int64_t total = 0;
+  FOR_EACH (next, planned->steps) {
+    if (!is_taken(next, STEP_TRANSFER, runner->sizes)) continue;
+    total += expr_evaluate(planned->slots.items[next->transfer.from].size_bytes, runner->sizes);
+  }
+  return total;
+}
+
+int64_t tn_runner_count(const tn_runner *runner, tn_counter counter) {
+  if (!runner) return 0;
+  bool has_run = runner->has_outputs && runner->execution;
+  execution_counts last = has_run ? execution_count(runner->execution) : (execution_counts){0};
+  switch (counter) {
+    case TN_COUNT_LAUNCHES: return last.launches;
+    case TN_COUNT_ACTIVATION_BYTES: return last.arena_bytes + last.output_bytes;
+    case TN_COUNT_WEIGHT_BYTES: return last.constant_bytes;
+    case TN_COUNT_TRANSFER_BYTES:
+      return has_run && runner->variant->has_transfers ? count_transferred_bytes(runner) : 0;
+    case TN_COUNT_COMPILATIONS: return atomic_load(&runner->model->compilations);
+    case TN_COUNT_SOURCES_BUILT: return atomic_load(&runner->model->sources_built);
+  }
+  return 0;
+}

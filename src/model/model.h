@@ -1,0 +1,70 @@
+/* The inside of a model, and its variants: the compilations of it for some range of sizes.
+ *
+ * The general variant serves all ordinary sizes. A size of 0, or sizes that break one of its
+ * graph's requirements, get a special variant with those sizes fixed. A few of these are kept. */
+#ifndef TENTER_MODEL_MODEL_H
+#define TENTER_MODEL_MODEL_H
+
+#include <pthread.h>
+
+#include "compile/compile.h"
+#include "model/context.h"
+#include "onnx/onnx.h"
+#include "tenter/model.h"
+
+/* Immutable once made, and counted. */
+typedef struct variant {
+  arena *memory;
+  atomic_int references;
+  const interval *bounds; /* by size_number */
+  function main;
+  bool has_transfers;          /* the device has memory of its own */
+  const compilation *compiled; /* NULL on the reference device, like `code` */
+  const executable *code;
+} variant;
+
+/* Each has its own prepared weights, so there is room for few. */
+enum { KEPT_VARIANTS = 4 };
+
+struct tn_model {
+  arena *memory;
+  atomic_int references; /* the user's, and one for each runner */
+  const char *name;      /* heads its messages */
+  options settings;
+  progress watcher;
+  const onnx_model *file;
+  const onnx_description *about;
+  const interval *bounds;  /* of the general variant */
+  const interval *allowed; /* of a run: the same, and 0 too where option `dim` says nothing */
+  const tn_port *inputs, *outputs;
+
+  _Atomic(variant *) general; /* set once, and read without the lock */
+  atomic_int compilations, sources_built;
+
+  pthread_mutex_t lock; /* held through a compilation; guards what follows */
+  arena *device_memory;
+  device *device; /* opened by the first compilation, and shared by all */
+  target machine;
+  bool needs_fixed_sizes;          /* no general variant can be made */
+  variant *special[KEPT_VARIANTS]; /* the last used first */
+};
+
+/* The subject of the model's messages; NULL for NULL. */
+const char *model_name(const tn_model *model);
+
+/* "[batch, 3, width=1:4096]" */
+const char *port_shape_string(arena *memory, const tn_port *of);
+
+/* Raises with the list of all that is unsupported, if anything is. */
+void model_check_supported(const tn_model *model, arena *scratch);
+
+/* A variant that serves `sizes`, compiled if need be; the general one if `sizes` is NULL. The
+ * caller releases it. `cancel` may be NULL. */
+variant *variant_acquire(tn_model *model, const int64_t *sizes, const atomic_bool *cancel);
+
+/* Accepts NULL. */
+void variant_release(variant *held);
+
+bool variant_serves(const variant *candidate, const int64_t *sizes);
+
+#endif

@@ -1,0 +1,51 @@
+/* The inside of a runner. */
+#ifndef TENTER_MODEL_RUNNER_H
+#define TENTER_MODEL_RUNNER_H
+
+#include "model/model.h"
+#include "tenter/runner.h"
+
+/* An array with room for its shape. */
+typedef struct held_array {
+  tn_array view; /* its shape is `lengths`, or NULL while there is no array */
+  int64_t lengths[MAX_RANK];
+  arena *memory; /* of an input's elements, if they are the runner's own */
+} held_array;
+
+struct tn_runner {
+  arena *memory;
+  tn_model *model;
+  failure error;
+  atomic_bool cancel;
+
+  held_array *inputs, *outputs;
+  const void **input_data;
+  int64_t *sizes;      /* by size_number */
+  int *size_sources;   /* the input that bound each size */
+  bool has_new_shapes; /* so the sizes and the variant must be found again */
+  bool has_outputs;    /* the last run succeeded */
+  bool can_repeat;     /* and no input has been set since */
+
+  variant *variant;
+  arena *run_memory;    /* of the execution, or of the reference interpreter's results */
+  execution *execution; /* NULL on the reference device */
+
+  LIST(tn_launch) profile;
+};
+
+/* As enter(), with the runner's error and its model's name. */
+tn_status runner_enter(tn_runner *runner, entry_body *body, void *state);
+
+/* Takes the sizes from the inputs' shapes. Raises if an input is missing or two disagree. */
+void runner_bind_sizes(tn_runner *runner, arena *scratch);
+
+/* Runs the reference interpreter. The results live in `memory`. */
+const void *const *runner_interpret(tn_runner *runner, arena *memory);
+
+/* Destroys an arena that may be made again, and forgets it. */
+static inline void discard_arena(arena **memory) {
+  arena_destroy(*memory);
+  *memory = NULL;
+}
+
+#endif
