@@ -1,0 +1,198 @@
+#include "onnx/call.h"
+
+#include <string.h>
+
+/* ---- Inputs and outputs */
+
+const node *call_optional_input(const onnx_call *call, int index) {
+  return index >= 0 && index < call->inputs.count ? call->inputs.items[index] : NULL;
+}
+
+const node *call_input(const onnx_call *call, int index) {
+  const node *input = call_optional_input(call, index);
+  if (!input) raise_error(TN_ERROR_FILE, "input %d is missing", index);
+  return input;
+}
+
+node_list call_all_inputs(const onnx_call *call) {
+  for (int i = 0; i < larger(call->inputs.count, 1); i++) call_input(call, i);
+  return call->inputs;
+}
+
+void call_set_output(onnx_call *call, int index, const node *value) {
+  if (index < call->outputs.count) call->outputs.items[index] = value;
+}
+
+const node *call_set_outputs(onnx_call *call, node_list values) {
+  if (values.count < larger(call->outputs.count, 1)) {
+    raise_error(TN_ERROR_FILE, "%d outputs are named, but it gives %d", call->outputs.count,
+                values.count);
+  }
+  for (int i = 0; i < values.count; i++) call_set_output(call, i, values.items[i]);
+  return values.items[0];
+}
+
+/* ---- Attributes */
+
+const onnx_attribute *call_attribute(const onnx_call *call, const char *name) {
+  FOR_EACH (attribute, call->attributes) {
+    if (strcmp(attribute->name, name) == 0) return attribute;
+  }
+  return NULL;
+}
+
+static _Noreturn void refuse_attribute(const onnx_call *call, const char *name, const char *kind) {
+  if (!call_attribute(call, name)) raise_error(TN_ERROR_FILE, "attribute \"%s\" is missing", name);
+  raise_error(TN_ERROR_FILE, "attribute \"%s\" must be %s", name, kind);
+}
+
+static const onnx_tensor *lone_number(const onnx_call *call, const char *name, int families) {
+  const onnx_attribute *attribute = call_attribute(call, name);
+  const onnx_tensor *tensor = attribute ? attribute->tensor : NULL;
+  if (!tensor || !dtype_is(tensor->dtype, families) ||
+      tensor->data.size_bytes != tn_dtype_size(tensor->dtype)) {
+    refuse_attribute(call, name, families & FLOATING ? "a number" : "an integer");
+  }
+  return tensor;
+}
+
+int64_t call_required_integer(const onnx_call *call, const char *name) {
+  const onnx_tensor *number = lone_number(call, name, INTEGER);
+  return scalar_load(number->dtype, number->data.bytes, 0).integer;
+}
+
+int64_t call_integer(const onnx_call *call, const char *name, int64_t fallback) {
+  return call_attribute(call, name) ? call_required_integer(call, name) : fallback;
+}
+
+double call_real(const onnx_call *call, const char *name, double fallback) {
+  if (!call_attribute(call, name)) return fallback;
+  const onnx_tensor *number = lone_number(call, name, NUMERIC);
+  return scalar_as_real(number->dtype, scalar_load(number->dtype, number->data.bytes, 0));
+}
+
+const char *call_string(const onnx_call *call, const char *name) {
+  const onnx_attribute *attribute = call_attribute(call, name);
+  if (!attribute || !attribute->string) refuse_attribute(call, name, "a string");
+  return attribute->string;
+}
+
+tn_dtype call_dtype(const onnx_call *call, const char *name) {
+  int64_t type = call_required_integer(call, name);
+  tn_dtype dtype;
+  if (onnx_find_dtype(type, &dtype)) return dtype;
+  raise_error(TN_ERROR_UNSUPPORTED, "type %s is not supported", onnx_type_name(type));
+}
+
+int call_choice(const onnx_call *call, const char *name, const char *choices) {
+  const onnx_attribute *attribute = call_attribute(call, name);
+  if (!attribute || (attribute->string && !*attribute->string)) return 0;
+  const char *given = call_string(call, name);
+  int place = 0;
+  for (const char *choice = choices; *choice; place++) {
+    size_t length = strcspn(choice, "|");
+    if (length == strlen(given) && strncmp(choice, given, length) == 0) return place;
+    choice += length + (choice[length] == '|');
+  }
+  raise_error(TN_ERROR_UNSUPPORTED, "%s %s is not supported; it may be %s", name,
+              quoted_string(call->graph->memory, given), choices);
+}
+
+/* ---- Arguments */
+
+const node *call_argument(const onnx_call *call, const char *name, int index) {
+  const onnx_attribute *attribute = call_attribute(call, name);
+  if (!attribute) return call_optional_input(call, index);
+  if (!attribute->tensor) refuse_attribute(call, name, "a tensor or numbers");
+  return onnx_tensor_node(call->graph, attribute->tensor);
+}
+
+static _Noreturn void refuse_dynamic(const char *name) {
+  raise_error(TN_ERROR_UNSUPPORTED,
+              "\"%s\" cannot be worked out while axes are dynamic; fix them with --dim", name);
+}
+
+static _Noreturn void refuse_unknown(const char *name, const node *argument) {
+  function needed = {.graph = argument->graph};
+  PUSH(needed.graph->memory, needed.outputs, (port){name, argument});
+  node_list sources = function_order(&needed, needed.graph->memory);
+  bool is_dynamic = false;
+  FOR_EACH (source, sources) {
+    if ((*source)->op == OP_INPUT) {
+      raise_error(TN_ERROR_UNSUPPORTED,
+                  "\"%s\" depends on the data in an input, but may depend only on constants and "
+                  "shapes",
+                  name);
+    }
+    is_dynamic |= (*source)->op == OP_SIZE || !shape_is_constant((*source)->shape);
+  }
+  if (is_dynamic) refuse_dynamic(name);
+  raise_error(TN_ERROR_UNSUPPORTED,
+              "\"%s\" must come from plain arithmetic on tensors of at most %d elements", name,
+              KNOWN_ELEMENT_LIMIT);
+}
+
+typedef struct elements {
+  const node *of;
+  const known_value *values;
+  int count;
+} elements;
+
+static elements known_argument(const onnx_call *call, const char *name, int index) {
+  const node *argument = call_argument(call, name, index);
+  if (!argument || expr_is(node_element_count(argument), 0)) return (elements){0};
+  const known_value *values = known_values(call->known, argument);
+  if (!values) refuse_unknown(name, argument);
+  return (elements){argument, values, (int)node_element_count(argument)->constant};
+}
+
+expr_list call_sizes(const onnx_call *call, const char *name, int index) {
+  elements given = known_argument(call, name, index);
+  expr_list sizes = {0};
+  for (int i = 0; i < given.count; i++) {
+    const expr *size = known_integer(given.of, given.values[i]);
+    if (!size && given.values[i].size) refuse_dynamic(name);
+    if (!size) raise_error(TN_ERROR_ARGUMENT, "\"%s\" must hold whole numbers", name);
+    PUSH(call->graph->memory, sizes, size);
+  }
+  return sizes;
+}
+
+const expr *call_size(const onnx_call *call, const char *name, int index) {
+  expr_list sizes = call_sizes(call, name, index);
+  if (sizes.count != 1) raise_error(TN_ERROR_ARGUMENT, "\"%s\" must be one number", name);
+  return sizes.items[0];
+}
+
+shape call_shape(const onnx_call *call, const char *name, int index) {
+  if (!call_attribute(call, name)) call_input(call, index);
+  expr_list sizes = call_sizes(call, name, index);
+  shape dims = {0};
+  FOR_EACH (size, sizes) shape_append(&dims, *size);
+  return dims;
+}
+
+number_list call_integers(const onnx_call *call, const char *name, int index) {
+  expr_list sizes = call_sizes(call, name, index);
+  number_list numbers = {0};
+  FOR_EACH (size, sizes) {
+    if (!expr_is_constant(*size)) refuse_dynamic(name);
+    PUSH(call->graph->memory, numbers, (*size)->constant);
+  }
+  return numbers;
+}
+
+real_list call_reals(const onnx_call *call, const char *name, int index) {
+  elements given = known_argument(call, name, index);
+  real_list reals = {0};
+  for (int i = 0; i < given.count; i++) {
+    if (given.values[i].size) refuse_dynamic(name);
+    PUSH(call->graph->memory, reals, scalar_as_real(given.of->dtype, given.values[i].number));
+  }
+  return reals;
+}
+
+void call_check_count(const char *name, int count, int expected) {
+  if (count == expected) return;
+  raise_error(TN_ERROR_ARGUMENT, "\"%s\" has %d entries, but needs %d", name, count, expected);
+}

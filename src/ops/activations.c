@@ -1,0 +1,89 @@
+#include "ops/activations.h"
+
+#include <math.h>
+
+static const node *as_real(const node *x) {
+  op_check_dtype(x, "the input", FLOATING);
+  return op_widen(x);
+}
+
+const node *op_relu(const node *x) {
+  return op_maximum(x, op_number(x, 0));
+}
+
+const node *op_sigmoid(const node *x) {
+  return op_cast(op_reciprocal(op_plus(op_exp(op_negate(as_real(x))), 1)), x->dtype);
+}
+
+/* max(x, 0) + log(1 + exp(-|x|)), which never overflows. */
+const node *op_softplus(const node *x) {
+  const node *wide = as_real(x);
+  return op_cast(op_add(op_relu(wide), op_log1p(op_exp(op_negate(op_abs(wide))))), x->dtype);
+}
+
+const node *op_softsign(const node *x) {
+  const node *wide = as_real(x);
+  return op_cast(op_divide(wide, op_plus(op_abs(wide), 1)), x->dtype);
+}
+
+/* tanh(softplus(x)) is n / (n + 2) for n = e^x (e^x + 2), and is 1 from x = 20 on. */
+const node *op_mish(const node *x) {
+  const node *wide = as_real(x);
+  const node *power = op_exp(op_minimum(wide, op_number(wide, 20)));
+  const node *n = op_multiply(power, op_plus(power, 2));
+  return op_cast(op_multiply(wide, op_divide(n, op_plus(n, 2))), x->dtype);
+}
+
+const node *op_hard_swish(const node *x) {
+  const node *wide = as_real(x);
+  return op_cast(op_multiply(wide, op_hard_sigmoid(wide, 1.0 / 6, 0.5)), x->dtype);
+}
+
+const node *op_gelu(const node *x) {
+  const node *wide = as_real(x);
+  const node *gate = op_plus(op_erf(op_times(wide, M_SQRT1_2)), 1);
+  return op_cast(op_multiply(op_times(wide, 0.5), gate), x->dtype);
+}
+
+const node *op_gelu_tanh(const node *x) {
+  const double slope = M_2_SQRTPI * M_SQRT1_2;
+  const node *wide = as_real(x);
+  const node *curve = op_plus(op_times(op_multiply(wide, wide), 0.044715 * slope), slope);
+  const node *gate = op_plus(op_tanh(op_multiply(wide, curve)), 1);
+  return op_cast(op_multiply(op_times(wide, 0.5), gate), x->dtype);
+}
+
+const node *op_leaky_relu(const node *x, const node *slope) {
+  const node *scaled = op_multiply(x, op_broadcast_to(slope, x->shape));
+  return op_where(op_less(x, op_number(x, 0)), scaled, x);
+}
+
+const node *op_thresholded_relu(const node *x, double threshold) {
+  const node *wide = as_real(x);
+  return op_where(op_less(op_number(wide, threshold), wide), x, op_number(x, 0));
+}
+
+const node *op_swish(const node *x, double sharpness) {
+  const node *wide = as_real(x);
+  return op_cast(op_multiply(wide, op_sigmoid(op_times(wide, sharpness))), x->dtype);
+}
+
+const node *op_hard_sigmoid(const node *x, double slope, double offset) {
+  const node *line = op_plus(op_times(as_real(x), slope), offset);
+  return op_cast(op_clip(line, op_number(line, 0), op_number(line, 1)), x->dtype);
+}
+
+const node *op_elu(const node *x, elu_shape curve) {
+  const node *wide = as_real(x);
+  const node *below = op_times(op_plus(op_exp(op_times(wide, 1 / curve.width)), -1), curve.depth);
+  const node *result = op_where(op_less(op_number(wide, 0), wide), wide, below);
+  return op_cast(op_times(result, curve.scale), x->dtype);
+}
+
+const node *op_shrink(const node *x, double threshold, double bias) {
+  const node *wide = dtype_is(x->dtype, FLOATING) ? op_widen(x) : op_cast(x, TN_F64);
+  const node *is_high = op_less(op_number(wide, threshold), wide);
+  const node *is_low = op_less(wide, op_number(wide, -threshold));
+  const node *others = op_where(is_high, op_plus(wide, -bias), op_number(wide, 0));
+  return op_cast(op_where(is_low, op_plus(wide, bias), others), x->dtype);
+}
