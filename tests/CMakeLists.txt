@@ -14,3 +14,22 @@ foreach(source ${TESTS})
   target_link_libraries(${name} PRIVATE test_support)
   add_test(NAME ${name} COMMAND ${name})
 endforeach()
+
+# add_mock_test(NAME) runs that program once more, as NAME_on_mock, with the CUDA mock as its device.
+find_program(MOCK_CXX g++)
+if(MOCK_CXX)
+  add_subdirectory(cuda_mock)
+else()
+  message(STATUS "No g++, so the tests on the CUDA mock are left out")
+endif()
+function(add_mock_test name)
+  if(MOCK_CXX)
+    add_dependencies(${name} mock_nvrtc)
+    add_test(NAME ${name}_on_mock COMMAND ${name})
+    set_tests_properties(${name}_on_mock PROPERTIES ENVIRONMENT
+        "TENTER_DEVICE=cuda;CUDA_VISIBLE_DEVICES=0;LD_LIBRARY_PATH=${CMAKE_CURRENT_BINARY_DIR}/cuda_mock")
+  endif()
+endfunction()
+
+add_mock_test(runtime_drivers)
+add_mock_test(runtime_cuda)

@@ -9,12 +9,13 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <sys/sysinfo.h>
 #include <unistd.h>
 
 #include "base/integer.h"
 #include "base/text.h"
 
-/* ---- Processors */
+/* ---- Processors and memory */
 
 /* The first two numbers in a file; 0 for each that is not there. */
 static void read_numbers(const char *folder, const char *name, int64_t numbers[2]) {
@@ -82,6 +83,12 @@ int usable_processors(void) {
   int64_t count = has_mask ? CPU_COUNT(&allowed) : sysconf(_SC_NPROCESSORS_ONLN);
   int quota = cgroup_processors("/proc/self/cgroup", "/sys/fs/cgroup");
   return (int)clamp(count, 1, quota > 0 ? quota : INT_MAX);
+}
+
+int64_t host_memory_bytes(bool with_swap) {
+  struct sysinfo system;
+  if (sysinfo(&system) != 0) return INT64_MAX;
+  return (int64_t)((system.totalram + (with_swap ? system.totalswap : 0)) * system.mem_unit);
 }
 
 /* ---- Files */

@@ -13,6 +13,8 @@ int usable_processors(void);
  * `membership` is a file in the form of /proc/self/cgroup, and `root` where cgroups are mounted. */
 int cgroup_processors(const char *membership, const char *root);
 
+int64_t host_memory_bytes(bool with_swap);
+
 typedef struct contents {
   char *bytes; /* followed by a zero; NULL if the file could not be read */
   size_t size_bytes;

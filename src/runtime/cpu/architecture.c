@@ -1,7 +1,6 @@
 /* The instruction sets that kernels are generated for, and what this machine has of them. */
 #include <stdio.h>
 #include <string.h>
-#include <sys/sysinfo.h>
 #include <unistd.h>
 #ifdef __x86_64__
 #include <cpuid.h>
@@ -130,13 +129,7 @@ void cpu_require_features(const target *machine) {
               machine->architecture, host_architecture()->name);
 }
 
-int64_t cpu_memory_bytes(bool with_swap) {
-  struct sysinfo system;
-  if (sysinfo(&system) != 0) return INT64_MAX;
-  return (int64_t)((system.totalram + (with_swap ? system.totalswap : 0)) * system.mem_unit);
-}
-
 void cpu_list_devices(arena *memory, const options *settings, driver_report *report) {
   target machine = describe(host_architecture(), settings->threads);
-  PUSH(memory, report->devices, {processor_name(memory), machine, cpu_memory_bytes(false)});
+  PUSH(memory, report->devices, {processor_name(memory), machine, host_memory_bytes(false)});
 }

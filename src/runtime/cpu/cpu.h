@@ -13,7 +13,6 @@ enum { CPU_SHARED_BYTES = 4 << 20 };
 void cpu_list_devices(arena *memory, const options *settings, driver_report *report);
 target cpu_find_target(arena *memory, const options *settings);
 void cpu_require_features(const target *machine);
-int64_t cpu_memory_bytes(bool with_swap);
 
 /* compiler.c */
 toolchain cpu_find_toolchain(arena *memory, const options *settings, const target *machine);

@@ -7,6 +7,7 @@
 
 #include "runtime/cpu/cpu.h"
 #include "runtime/cpu/pool.h"
+#include "runtime/host.h"
 
 enum { HUGE_PAGE_BYTES = 2 << 20 };
 
@@ -25,7 +26,7 @@ static void unmap(void *object) {
 static void *allocate(arena *memory, void *context, memory_kind kind, int64_t size_bytes) {
   (void)context;
   (void)kind;
-  if (size_bytes > cpu_memory_bytes(true)) return NULL;
+  if (size_bytes > host_memory_bytes(true)) return NULL;
   int64_t page_bytes = size_bytes >= HUGE_PAGE_BYTES / 2 ? HUGE_PAGE_BYTES : SLOT_ALIGNMENT;
   int64_t used_bytes = round_up(size_bytes, page_bytes);
   mapping *pages = NEW(memory, mapping);

@@ -1,0 +1,86 @@
+/* The part of NVIDIA's driver API that Tenter uses. It is declared here and found at run time, so
+ * that building needs no toolkit. Handles and device addresses are plain pointers, which they are
+ * passed as on 64-bit systems. */
+#ifndef TENTER_RUNTIME_CUDA_API_H
+#define TENTER_RUNTIME_CUDA_API_H
+
+#include <stddef.h>
+
+typedef int cuda_result;
+
+/* X(our name, NVIDIA's, value) */
+#define CUDA_CONSTANTS(X)                                                         \
+  X(CUDA_OK, CUDA_SUCCESS, 0)                                                     \
+  X(CUDA_OUT_OF_MEMORY, CUDA_ERROR_OUT_OF_MEMORY, 2)                              \
+  X(CUDA_NO_DEVICE, CUDA_ERROR_NO_DEVICE, 100)                                    \
+  X(CUDA_CAPTURE_INVALIDATED, CUDA_ERROR_STREAM_CAPTURE_INVALIDATED, 901)         \
+  X(CUDA_PROCESSORS, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, 16)                \
+  X(CUDA_L2_BYTES, CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE, 38)                         \
+  X(CUDA_MAJOR, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, 75)                 \
+  X(CUDA_MINOR, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, 76)                 \
+  X(CUDA_SHARED_BYTES, CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN, 97) \
+  X(CUDA_KERNEL_SHARED_BYTES, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, 8) \
+  X(CUDA_NON_BLOCKING, CU_STREAM_NON_BLOCKING, 1)                                 \
+  X(CUDA_CAPTURE_THREAD_LOCAL, CU_STREAM_CAPTURE_MODE_THREAD_LOCAL, 1)
+
+enum {
+#define X(name, theirs, value) name = value,
+  CUDA_CONSTANTS(X)
+#undef X
+};
+
+/* What a kernel may have without asking. */
+enum { CUDA_DEFAULT_SHARED_BYTES = 48 << 10 };
+
+/* X(name, the suffix of its symbol, parameters). Every driver since CUDA 11.4 has them all. */
+#define CUDA_FUNCTIONS(X)                                                                        \
+  X(cuInit, , (unsigned flags))                                                                  \
+  X(cuDriverGetVersion, , (int *version))                                                        \
+  X(cuGetErrorName, , (cuda_result error, const char **name))                                    \
+  X(cuGetErrorString, , (cuda_result error, const char **description))                           \
+  X(cuDeviceGetCount, , (int *count))                                                            \
+  X(cuDeviceGet, , (int *gpu, int ordinal))                                                      \
+  X(cuDeviceGetName, , (char *name, int capacity, int gpu))                                      \
+  X(cuDeviceGetAttribute, , (int *value, int attribute, int gpu))                                \
+  X(cuDeviceTotalMem, _v2, (size_t * size_bytes, int gpu))                                       \
+  X(cuDevicePrimaryCtxRetain, , (void **context, int gpu))                                       \
+  X(cuCtxPushCurrent, _v2, (void *context))                                                      \
+  X(cuCtxPopCurrent, _v2, (void **context))                                                      \
+  X(cuModuleLoadData, , (void **module, const void *image))                                      \
+  X(cuModuleUnload, , (void *module))                                                            \
+  X(cuModuleGetFunction, , (void **kernel, void *module, const char *name))                      \
+  X(cuFuncSetAttribute, , (void *kernel, int attribute, int value))                              \
+  X(cuMemAlloc, _v2, (void **address, size_t size_bytes))                                        \
+  X(cuMemFree, _v2, (void *address))                                                             \
+  X(cuMemHostAlloc, , (void **address, size_t size_bytes, unsigned flags))                       \
+  X(cuMemFreeHost, , (void *address))                                                            \
+  X(cuMemcpyHtoDAsync, _v2, (void *to, const void *from, size_t size_bytes, void *stream))       \
+  X(cuMemcpyDtoHAsync, _v2, (void *to, const void *from, size_t size_bytes, void *stream))       \
+  X(cuMemcpyDtoDAsync, _v2, (void *to, const void *from, size_t size_bytes, void *stream))       \
+  X(cuMemsetD8Async, , (void *to, unsigned char value, size_t size_bytes, void *stream))         \
+  X(cuLaunchKernel, ,                                                                            \
+    (void *kernel, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x,          \
+     unsigned block_y, unsigned block_z, unsigned shared_bytes, void *stream, void **parameters, \
+     void **extra))                                                                              \
+  X(cuStreamCreate, , (void **stream, unsigned flags))                                           \
+  X(cuStreamDestroy, _v2, (void *stream))                                                        \
+  X(cuStreamSynchronize, , (void *stream))                                                       \
+  X(cuStreamBeginCapture, _v2, (void *stream, int mode))                                         \
+  X(cuStreamEndCapture, , (void *stream, void **graph))                                          \
+  X(cuGraphInstantiateWithFlags, , (void **instance, void *graph, unsigned long long flags))     \
+  X(cuGraphDestroy, , (void *graph))                                                             \
+  X(cuGraphLaunch, , (void *instance, void *stream))                                             \
+  X(cuGraphExecDestroy, , (void *instance))                                                      \
+  X(cuEventCreate, , (void **event, unsigned flags))                                             \
+  X(cuEventDestroy, _v2, (void *event))                                                          \
+  X(cuEventRecord, , (void *event, void *stream))                                                \
+  X(cuEventSynchronize, , (void *event))                                                         \
+  X(cuEventElapsedTime, , (float *milliseconds, void *start, void *end))
+
+typedef struct cuda_api {
+#define X(name, suffix, parameters) cuda_result(*name) parameters;
+  CUDA_FUNCTIONS(X)
+#undef X
+} cuda_api;
+
+#endif

@@ -1,0 +1,239 @@
+/* Runs commands on a stream. A batch is issued command by command the first time, which is cheapest
+ * if its sizes never come back. From the second time on, its body is one launch of a CUDA graph. */
+#include <string.h>
+
+#include "runtime/cuda/cuda.h"
+
+enum {
+  MOST_PARAMETERS = 4096 / sizeof(argument),
+  TIMED_REPEATS = 10, /* of a step within one graph, to spread the cost of starting the graph */
+};
+
+typedef struct cuda_queue {
+  const cuda_device *gpu;
+  const cuda_api *api;
+  void *stream;
+  void *mark, *start, *stop; /* events */
+} cuda_queue;
+
+typedef struct recording {
+  bool is_possible;
+  bool has_run;
+  void **graph; /* holds NULL until the body is captured */
+} recording;
+
+static void *create_event(arena *memory, const cuda_device *gpu) {
+  void **event = cuda_own(memory, gpu, gpu->api.cuEventDestroy);
+  cuda_check(&gpu->api, gpu->api.cuEventCreate(event, 0), "create an event");
+  return *event;
+}
+
+void *cuda_create_queue(arena *memory, void *context) {
+  const cuda_device *gpu = context;
+  void **stream = cuda_own(memory, gpu, gpu->api.cuStreamDestroy);
+  cuda_check(&gpu->api, gpu->api.cuStreamCreate(stream, CUDA_NON_BLOCKING), "create a stream");
+  cuda_queue *queue = NEW(memory, cuda_queue);
+  *queue = (cuda_queue){.gpu = gpu, .api = &gpu->api, .stream = *stream};
+  queue->mark = create_event(memory, gpu);
+  queue->start = create_event(memory, gpu);
+  queue->stop = create_event(memory, gpu);
+  return queue;
+}
+
+/* ---- Single commands */
+
+static cuda_result issue_launch(const cuda_queue *queue, const command *next) {
+  void *parameters[MOST_PARAMETERS];
+  for (int i = 0; i < next->argument_count; i++) parameters[i] = &next->arguments[i];
+  return queue->api->cuLaunchKernel(
+      next->launch.kernel, (unsigned)next->launch.blocks, 1, 1, (unsigned)next->launch.threads, 1,
+      1, (unsigned)next->launch.shared_bytes, queue->stream, parameters, NULL);
+}
+
+static cuda_result issue_copy(const cuda_queue *queue, const command *next) {
+  const cuda_api *api = queue->api;
+  void *to = next->arguments[0].address;
+  const void *from = next->arguments[1].address;
+  size_t size_bytes = (size_t)next->span.size_bytes;
+  if (!next->span.from_host) {
+    return (next->span.to_host ? api->cuMemcpyDtoHAsync : api->cuMemcpyDtoDAsync)(
+        to, from, size_bytes, queue->stream);
+  }
+  if (!next->span.to_host) return api->cuMemcpyHtoDAsync(to, from, size_bytes, queue->stream);
+  cuda_result result = api->cuStreamSynchronize(queue->stream);
+  if (result == CUDA_OK) memmove(to, from, size_bytes);
+  return result;
+}
+
+static cuda_result issue(const cuda_queue *queue, const command *next) {
+  const cuda_api *api = queue->api;
+  switch (next->kind) {
+    case COMMAND_LAUNCH: return issue_launch(queue, next);
+    case COMMAND_COPY: return issue_copy(queue, next);
+    case COMMAND_ZERO:
+      return api->cuMemsetD8Async(next->arguments[0].address, 0, (size_t)next->span.size_bytes,
+                                  queue->stream);
+    case COMMAND_MARK: return api->cuEventRecord(queue->mark, queue->stream);
+    case COMMAND_CALL: break;
+  }
+  cuda_result result = api->cuEventSynchronize(queue->mark);
+  if (result == CUDA_OK) next->callback.call(next->callback.bytes, next->callback.size_bytes);
+  return result;
+}
+
+/* Waits for the stream even after a failure, since it may be reading the caller's memory. */
+static void finish(const cuda_queue *queue, cuda_result so_far, const command *latest) {
+  cuda_result result = queue->api->cuStreamSynchronize(queue->stream);
+  cuda_check(queue->api, result, "run the kernels");
+  if (latest && latest->kind == COMMAND_LAUNCH) {
+    cuda_check_kernel(queue->api, so_far, "launch", latest->launch.name);
+  }
+  cuda_check(queue->api, so_far, latest ? "copy data" : "queue the kernels");
+}
+
+static void check_queued(const cuda_queue *queue, cuda_result result, const command *latest) {
+  if (result != CUDA_OK) finish(queue, result, latest);
+}
+
+/* Returns false if it was cancelled. */
+static bool issue_range(const cuda_queue *queue, const batch *work, int first, int end,
+                        const atomic_bool *cancel) {
+  for (int i = first; i < end && !is_cancelled(cancel); i++) {
+    check_queued(queue, issue(queue, &work->commands.items[i]), &work->commands.items[i]);
+  }
+  return !is_cancelled(cancel);
+}
+
+/* ---- Graphs */
+
+static bool stays_on_device(const command *next) {
+  if (next->kind == COMMAND_COPY) return !next->span.to_host && !next->span.from_host;
+  return next->kind == COMMAND_LAUNCH;
+}
+
+/* Leaves *instance NULL if another thread spoiled the capture, as by synchronising the context. */
+static void capture(const cuda_queue *queue, const command *commands, int count, int repeats,
+                    void **instance) {
+  const cuda_api *api = queue->api;
+  cuda_check(api, api->cuStreamBeginCapture(queue->stream, CUDA_CAPTURE_THREAD_LOCAL),
+             "begin a graph");
+  cuda_result result = CUDA_OK;
+  for (int i = 0; i < count * repeats && result == CUDA_OK; i++) {
+    result = issue(queue, &commands[i % count]);
+  }
+  void *graph = NULL, *made = NULL;
+  cuda_result ended = api->cuStreamEndCapture(queue->stream, &graph);
+  if (result == CUDA_OK) result = ended;
+  if (result == CUDA_OK) result = api->cuGraphInstantiateWithFlags(&made, graph, 0);
+  if (graph) api->cuGraphDestroy(graph);
+  if (result == CUDA_CAPTURE_INVALIDATED) return;
+  cuda_check(api, result, "build a graph");
+  *instance = made;
+}
+
+static void check_limits(const command *next) {
+  if (next->launch.blocks > INT32_MAX || next->argument_count > MOST_PARAMETERS) {
+    raise_error(TN_ERROR_UNSUPPORTED,
+                "the kernel %s has %lld blocks and %d arguments; CUDA allows %d and %d",
+                next->launch.name, (long long)next->launch.blocks, next->argument_count, INT32_MAX,
+                MOST_PARAMETERS);
+  }
+}
+
+static recording *recording_of(const cuda_queue *queue, batch *work) {
+  if (work->recording) return work->recording;
+  FOR_EACH (next, work->commands) {
+    if (next->kind == COMMAND_LAUNCH) check_limits(next);
+  }
+  recording *body = NEW(work->memory, recording);
+  body->graph = cuda_own(work->memory, queue->gpu, queue->api->cuGraphExecDestroy);
+  body->is_possible = work->first_body < work->end_body;
+  for (int i = work->first_body; i < work->end_body; i++) {
+    if (!stays_on_device(&work->commands.items[i])) body->is_possible = false;
+  }
+  work->recording = body;
+  return body;
+}
+
+/* Returns whether there is a graph that there was not before. */
+static bool record_body(const cuda_queue *queue, const batch *work, const recording *body) {
+  if (!body->is_possible || *body->graph) return false;
+  capture(queue, work->commands.items + work->first_body, work->end_body - work->first_body, 1,
+          body->graph);
+  return *body->graph != NULL;
+}
+
+static void launch_graph(const cuda_queue *queue, void *graph) {
+  check_queued(queue, queue->api->cuGraphLaunch(graph, queue->stream), NULL);
+}
+
+static bool issue_body(const cuda_queue *queue, const batch *work, const atomic_bool *cancel) {
+  const recording *body = work->recording;
+  if (!*body->graph) return issue_range(queue, work, work->first_body, work->end_body, cancel);
+  launch_graph(queue, *body->graph);
+  return true;
+}
+
+/* What the device has been given cannot be taken back, so cancelling only stops the queueing. */
+bool cuda_run(void *state, batch *work, const atomic_bool *cancel) {
+  const cuda_queue *queue = state;
+  recording *body = recording_of(queue, work);
+  if (body->has_run) record_body(queue, work, body);
+  bool is_complete = issue_range(queue, work, 0, work->first_body, cancel) &&
+                     issue_body(queue, work, cancel) &&
+                     issue_range(queue, work, work->end_body, work->commands.count, cancel);
+  finish(queue, CUDA_OK, NULL);
+  body->has_run = true;
+  return is_complete && !is_cancelled(cancel);
+}
+
+/* ---- Timing */
+
+static void start_clock(const cuda_queue *queue) {
+  check_queued(queue, queue->api->cuEventRecord(queue->start, queue->stream), NULL);
+}
+
+static double stop_clock(const cuda_queue *queue) {
+  const cuda_api *api = queue->api;
+  float milliseconds = 0;
+  finish(queue, api->cuEventRecord(queue->stop, queue->stream), NULL);
+  cuda_check(api, api->cuEventElapsedTime(&milliseconds, queue->start, queue->stop), "read a time");
+  return 1e-3 * milliseconds;
+}
+
+double cuda_time_body(void *state, batch *work) {
+  const cuda_queue *queue = state;
+  /* A graph's first launch also uploads it. */
+  if (record_body(queue, work, recording_of(queue, work))) issue_body(queue, work, NULL);
+  start_clock(queue);
+  issue_body(queue, work, NULL);
+  return stop_clock(queue);
+}
+
+/* The untimed launch keeps the device busy while the timed one is queued. A step finds its
+ * operands in the L2 cache if they fit there. */
+static double time_repeats(const cuda_queue *queue, void *graph) {
+  launch_graph(queue, graph);
+  start_clock(queue);
+  launch_graph(queue, graph);
+  return stop_clock(queue) / TIMED_REPEATS;
+}
+
+void cuda_time_steps(void *state, batch *work, double *seconds_by_step) {
+  const cuda_queue *queue = state;
+  recording_of(queue, work);
+  for (int i = work->first_body; i < work->end_body; i++) {
+    const command *next = &work->commands.items[i];
+    arena *scratch = arena_create_child(work->memory);
+    void **graph = cuda_own(scratch, queue->gpu, queue->api->cuGraphExecDestroy);
+    if (stays_on_device(next)) capture(queue, next, 1, TIMED_REPEATS, graph);
+    if (*graph) {
+      seconds_by_step[next->step] = time_repeats(queue, *graph);
+    } else {
+      start_clock(queue);
+      issue_range(queue, work, i, i + 1, NULL);
+      seconds_by_step[next->step] = stop_clock(queue);
+    }
+    arena_destroy(scratch);
+  }
+}

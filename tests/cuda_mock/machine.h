@@ -1,0 +1,35 @@
+/* What compiled kernels see of the mock GPU. Both C and C++ include this, and it includes nothing,
+ * because sources for NVRTC declare the fixed-width integers themselves. */
+#ifndef TENTER_TESTS_CUDA_MOCK_MACHINE_H
+#define TENTER_TESTS_CUDA_MOCK_MACHINE_H
+
+#pragma GCC visibility push(default)
+
+enum { MOCK_WARP_SIZE = 32, MOCK_EXCHANGE_BYTES = 128, MOCK_MOST_PARAMETERS = 512 };
+
+typedef struct mock_index {
+  unsigned x, y, z;
+} mock_index;
+
+extern mock_index threadIdx, blockIdx, blockDim, gridDim;
+
+/* Exported beside each kernel, as NAME_description. */
+typedef struct mock_kernel {
+  void (*call)(const long long *arguments);
+  int most_threads;
+  int parameter_count;
+  const unsigned char *is_pointer;
+} mock_kernel;
+
+void mock_sync_block(void);
+
+/* Waits for the lanes in `mask` that have not exited. Returns what each gave, as an array by lane
+ * that lasts until this thread's next wait; the entries of other lanes have all bits set. */
+const void *mock_exchange(unsigned mask, const void *given, int size_bytes);
+
+/* Ends the launch with an error. */
+__attribute__((noreturn)) void mock_fail(const char *reason);
+
+#pragma GCC visibility pop
+
+#endif

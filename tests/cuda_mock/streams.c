@@ -1,0 +1,279 @@
+/* Streams, events and graphs. A stream is a list of operations that run only when somebody waits
+ * for them, the latest that CUDA allows. A graph is such a list, kept. */
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+
+#include "cuda_mock/mock.h"
+
+typedef struct event event;
+
+typedef struct operation {
+  struct operation *next;
+  enum { LAUNCH, COPY, FILL, STAMP } kind;
+  grid launched;
+  void *to;
+  const void *from; /* NULL if the bytes are in `held` */
+  size_t size_bytes;
+  unsigned char value;
+  event *stamped;
+  size_t held_bytes;
+  long long held[]; /* arguments, or a copy of pageable memory */
+} operation;
+
+typedef struct sequence {
+  operation *first, *last;
+} sequence;
+
+typedef struct queue {
+  sequence pending;
+  sequence *captured; /* NULL unless a capture is under way */
+} queue;
+
+struct event {
+  queue *awaited; /* NULL once it has happened */
+  double milliseconds;
+};
+
+static void *create_object(size_t size_bytes) {
+  mock_counts.live_objects++;
+  return calloc(1, size_bytes);
+}
+
+static cuda_result destroy_object(void *object) {
+  free(object);
+  mock_counts.live_objects--;
+  return CUDA_OK;
+}
+
+static void append(sequence *list, const operation *added, const void *held) {
+  operation *copy = malloc(sizeof *copy + added->held_bytes);
+  *copy = *added;
+  copy->next = NULL;
+  if (held) memcpy(copy->held, held, added->held_bytes);
+  *(list->first ? &list->last->next : &list->first) = copy;
+  list->last = copy;
+}
+
+static void append_all(sequence *list, const sequence *added) {
+  for (const operation *next = added->first; next; next = next->next) {
+    append(list, next, next->held);
+  }
+}
+
+static void drop_first(sequence *list) {
+  operation *dropped = list->first;
+  list->first = dropped->next;
+  free(dropped);
+}
+
+static cuda_result enqueue(queue *stream, const operation *added, const void *held) {
+  REQUIRE_CONTEXT();
+  append(stream->captured ? stream->captured : &stream->pending, added, held);
+  return CUDA_OK;
+}
+
+/* ---- Running */
+
+static cuda_result perform_launch(operation *next) {
+  const loaded_kernel *kernel = next->launched.kernel;
+  for (int i = 0; i < kernel->description->parameter_count; i++) {
+    const void *address = (const void *)next->held[i];
+    if (kernel->description->is_pointer[i] && space_of(address, 0) != SPACE_DEVICE) {
+      return refuse(MOCK_LAUNCH_FAILED, "%s: argument %d is not device memory", kernel->name, i);
+    }
+  }
+  next->launched.arguments = next->held;
+  const char *failure = run_grid(&next->launched);
+  return failure ? refuse(MOCK_LAUNCH_FAILED, "%s: %s", kernel->name, failure) : CUDA_OK;
+}
+
+static cuda_result perform(operation *next) {
+  struct timespec now;
+  switch (next->kind) {
+    case LAUNCH: return perform_launch(next);
+    case COPY: memmove(next->to, next->from ? next->from : next->held, next->size_bytes); break;
+    case FILL: memset(next->to, next->value, next->size_bytes); break;
+    case STAMP:
+      clock_gettime(CLOCK_MONOTONIC, &now);
+      *next->stamped = (event){NULL, 1e3 * (double)now.tv_sec + 1e-6 * (double)now.tv_nsec};
+      break;
+  }
+  return CUDA_OK;
+}
+
+/* After a failure only events still happen. Unlike a real one, the context then recovers. */
+static cuda_result run_until(queue *stream, const event *awaited) {
+  REQUIRE_CONTEXT();
+  if (stream->captured) return refuse(MOCK_CAPTURE_UNSUPPORTED, "a wait during a capture");
+  cuda_result result = CUDA_OK;
+  for (; stream->pending.first; drop_first(&stream->pending)) {
+    if (result == CUDA_OK && awaited && !awaited->awaited) break;
+    if (result == CUDA_OK) {
+      result = perform(stream->pending.first);
+    } else if (stream->pending.first->kind == STAMP) {
+      perform(stream->pending.first);
+    }
+  }
+  return result;
+}
+
+/* ---- Streams */
+
+cuda_result cuStreamCreate(void **stream, unsigned flags) {
+  REQUIRE_CONTEXT();
+  if (flags > CUDA_NON_BLOCKING) return refuse(MOCK_INVALID_VALUE, "unknown flags");
+  *stream = create_object(sizeof(queue));
+  return CUDA_OK;
+}
+
+cuda_result cuStreamSynchronize(void *stream) {
+  return run_until(stream, NULL);
+}
+
+cuda_result cuStreamDestroy_v2(void *stream) {
+  cuda_result result = run_until(stream, NULL);
+  return result == CUDA_OK ? destroy_object(stream) : result;
+}
+
+cuda_result cuLaunchKernel(void *kernel, unsigned grid_x, unsigned grid_y, unsigned grid_z,
+                           unsigned block_x, unsigned block_y, unsigned block_z,
+                           unsigned shared_bytes, void *stream, void **parameters, void **extra) {
+  const loaded_kernel *loaded = kernel;
+  if (grid_y != 1 || grid_z != 1 || block_y != 1 || block_z != 1 || extra) {
+    return refuse(MOCK_INVALID_VALUE, "the mock takes one dimension and plain parameters");
+  }
+  if (grid_x == 0 || grid_x > INT32_MAX || block_x == 0 || block_x > MOST_THREADS ||
+      block_x > (unsigned)loaded->description->most_threads) {
+    return refuse(MOCK_INVALID_VALUE, "%u blocks of %u threads", grid_x, block_x);
+  }
+  if (shared_bytes > loaded->shared_limit_bytes) {
+    return refuse(MOCK_INVALID_VALUE, "%u bytes of shared memory", shared_bytes);
+  }
+  long long arguments[MOCK_MOST_PARAMETERS];
+  size_t count = (size_t)loaded->description->parameter_count;
+  for (size_t i = 0; i < count; i++) memcpy(&arguments[i], parameters[i], sizeof *arguments);
+  operation added = {.kind = LAUNCH,
+                     .launched = {loaded, grid_x, block_x, shared_bytes, NULL},
+                     .held_bytes = count * sizeof *arguments};
+  mock_counts.plain_launches += !((queue *)stream)->captured;
+  return enqueue(stream, &added, arguments);
+}
+
+/* Pageable memory is read at once, and writing it waits for the stream. */
+static cuda_result copy(queue *stream, void *to, bool to_device, const void *from, bool from_device,
+                        size_t size_bytes) {
+  address_space written = space_of(to, size_bytes), read = space_of(from, size_bytes);
+  if ((written == SPACE_DEVICE) != to_device || (read == SPACE_DEVICE) != from_device) {
+    return refuse(MOCK_INVALID_VALUE, "a copy of %zu bytes is out of bounds or on the wrong side",
+                  size_bytes);
+  }
+  if (stream->captured && (read == SPACE_PAGEABLE || written == SPACE_PAGEABLE)) {
+    return refuse(MOCK_CAPTURE_UNSUPPORTED, "pageable memory in a graph");
+  }
+  operation added = {.kind = COPY, .to = to, .size_bytes = size_bytes};
+  if (read == SPACE_PAGEABLE) {
+    added.held_bytes = size_bytes;
+    return enqueue(stream, &added, from);
+  }
+  added.from = from;
+  cuda_result result = enqueue(stream, &added, NULL);
+  return result == CUDA_OK && written == SPACE_PAGEABLE ? run_until(stream, NULL) : result;
+}
+
+cuda_result cuMemcpyHtoDAsync_v2(void *to, const void *from, size_t size_bytes, void *stream) {
+  return copy(stream, to, true, from, false, size_bytes);
+}
+
+cuda_result cuMemcpyDtoHAsync_v2(void *to, const void *from, size_t size_bytes, void *stream) {
+  return copy(stream, to, false, from, true, size_bytes);
+}
+
+cuda_result cuMemcpyDtoDAsync_v2(void *to, const void *from, size_t size_bytes, void *stream) {
+  return copy(stream, to, true, from, true, size_bytes);
+}
+
+cuda_result cuMemsetD8Async(void *to, unsigned char value, size_t size_bytes, void *stream) {
+  if (space_of(to, size_bytes) != SPACE_DEVICE) return refuse(MOCK_INVALID_VALUE, "out of bounds");
+  operation added = {.kind = FILL, .to = to, .size_bytes = size_bytes, .value = value};
+  return enqueue(stream, &added, NULL);
+}
+
+/* ---- Events */
+
+cuda_result cuEventCreate(void **created, unsigned flags) {
+  REQUIRE_CONTEXT();
+  if (flags) return refuse(MOCK_INVALID_VALUE, "the mock knows no flags");
+  *created = create_object(sizeof(event));
+  return CUDA_OK;
+}
+
+cuda_result cuEventSynchronize(void *handle) {
+  const event *awaited = handle;
+  return awaited->awaited ? run_until(awaited->awaited, awaited) : CUDA_OK;
+}
+
+cuda_result cuEventDestroy_v2(void *handle) {
+  REQUIRE_CONTEXT();
+  cuEventSynchronize(handle);
+  return destroy_object(handle);
+}
+
+cuda_result cuEventRecord(void *handle, void *stream) {
+  cuda_result result = cuEventSynchronize(handle);
+  if (result != CUDA_OK) return result;
+  ((event *)handle)->awaited = stream;
+  return enqueue(stream, &(operation){.kind = STAMP, .stamped = handle}, NULL);
+}
+
+cuda_result cuEventElapsedTime(float *milliseconds, void *start, void *end) {
+  const event *first = start, *second = end;
+  if (first->awaited || second->awaited) return refuse(MOCK_INVALID_VALUE, "not ready");
+  *milliseconds = (float)(second->milliseconds - first->milliseconds);
+  return CUDA_OK;
+}
+
+/* ---- Graphs */
+
+cuda_result cuStreamBeginCapture_v2(void *stream, int mode) {
+  REQUIRE_CONTEXT();
+  queue *capturing = stream;
+  if (capturing->captured || mode != CUDA_CAPTURE_THREAD_LOCAL) {
+    return refuse(MOCK_INVALID_VALUE, "a capture within a capture, or in another mode");
+  }
+  capturing->captured = create_object(sizeof(sequence));
+  return CUDA_OK;
+}
+
+cuda_result cuStreamEndCapture(void *stream, void **graph) {
+  queue *capturing = stream;
+  *graph = capturing->captured;
+  capturing->captured = NULL;
+  return *graph ? CUDA_OK : refuse(MOCK_INVALID_VALUE, "no capture is under way");
+}
+
+cuda_result cuGraphInstantiateWithFlags(void **instance, void *graph, unsigned long long flags) {
+  REQUIRE_CONTEXT();
+  if (flags) return refuse(MOCK_INVALID_VALUE, "the mock knows no flags");
+  *instance = create_object(sizeof(sequence));
+  append_all(*instance, graph);
+  mock_counts.graphs_built++;
+  return CUDA_OK;
+}
+
+cuda_result cuGraphLaunch(void *instance, void *stream) {
+  REQUIRE_CONTEXT();
+  append_all(&((queue *)stream)->pending, instance);
+  mock_counts.graph_launches++;
+  return CUDA_OK;
+}
+
+cuda_result cuGraphDestroy(void *graph) {
+  REQUIRE_CONTEXT();
+  while (((sequence *)graph)->first) drop_first(graph);
+  return destroy_object(graph);
+}
+
+cuda_result cuGraphExecDestroy(void *instance) {
+  return cuGraphDestroy(instance);
+}

@@ -1,0 +1,210 @@
+/* The CUDA driver. Kernels run when TENTER_DEVICE is cuda, on a GPU or on the mock; the tests of
+ * what only the mock can tell, and of the mock itself, are skipped on a GPU. */
+#include <dlfcn.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "cuda_mock/mock.h"
+#include "runtime/cuda/cuda.h"
+#include "support/harness.h"
+#include "support/packages.h"
+
+static workbench *on_gpu(arena *memory) {
+  workbench *bench = workbench_create(memory);
+  if (bench->settings.device != DEVICE_CUDA) skip();
+  return bench;
+}
+
+static const mock_counters *find_mock(void) {
+  void *library = dlopen("libcuda.so.1", RTLD_NOW);
+  const mock_counters *counts = library ? dlsym(library, "mock_counts") : NULL;
+  if (!counts) skip();
+  return counts;
+}
+
+enum { BLOCKS = 3, THREADS = 128, LENGTH = BLOCKS * THREADS };
+
+/* Makes the package one kernel that writes LENGTH ints to y, with i as its thread's place. */
+static void make_kernel(workbench *bench, int64_t shared_bytes, const char *body) {
+  int kernel = add_unit(
+      bench, "probe",
+      format_string(
+          bench->memory,
+          "static __device__ int read_lane_register() {\n"
+          "  int lane;\n"
+          "  asm(\"mov.u32 %%0, %%%%laneid;\" : \"=r\"(lane));\n"
+          "  return lane;\n"
+          "}\n"
+          "extern \"C\" __global__ void __launch_bounds__(%d) probe(int *__restrict__ y) {\n"
+          "  extern __shared__ __align__(128) unsigned char shared_memory[];\n"
+          "  int *shared = (int *)shared_memory;\n"
+          "  int t = threadIdx.x, i = blockIdx.x * blockDim.x + t;\n"
+          "  %s\n"
+          "}\n",
+          THREADS, body));
+  program *steps = &bench->made.main;
+  const expr *size_bytes = expr_constant(bench->pool, LENGTH * sizeof(int));
+  int y = add_slot(bench, steps, (slot){SLOT_TEMPORARY, 0, NULL, size_bytes, 0, 1});
+  int output = add_slot(bench, steps, (slot){SLOT_OUTPUT, 0, NULL, size_bytes, 0, 0});
+  launch call = {kernel, .blocks = expr_constant(bench->pool, BLOCKS), .threads = THREADS,
+                 .shared_bytes = shared_bytes};
+  PUSH(bench->memory, call.slots, y);
+  add_step(bench, steps, (step){STEP_LAUNCH, .launch = call});
+  add_step(bench, steps, (step){STEP_TRANSFER, .transfer = {y, output}});
+  steps->end_body_step = 1;
+  bench->made.size_count = 0;
+  bench->made.output_count = 1;
+}
+
+static void run_once(void *state) {
+  execution_run(state, &(run_request){0});
+}
+
+static execution *start_kernel(arena *memory, int64_t shared_bytes, const char *body) {
+  workbench *bench = on_gpu(memory);
+  make_kernel(bench, shared_bytes, body);
+  return execution_create(memory, workbench_load(bench));
+}
+
+static const int *run_kernel(arena *memory, int64_t shared_bytes, const char *body) {
+  execution *state = start_kernel(memory, shared_bytes, body);
+  run_once(state);
+  return execution_output(state, 0);
+}
+
+static void large_shared_memory_and_barriers_work(arena *memory) {
+  const int *y = run_kernel(memory, 100 << 10,
+                            "shared[25599 - t] = i; __syncthreads();"
+                            "y[i] = shared[25600 - blockDim.x + t] + 1000 * gridDim.x;");
+  for (int i = 0; i < LENGTH; i++) assert_int_equal(y[i], (i ^ (THREADS - 1)) + 1000 * BLOCKS);
+}
+
+static void warps_shuffle(arena *memory) {
+  const int *y = run_kernel(memory, 0,
+                            "float sum = i;"
+                            "for (int m = 16; m; m /= 2) sum += __shfl_xor_sync(~0u, sum, m);"
+                            "long long third = __shfl_sync(~0u, (long long)i << 32, 3, 8) >> 32;"
+                            "if (t % 32 < 16) __syncwarp(0xffff);"
+                            "y[i] = (int)sum + 100000 * third - read_lane_register();");
+  for (int i = 0; i < LENGTH; i++) {
+    assert_int_equal(y[i], 32 * (i & ~31) + 496 + 100000 * ((i & ~7) + 3) - i % 32);
+  }
+}
+
+static void the_mock_exposes_faulty_kernels(arena *memory) {
+  find_mock();
+  const int *y = run_kernel(memory, 512, "shared[t] = 7; if (i) y[i] = shared[t ^ 64];");
+  assert_int_equal(y[0], -1);
+  assert_int_equal(y[1], -1);
+  assert_int_equal(y[THREADS + 64], -1);
+  const char *faults[][2] = {
+      {"*(int4 *)(y + 2) = make_int4(i, i, i, i);", "probe: misaligned address"},
+      {"uint2 v = *(const uint2 *)(shared + 1); y[i] = v.x + v.y;", "misaligned address"},
+      {"if (t % 2) __syncwarp(); else __syncthreads();", "diverged"},
+      {"shared[4] = 1;", "past the end of shared memory"},
+  };
+  for (int i = 0; i < COUNT_OF(faults); i++) {
+    assert_raises(run_once, start_kernel(memory, 16, faults[i][0]), TN_ERROR_DEVICE, faults[i][1]);
+  }
+}
+
+static void sizes_that_return_get_a_graph_and_all_is_released(arena *memory) {
+  const mock_counters *counts = find_mock();
+  int live = counts->live_objects;
+  arena *inner = arena_create_child(memory);
+  workbench *bench = on_gpu(inner);
+  make_lookup(bench, 0);
+  execution *state = execution_create(inner, workbench_load(bench));
+  int built = counts->graphs_built, replayed = counts->graph_launches;
+  for (int n = 100; n > 50; n--) assert_true(lookup_is_right(state, n, 0, n));
+  assert_int_equal(counts->graphs_built, built);
+  int plain = counts->plain_launches;
+  for (int i = 0; i < 30; i++) assert_true(lookup_is_right(state, 1 + i % 3, 0, i));
+  assert_int_equal(counts->graphs_built - built, 3);
+  assert_int_equal(counts->graph_launches - replayed, 27);
+  assert_int_equal(counts->plain_launches - plain, 3 * 2);
+  arena_destroy(inner);
+  assert_int_equal(counts->live_objects, live);
+}
+
+static void load(void *bench) {
+  workbench_load(bench);
+}
+
+static void run_large(void *state) {
+  execution_run(state, &(run_request){(int64_t[]){200 << 20}, (const void *[]){""}, NULL});
+}
+
+static void missing_gpus_and_memory_are_explained(arena *memory) {
+  find_mock();
+  workbench *bench = on_gpu(memory);
+  make_lookup(bench, 0);
+  assert_raises(run_large, execution_create(memory, workbench_load(bench)), TN_ERROR_MEMORY,
+                "out of cuda memory: the intermediate values need 3355443328 bytes");
+  bench->settings.arch = "sm_89";
+  assert_raises(load, bench, TN_ERROR_DEVICE, "cannot run sm_89 code");
+  bench->settings.arch = "";
+  setenv("CUDA_MOCK_ARCH", "sm_90", 1);
+  driver_report report = list_devices(memory, &bench->settings).items[DEVICE_CUDA];
+  unsetenv("CUDA_MOCK_ARCH");
+  assert_int_equal(report.devices.count, 1);
+  assert_string_equal(report.devices.items[0].machine.architecture, "sm_90a");
+  setenv("CUDA_VISIBLE_DEVICES", "", 1);
+  assert_raises(load, bench, TN_ERROR_DEVICE, "finds no GPU");
+  unsetenv("CUDA_VISIBLE_DEVICES");
+}
+
+static void a_missing_driver_is_explained(arena *memory) {
+  if (cuda_major_version() != 0) skip();
+  workbench *bench = workbench_create(memory);
+  bench->settings.device = DEVICE_CUDA;
+  assert_raises(load, bench, TN_ERROR_DEVICE, "no NVIDIA driver");
+  assert_contains(list_devices(memory, &bench->settings).items[DEVICE_CUDA].unavailable,
+                  "libcuda.so.1");
+}
+
+static void targets_are_known_by_name(arena *memory) {
+  workbench *bench = workbench_create(memory);
+  bench->settings.device = DEVICE_CUDA;
+  bench->settings.arch = "sm_90a";
+  target hopper = target_find(&bench->settings);
+  assert_int_equal(hopper.features, HAS_WARP_MATRIX | HAS_WARPGROUP_MATRIX);
+  assert_int_equal(hopper.processors, 132);
+  assert_int_equal(hopper.shared_bytes, 227 << 10);
+  bench->settings.arch = "sm_86";
+  assert_int_equal(target_find(&bench->settings).features, HAS_WARP_MATRIX);
+  bench->settings.arch = "avx2";
+  assert_raises(load, bench, TN_ERROR_ARGUMENT, "sm_80, sm_86");
+}
+
+static void build(void *bench) {
+  workbench_build(bench);
+}
+
+static void nvrtc_compiles_without_a_gpu(arena *memory) {
+  workbench *bench = workbench_create(memory);
+  bench->settings.device = DEVICE_CUDA;
+  make_kernel(bench, 0, "y[i] = __shfl_xor_sync(~0u, shared[t], 1) + read_lane_register();");
+  make_lookup(bench, 0);
+  const char *names[] = {"sm_80", "sm_90a"};
+  for (int i = 0; i < COUNT_OF(names); i++) {
+    bench->settings.arch = names[i];
+    failure caught;
+    if (attempt(build, bench, &caught) != TN_OK) {
+      assert_contains(caught.message, "no CUDA compiler");
+      skip();
+    }
+    binary cubin = workbench_build(bench)[0];
+    assert_true(cubin.was_cached);
+    assert_non_null(memmem(cubin.bytes, cubin.size_bytes, "probe", strlen("probe")));
+    assert_int_equal(cache_describe(memory, &bench->settings).entries, 4 * (i + 1));
+  }
+  add_map_kernel(bench, "broken", "float *y", "y[i] = no_such_variable;");
+  assert_raises(build, bench, TN_ERROR_COMPILER, "no_such_variable");
+}
+
+TEST_MAIN(TEST(large_shared_memory_and_barriers_work), TEST(warps_shuffle),
+          TEST(the_mock_exposes_faulty_kernels),
+          TEST(sizes_that_return_get_a_graph_and_all_is_released),
+          TEST(missing_gpus_and_memory_are_explained), TEST(a_missing_driver_is_explained),
+          TEST(targets_are_known_by_name), TEST(nvrtc_compiles_without_a_gpu))
