@@ -1,0 +1,85 @@
+/* contract(view(x), w), f(x)  ->  contract(view(h), cast(w)), f(cast(h, f32))  where h = cast(x)
+ *
+ * The cast goes beneath the views, where it joins the kernel that makes x. The other users of x
+ * read the rounded value too, so that it is stored once, at half the size. Inputs, outputs,
+ * constants and attention's biases keep their f32 form for those others. */
+#include "graph/passes.h"
+#include "graph/patterns.h"
+#include "graph/survey.h"
+
+typedef struct demand {
+  bool wants_half;  /* a product reads it, perhaps through views */
+  bool may_round;   /* all of its users may read it rounded... */
+  bool must_remain; /* ...unless this is set */
+  const node *half;
+} demand;
+
+typedef struct rounder {
+  survey graph;
+  tn_dtype half;
+  demand *demands;
+} rounder;
+
+static int count_rounded_operands(const node *x) {
+  int count = x->op == OP_CONTRACT ? 2 : x->op == OP_ATTENTION ? VALUES + 1 : 0;
+  return count > 0 && x->inputs[0]->dtype == TN_F32 ? count : 0;
+}
+
+static bool only_moves_elements(const node *x) {
+  return node_class(x) == CLASS_VIEW || x->op == OP_BARRIER || is_zero_pad(x);
+}
+
+/* Whether rounding the operands changes nothing, once the result is rounded. */
+static bool commutes_with_rounding(const node *x) {
+  if (x->op == OP_REDUCE) return x->as.reduce.alu == ALU_MAX || x->as.reduce.alu == ALU_MIN;
+  return only_moves_elements(x) || x->op == OP_PAD || x->op == OP_CONCAT;
+}
+
+static void find_demands(const survey *of, demand *demands) {
+  FOR_EACH (output, of->whole->outputs) demands[output->value->id].must_remain = true;
+  for (int n = of->order.count - 1; n >= 0; n--) {
+    const node *x = of->order.items[n];
+    const demand *own = &demands[x->id];
+    for (int i = 0; i < x->input_count; i++) {
+      demand *input = &demands[x->inputs[i]->id];
+      input->wants_half |=
+          i < count_rounded_operands(x) || (own->wants_half && only_moves_elements(x));
+      input->may_round |= input->wants_half || (own->may_round && commutes_with_rounding(x));
+      input->must_remain |= (x->op == OP_ATTENTION && i == SCORE_BIAS) ||
+                            (own->must_remain && commutes_with_rounding(x));
+    }
+  }
+}
+
+static const node *with_rounded_operands(const rounder *pass, const node *old,
+                                         const node *rebuilt) {
+  const node *inputs[ATTENTION_INPUTS] = {0};
+  for (int i = 0; i < old->input_count; i++) {
+    bool is_rounded = i < count_rounded_operands(old);
+    inputs[i] = is_rounded ? pass->demands[old->inputs[i]->id].half : rebuilt->inputs[i];
+  }
+  if (old->op == OP_ATTENTION) return node_attention(inputs, old->as.attention, TN_F32);
+  return node_contract(inputs[0], inputs[1], old->as.contract, TN_F32);
+}
+
+static const node *round_node(const node *old, const node *rebuilt, void *state) {
+  const rounder *pass = state;
+  demand *own = &pass->demands[old->id];
+  if (count_rounded_operands(old)) rebuilt = with_rounded_operands(pass, old, rebuilt);
+  if (!own->may_round || (old->op == OP_PAD && !own->wants_half)) return rebuilt;
+  if (only_moves_elements(old)) {
+    if (own->wants_half) own->half = node_retyped(old, pass->demands[old->inputs[0]->id].half);
+    return rebuilt;
+  }
+  own->half = node_cast(rebuilt, pass->half);
+  bool remains = own->must_remain || old->input_count == 0 || pass->graph.is_constant[old->id];
+  return remains ? rebuilt : node_cast(own->half, TN_F32);
+}
+
+void lower_precision(function *whole, tn_dtype half) {
+  ENSURE(dtype_is_half(half));
+  rounder pass = {.graph = survey_begin(whole), .half = half};
+  pass.demands = NEW_NOTES(&pass.graph, demand);
+  find_demands(&pass.graph, pass.demands);
+  survey_rewrite(&pass.graph, round_node, &pass);
+}
