@@ -101,9 +101,19 @@ static void run_jobs(build *whole, progress watcher) {
   }
 }
 
+/* Destroys the build's arena first, so that its temporary files go at once. */
+static _Noreturn void raise_first_failure(arena *scratch, const build *whole) {
+  const job *failed = whole->jobs.items;
+  while (failed->outcome.status == TN_OK) failed++;
+  failure first = failed->outcome;
+  arena_destroy(scratch);
+  raise_again(&first);
+}
+
 static void collect_results(arena *memory, const build *whole, binary *binaries) {
   FOR_EACH (done, whole->jobs) {
-    if (done->outcome.status != TN_OK) raise_again(&done->outcome);
+    if (done->outcome.status == TN_OK) continue;
+    arena_destroy(done->memory); /* its temporary files go at once */
   }
   FOR_EACH (done, whole->jobs) {
     binary made = done->result;
@@ -132,6 +142,7 @@ binary *build_binaries(arena *memory, const options *settings, const target *mac
   }
   if (whole->jobs.count > 0) {
     run_jobs(whole, watcher);
+    if (whole->has_failed) raise_first_failure(scratch, whole);
     collect_results(memory, whole, binaries);
     cache_trim(scratch, &whole->store);
   }

@@ -6,15 +6,17 @@
  * the steps holds sets of taken offsets. Neighbours that touch merge into one extent. */
 #include "runtime/memory_plan.h"
 
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
 enum {
-  MOST_ROUNDS = 24,
-  MOST_PLACEMENTS = 200000, /* over all rounds but the first */
-  MOST_PASSES = 64,         /* in search of a gap, before a buffer goes on top */
-  MOST_SETS = 4 * 32,       /* that cover one lifetime: two of each kind on each level */
-  TOLERATED_WASTE = 32,     /* one part in so many */
+  MOST_ROUNDS = 32,
+  ROUNDS_PER_START = 8,
+  MOST_PLACEMENTS = 50000, /* over all rounds but the first */
+  MOST_HOPS = 8192,        /* in search of a gap, before a buffer goes on top */
+  MOST_SETS = 4 * 32,      /* that cover one lifetime: two of each kind on each level */
+  TOLERATED_WASTE = 32,    /* one part in so many */
 };
 
 typedef struct extent {
@@ -81,21 +83,28 @@ static void list_sets(const occupancy *tree, const placement *buffer, extent_set
   }
 }
 
+/* Walks all the sets upwards at once, past every extent that the buffer would touch. */
 static int64_t lowest_free_offset(const set_list *taken, int64_t size_bytes) {
-  int64_t offset = 0;
-  for (int pass = 0; pass < MOST_PASSES; pass++) {
-    int64_t before = offset;
-    for (int i = 0; i < taken->count; i++) {
-      const extent_set *set = taken->items[i];
-      int next = first_ending_after(set, offset);
-      if (next < set->count && set->items[next].start < offset + size_bytes) {
-        offset = set->items[next].end;
-      }
-    }
-    if (offset == before) return offset;
-  }
+  struct {
+    const extent *next, *end;
+  } walks[MOST_SETS];
+  int count = 0;
+  int64_t offset = 0, top = 0;
   for (int i = 0; i < taken->count; i++) {
-    if (taken->items[i]->count) offset = larger(offset, LAST(*taken->items[i]).end);
+    const extent_set *set = taken->items[i];
+    if (set->count == 0) continue;
+    walks[count].next = set->items;
+    walks[count++].end = set->items + set->count;
+    top = larger(top, LAST(*set).end);
+  }
+  for (int i = 0, clear = 0, hops = 0; clear < count; i = i + 1 < count ? i + 1 : 0, clear++) {
+    for (; walks[i].next < walks[i].end && walks[i].next->start < offset + size_bytes;
+         walks[i].next++) {
+      if (++hops > MOST_HOPS) return top;
+      if (walks[i].next->end <= offset) continue;
+      offset = walks[i].next->end;
+      clear = 0;
+    }
   }
   return offset;
 }
@@ -169,14 +178,23 @@ int64_t peak_live_bytes(arena *memory, const placement *buffers, int count) {
   return peak;
 }
 
+/* The first start goes by size alone. The later ones give more and more weight to a long life. */
+static void rank(candidate *order, int count, int start) {
+  for (candidate *next = order; next < order + count; next++) {
+    double steps = 1.0 + next->buffer->last_step - next->buffer->first_step;
+    next->priority = (double)next->buffer->size_bytes * pow(steps, 0.5 * start);
+  }
+}
+
 static int64_t search_orders(occupancy *tree, candidate *order, int count, int64_t peak_bytes) {
   int64_t good_bytes = peak_bytes + peak_bytes / TOLERATED_WASTE, best_bytes = ABSURD_BYTES;
   int rounds = (int)smaller(MOST_ROUNDS, 1 + MOST_PLACEMENTS / count);
   for (int round = 0; round < rounds && best_bytes > good_bytes; round++) {
+    if (round % ROUNDS_PER_START == 0) rank(order, count, round / ROUNDS_PER_START);
     int64_t total_bytes = place_all(tree, order, count);
     for (candidate *next = order; next < order + count; next++) {
       if (total_bytes < best_bytes) next->buffer->offset = next->taken.start;
-      if (next->taken.end > good_bytes) next->priority *= 1.7;
+      if (next->taken.end > good_bytes) next->priority *= 1.5;
     }
     best_bytes = smaller(best_bytes, total_bytes);
   }
@@ -191,8 +209,7 @@ int64_t plan_memory(arena *memory, placement *buffers, int count) {
   int candidates = 0;
   for (placement *buffer = buffers; buffer < buffers + count; buffer++) {
     buffer->offset = 0;
-    if (buffer->size_bytes <= 0) continue;
-    order[candidates++] = (candidate){.buffer = buffer, .priority = (double)buffer->size_bytes};
+    if (buffer->size_bytes > 0) order[candidates++] = (candidate){.buffer = buffer};
   }
   if (candidates > 0 && total_bytes < ABSURD_BYTES) {
     occupancy tree = {.memory = scratch, .leaves = power_of_two_above(count_steps(buffers, count))};
