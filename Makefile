@@ -1,0 +1,77 @@
+# Each target does its own set-up. CMake does the building; docs/testing.md explains the tests.
+BUILD ?= build
+VENV ?= .venv
+JOBS ?= $(shell nproc)
+CMAKE_FLAGS ?=
+PYTEST_FLAGS ?=
+BENCH_FLAGS ?=
+
+PYTHON = $(VENV)/bin/python
+CONFIGURE = cmake -S . -B $(BUILD) --log-level=WARNING -DCMAKE_RULE_MESSAGES=OFF $(CMAKE_FLAGS)
+COMPILE = MAKEFLAGS=--no-print-directory cmake --build $(BUILD) --parallel $(JOBS)
+PYTEST = -m pytest -q --junitxml=$(BUILD)/$@.xml $(PYTEST_FLAGS)
+BUILD_PACKAGES = gcc libc6-dev binutils cmake libxxhash-dev
+TEST_PACKAGES = $(BUILD_PACKAGES) g++ libcmocka-dev locales python3-venv
+export TENTER_BUILD = $(BUILD)
+
+.PHONY: all demo test test-programs test-full test-gpu gpu-bundle bench clean
+.NOTPARALLEL:
+
+all:
+	@tools/install-packages $(BUILD_PACKAGES)
+	@$(CONFIGURE)
+	@$(COMPILE)
+
+DEMO = examples/digits/digits.onnx --input image=examples/digits/image.npy
+demo: all
+	@printf '\nWhich digit is this?\n'
+	@cat examples/digits/image.txt
+	$(BUILD)/tenter run $(DEMO)
+	@echo
+	$(BUILD)/tenter bench $(DEMO) --profile
+
+test-programs:
+	@tools/install-packages $(TEST_PACKAGES)
+	@$(CONFIGURE) -DTENTER_TESTS=ON
+	@$(COMPILE)
+
+test: test-programs $(VENV)/has-test
+	@(cd $(BUILD) && ctest --parallel $(JOBS) --output-on-failure); status=$$?; \
+	  $(PYTHON) $(PYTEST) && exit $$status
+
+test-full: all $(VENV)/has-full
+	@$(PYTHON) $(PYTEST) -m full
+
+bench: all $(VENV)/has-full
+	@$(PYTHON) -m bench $(BENCH_FLAGS)
+
+# $(VENV)/has-NAME: the environment holds requirements/NAME.txt.
+$(VENV)/has-%: requirements/%.txt requirements/test.txt
+	@tools/install-packages python3-venv
+	@test -x $(VENV)/bin/pip || python3 -m venv $(VENV)
+	$(PYTHON) -m pip install --quiet --no-compile --requirement $<
+	@touch $@
+
+# The bundle is all that a GPU machine needs beside this checkout and a python3 with PyTorch, ONNX
+# Runtime and pytest. There, `make test-gpu BUNDLE=FOLDER` builds and installs nothing.
+GPU_PROGRAMS = runtime_drivers
+gpu-bundle: test-programs
+	@rm -rf $(BUILD)/gpu && mkdir -p $(BUILD)/gpu/tests
+	@cp $(BUILD)/tenter $(BUILD)/libtenter.so $(BUILD)/gpu
+	@cp $(addprefix $(BUILD)/tests/,$(GPU_PROGRAMS)) $(BUILD)/gpu/tests
+	@cp "$$(cc -print-file-name=libcmocka.so.0)" $(BUILD)/gpu
+
+ifdef BUNDLE
+test-gpu: PYTHON = python3
+else
+test-gpu: BUNDLE = $(BUILD)/gpu
+test-gpu: gpu-bundle $(VENV)/has-full
+endif
+test-gpu:
+	@$(BUNDLE)/tenter devices
+	@status=0; for program in $(BUNDLE)/tests/*; do \
+	  LD_LIBRARY_PATH=$(BUNDLE):$$LD_LIBRARY_PATH $$program || status=1; done; \
+	  TENTER_BUILD=$(BUNDLE) $(PYTHON) $(PYTEST) -m gpu && exit $$status
+
+clean:
+	rm -rf $(BUILD)
