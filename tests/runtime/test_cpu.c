@@ -1,4 +1,5 @@
 /* The CPU driver among the things that a host process and its machine may do. */
+#include <dlfcn.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <sys/stat.h>
@@ -9,15 +10,9 @@
 #include "support/harness.h"
 #include "support/packages.h"
 
-/* ThreadSanitizer would end a forked child that starts threads, and AddressSanitizer would hold
- * on to freed memory. */
-#define SANITIZER_HOOK __attribute__((visibility("default"))) const char *
-SANITIZER_HOOK __tsan_default_options(void);
-SANITIZER_HOOK __tsan_default_options(void) {
-  return "die_after_fork=0";
-}
-SANITIZER_HOOK __asan_default_options(void);
-SANITIZER_HOOK __asan_default_options(void) {
+/* AddressSanitizer would otherwise hold on to freed memory. */
+__attribute__((visibility("default"))) const char *__asan_default_options(void);
+const char *__asan_default_options(void) {
   return "quarantine_size_mb=0";
 }
 
@@ -98,6 +93,8 @@ static void run_in_child(void *state) {
 }
 
 static void a_forked_child_runs_and_frees_a_model(arena *memory) {
+  if (dlsym(RTLD_DEFAULT, "__tsan_init"))
+    skip(); /* it cannot follow threads started after a fork */
   arena *model = arena_create_child(memory);
   workbench *bench = lookup_bench(model);
   bench->settings.threads = 3;

@@ -48,6 +48,7 @@ typedef struct worker {
 } worker;
 
 struct thread_pool {
+  alignas(LINE_BYTES) atomic_int callers; /* changes twice a run, and the rest more seldom */
   int worker_count, started_count;
   worker *workers;
   board *boards;      /* one for each worker: with more callers than that, none is awake */
@@ -57,7 +58,6 @@ struct thread_pool {
   atomic_int first_sleeper; /* the least number of a worker that is asleep, or INT_MAX */
   atomic_uint alarm;        /* sleepers wait for it to change */
   atomic_bool is_closing;
-  alignas(LINE_BYTES) atomic_int callers;
 };
 
 static void relax(void) {
