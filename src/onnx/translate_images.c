@@ -174,7 +174,7 @@ static void aim_by_sizes(const onnx_call *call, expr_list lengths, resize_target
 const node *onnx_upsample(onnx_call *call) {
   resize_target targets[MAX_RANK] = {0};
   aim_by_scales(call, 1, targets);
-  resampling how = {method_of(call), ALIGN_STARTS, .rounding = ROUND_DOWN};
+  resampling how = {method_of(call), ALIGN_STARTS, .rounding = ROUND_UP_IF_SHRINKING};
   return op_resize(call_input(call, 0), targets, &how);
 }
 

@@ -106,17 +106,15 @@ const node *op_tile(const node *x, int64_t axis, const expr *repeats) {
   return op_merge_axes(op_broadcast_to(x, &dims), along, 2);
 }
 
-/* Takes the negative amounts off x, and leaves 0 in their place. */
-static const node *crop(const node *x, int axis, padding *how) {
-  const expr *zero = graph_number(x->graph, 0);
-  const expr *front = expr_estimate(how->before) < 0 ? expr_sub(zero, how->before) : zero;
-  const expr *back = expr_estimate(how->after) < 0 ? expr_sub(zero, how->after) : zero;
+/* The part of an amount of padding that crops, as a length. */
+static const expr *cropped_by(const expr *amount) {
+  return expr_times(amount, expr_estimate(amount) < 0 ? -1 : 0);
+}
+
+static const node *crop(const node *x, int axis, const expr *front, const expr *back) {
   const expr *kept = expr_sub(node_dim(x, axis), expr_add(front, back));
-  how->before = expr_add(how->before, front);
-  how->after = expr_add(how->after, back);
-  const expr *amounts[] = {front, back, kept, how->before, how->after};
-  for (int i = 0; i < COUNT_OF(amounts); i++) {
-    if (graph_require(x->graph, expr_nonnegative(amounts[i]))) continue;
+  const expr *are_lengths = expr_both(expr_nonnegative(front), expr_nonnegative(back));
+  if (!graph_require(x->graph, expr_both(are_lengths, expr_nonnegative(kept)))) {
     raise_error(TN_ERROR_ARGUMENT, "cannot crop %s and %s from axis %d of %s", expr_string(front),
                 expr_string(back), axis, op_describe(x));
   }
@@ -143,18 +141,27 @@ static const node *fold_places(const node *places, const expr *length, pad_mode 
   return op_minimum(phase, op_subtract(period, phase));
 }
 
-const node *op_pad(const node *x, int64_t axis, padding how) {
-  int along = op_axis(axis, node_rank(x));
-  x = crop(x, along, &how);
-  if (expr_is(how.before, 0) && expr_is(how.after, 0)) return x;
-  if (how.mode == PAD_CONSTANT) return pad_with_value(x, along, how);
-  const expr *length = node_dim(x, along);
-  if (expr_is(length, 0)) {
-    raise_error(TN_ERROR_ARGUMENT, "axis %d of %s has nothing to pad with", along, op_describe(x));
+static const node *pad_with_elements(const node *x, int axis, padding how) {
+  const expr *length = node_dim(x, axis);
+  const expr *are_lengths = expr_both(expr_nonnegative(how.before), expr_nonnegative(how.after));
+  if (!graph_require(x->graph, expr_both(are_lengths, expr_nonnegative(expr_plus(length, -1))))) {
+    raise_error(TN_ERROR_ARGUMENT, "axis %d of %s has nothing to pad with", axis, op_describe(x));
   }
   const node *places = op_count(x->graph, expr_add(length, expr_add(how.before, how.after)));
   places = op_subtract(places, op_size(x->graph, how.before));
-  return op_gather(x, along, fold_places(places, length, how.mode));
+  return op_gather(x, axis, fold_places(places, length, how.mode));
+}
+
+/* A crop may reach into constant padding, but what it takes is not there to be reflected. */
+const node *op_pad(const node *x, int64_t axis, padding how) {
+  int along = op_axis(axis, node_rank(x));
+  const expr *front = cropped_by(how.before);
+  const expr *back = cropped_by(how.after);
+  how.before = expr_add(how.before, front);
+  how.after = expr_add(how.after, back);
+  if (expr_is(how.before, 0) && expr_is(how.after, 0)) return crop(x, along, front, back);
+  if (how.mode == PAD_CONSTANT) return crop(pad_with_value(x, along, how), along, front, back);
+  return pad_with_elements(crop(x, along, front, back), along, how);
 }
 
 /* ---- Picking */

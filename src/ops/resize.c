@@ -83,12 +83,13 @@ static const node *clamped_indices(const resized_axis *along, const node *places
 
 /* ---- Nearest */
 
-static const node *round_places(const node *places, nearest_rounding rounding) {
+static const node *round_places(const node *places, nearest_rounding rounding, bool shrinks) {
   switch (rounding) {
     case TIES_DOWN: return op_ceil(op_plus(places, -0.5));
     case TIES_UP: return op_floor(op_plus(places, 0.5));
     case ROUND_DOWN: return op_floor(places);
     case ROUND_UP: return op_ceil(places);
+    case ROUND_UP_IF_SHRINKING: return shrinks ? op_ceil(places) : op_floor(places);
   }
   UNREACHABLE();
 }
@@ -96,7 +97,8 @@ static const node *round_places(const node *places, nearest_rounding rounding) {
 /* The factor, if each element is simply repeated; else NULL. */
 static const expr *repetition(const resized_axis *along, const resampling *how) {
   bool by_centres = how->alignment == ALIGN_CENTRES && how->rounding <= TIES_UP;
-  bool by_starts = how->alignment == ALIGN_STARTS && how->rounding == ROUND_DOWN;
+  bool by_starts = how->alignment == ALIGN_STARTS &&
+                   (how->rounding == ROUND_DOWN || how->rounding == ROUND_UP_IF_SHRINKING);
   const expr *factor = expr_div(along->to, along->from);
   bool is_whole = expr_is_constant(factor) && expr_mul(factor, along->from) == along->to &&
                   (along->scale == 0 || along->scale == (double)factor->constant);
@@ -109,7 +111,8 @@ static const node *pick_nearest(const node *x, const resized_axis *along, const 
     x = op_tile(op_unsqueeze(x, AXIS(along->axis + 1)), along->axis + 1, factor);
     return op_merge_axes(x, along->axis, 2);
   }
-  const node *places = round_places(source_places(along, how->alignment), how->rounding);
+  bool shrinks = along->scale != 0 ? along->scale < 1 : !expr_less(along->to, along->from);
+  const node *places = round_places(source_places(along, how->alignment), how->rounding, shrinks);
   return op_gather(x, along->axis, clamped_indices(along, places));
 }
 

@@ -20,7 +20,13 @@ typedef enum resize_alignment {
   ALIGN_CENTRE_TO_START,   /* (i + 0.5) / scale */
 } resize_alignment;
 
-typedef enum nearest_rounding { TIES_DOWN, TIES_UP, ROUND_DOWN, ROUND_UP } nearest_rounding;
+typedef enum nearest_rounding {
+  TIES_DOWN,
+  TIES_UP,
+  ROUND_DOWN,
+  ROUND_UP,
+  ROUND_UP_IF_SHRINKING,
+} nearest_rounding;
 
 typedef struct resampling {
   interpolation method;
