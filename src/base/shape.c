@@ -71,6 +71,32 @@ position shape_position(const shape *of, const expr *offset) {
   return at;
 }
 
+position shape_counters(const shape *of, const char *name) {
+  position at = {.rank = of->rank};
+  for (int axis = 0; axis < of->rank; axis++) {
+    const expr *dim = of->dims[axis];
+    at.dims[axis] = expr_is(dim, 1) ? expr_constant(dim->pool, 0) : expr_counter(name, dim);
+  }
+  return at;
+}
+
+static const expr *replace_counter(const expr *atom, void *state) {
+  const position **pair = state;
+  for (int axis = 0; axis < pair[0]->rank; axis++) {
+    if (pair[0]->dims[axis] == atom) return pair[1]->dims[axis];
+  }
+  return NULL;
+}
+
+position position_substitute(const position *at, const position *counters, const position *values) {
+  position moved = {.rank = at->rank};
+  for (int axis = 0; axis < at->rank; axis++) {
+    moved.dims[axis] =
+        expr_rewrite(at->dims[axis], replace_counter, (const position *[]){counters, values});
+  }
+  return moved;
+}
+
 void shape_print(text *out, const shape *of) {
   text_append(out, "[");
   for (int axis = 0; axis < of->rank; axis++) {

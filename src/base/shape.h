@@ -36,6 +36,12 @@ const expr *shape_size(expr_pool *pool, const shape *of);
 const expr *shape_offset(expr_pool *pool, const shape *of, const position *at);
 position shape_position(const shape *of, const expr *offset);
 
+/* A fresh counter for each axis, or 0 where its length is 1. */
+position shape_counters(const shape *of, const char *name);
+
+/* `at` with each of the `counters` replaced, all at once, by the same entry of `values`. */
+position position_substitute(const position *at, const position *counters, const position *values);
+
 /* "[batch, 3, 224, 224]" */
 void shape_print(text *out, const shape *of);
 const char *shape_string(arena *memory, const shape *of);

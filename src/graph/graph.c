@@ -49,7 +49,7 @@ static const shape *intern_shape(graph *owner, const shape *dims) {
   return *place;
 }
 
-enum { ATTRIBUTE_WORDS = 4 };
+enum { ATTRIBUTE_WORDS = SIGNATURE_WORDS - 2 };
 
 /* The attributes as numbers, without the padding that a union holds. */
 static void spell_attributes(const node *of, int64_t words[ATTRIBUTE_WORDS]) {
@@ -88,25 +88,29 @@ static void spell_attributes(const node *of, int64_t words[ATTRIBUTE_WORDS]) {
 #undef SPELL
 }
 
-static const void **find_place(const node *draft, const shape *dims) {
-  enum { HEAD = 2 + ATTRIBUTE_WORDS };
+void node_signature(const node *of, int64_t words[SIGNATURE_WORDS]) {
+  words[0] = of->op * DTYPE_COUNT + of->dtype;
+  words[1] = (intptr_t)of->shape;
+  spell_attributes(of, words + 2);
+}
+
+static const void **find_place(const node *draft) {
+  enum { HEAD = SIGNATURE_WORDS };
   int64_t few[HEAD + ATTENTION_INPUTS];
   int length = HEAD + draft->input_count;
   int64_t *key = length <= COUNT_OF(few) ? few : NEW_ARRAY(draft->graph->memory, int64_t, length);
-  key[0] = draft->op * DTYPE_COUNT + draft->dtype;
-  key[1] = (intptr_t)dims;
-  spell_attributes(draft, key + 2);
+  node_signature(draft, key);
   for (int i = 0; i < draft->input_count; i++) key[HEAD + i] = draft->inputs[i]->id;
   return table_place(&draft->graph->nodes, key, (size_t)length * sizeof *key);
 }
 
 const node *node_intern(const node *draft) {
   graph *owner = draft->graph;
-  const shape *dims = intern_shape(owner, draft->shape);
-  const void **place = find_place(draft, dims);
+  node wanted = *draft;
+  wanted.shape = intern_shape(owner, draft->shape);
+  const void **place = find_place(&wanted);
   if (!*place) {
-    node *made = arena_copy(owner->memory, draft, sizeof *draft);
-    made->shape = dims;
+    node *made = arena_copy(owner->memory, &wanted, sizeof wanted);
     made->inputs =
         arena_copy(owner->memory, draft->inputs, (size_t)draft->input_count * sizeof(node *));
     PUSH(owner->memory, owner->origins, NULL);

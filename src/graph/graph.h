@@ -174,6 +174,10 @@ const expr *node_dim(const node *of, int axis); /* negative axes count from the 
 const expr *node_element_count(const node *of);
 bool node_is_alu(const node *of, alu_op alu);
 
+/* All that sets a node apart but its inputs, as numbers that can be compared. */
+enum { SIGNATURE_WORDS = 6 };
+void node_signature(const node *of, int64_t words[SIGNATURE_WORDS]);
+
 /* The same operation, attributes and shape, on other inputs of the same shapes and dtypes. */
 const node *node_with_inputs(const node *old, const node *const *inputs);
 

@@ -1,0 +1,15 @@
+/* The step between fusion and the schedule. */
+#ifndef TENTER_SCHEDULE_ASSEMBLE_H
+#define TENTER_SCHEDULE_ASSEMBLE_H
+
+#include "schedule/fusion.h"
+
+typedef LIST(kernel *) kernel_list;
+
+/* Fills in what each kernel computes and reads, and returns them all, writers before readers. */
+kernel_list assemble_kernels(const fusion *state);
+
+/* Sets the kernel's twin. Its bindings must have their buffers. */
+void find_twin(kernel *of, table *known, arena *scratch);
+
+#endif

@@ -1,0 +1,39 @@
+/* Fusion: from a function to kernels. */
+#ifndef TENTER_SCHEDULE_FUSION_H
+#define TENTER_SCHEDULE_FUSION_H
+
+#include "schedule/schedule.h"
+
+/* A kernel as it grows. Groups are numbered so that each depends only on lower ones. */
+typedef struct group {
+  kernel *kernel;
+  int number;
+  int member_count;
+} group;
+
+/* What fusion knows of one node. */
+typedef struct fusion_note {
+  group *home;        /* the group that computes it once for each point of its space, if any */
+  const position *at; /* its element at each such point */
+  int latest;         /* the highest group that it depends on or is in, or -1 */
+  bool is_stored;
+  LIST(kernel *) writers; /* of a stored node: one, or one for each piece of a concatenation */
+} fusion_note;
+
+typedef struct fusion {
+  arena *scratch;
+  const function *whole;
+  node_list order;
+  fusion_note *notes; /* by node id */
+} fusion;
+
+kernel *kernel_create(graph *owner, const node *anchor, const shape *space, axis_set reduced);
+
+/* Step one. Each anchor starts a group, and the operations after it join while they can. */
+void grow_groups(fusion *state);
+
+/* Step two. Decides which values go to memory, and gives each a writer. The rest are computed
+ * again wherever they are read. Bindings are left without buffers. */
+void choose_stored_values(fusion *state);
+
+#endif

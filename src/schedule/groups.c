@@ -1,0 +1,97 @@
+/* Grows a group forwards from each anchor: a contraction gains its bias, activation and residual;
+ * a reduction gains the rest of its softmax or norm.
+ *
+ * A node joins the latest group that it depends on, if every input either is a member, at the same
+ * position, or depends only on earlier groups. So groups never wait for each other in a cycle. */
+#include "graph/views.h"
+#include "schedule/fusion.h"
+
+enum { MOST_MEMBERS = 160 };
+
+kernel *kernel_create(graph *owner, const node *anchor, const shape *space, axis_set reduced) {
+  kernel *made = NEW(owner->memory, kernel);
+  *made = (kernel){anchor, shape_counters(space, "i"), reduced, .index_dtype = TN_I64};
+  return made;
+}
+
+static const position *keep(fusion *state, position at) {
+  return arena_copy(state->scratch, &at, sizeof at);
+}
+
+/* The position of a reduction's result: the point, less its reduced axes. */
+static position row_of(const kernel *in) {
+  position row = in->counters;
+  for (int axis = 0; axis < row.rank; axis++) {
+    if (in->reduced & AXIS(axis)) row.dims[axis] = graph_number(in->anchor->graph, 0);
+  }
+  return row;
+}
+
+static void start_group(fusion *state, const node *anchor, int number) {
+  ENSURE(anchor->op != OP_CONVOLVE);
+  bool reduces = anchor->op == OP_REDUCE;
+  axis_set reduced = reduces                 ? anchor->as.reduce.axes
+                     : anchor->op == OP_SCAN ? AXIS(anchor->as.scan.axis)
+                                             : 0;
+  const shape *space = reduces ? anchor->inputs[0]->shape : anchor->shape;
+  kernel *made = kernel_create(anchor->graph, anchor, space, reduced);
+  fusion_note *note = &state->notes[anchor->id];
+  note->home = arena_copy(state->scratch, &(group){made, number, 1}, sizeof(group));
+  note->at = keep(state, reduces ? row_of(made) : made->counters);
+  note->latest = number;
+}
+
+/* Within a row kernel, a further reduction of the same rows, or the way back from one. */
+static const position *position_in_rows(fusion *state, const node *next, const kernel *in,
+                                        const position *source) {
+  if (in->anchor->op != OP_REDUCE) return NULL;
+  const shape *space = in->anchor->inputs[0]->shape;
+  position row = row_of(in);
+  if (next->op == OP_EXPAND) {
+    bool restores_rows = next->shape == space && next->inputs[0]->shape == in->anchor->shape;
+    return restores_rows && shape_equal(source, &row) ? &in->counters : NULL;
+  }
+  bool same_rows = next->inputs[0]->shape == space && next->as.reduce.axes == in->reduced;
+  return same_rows && shape_equal(source, &in->counters) ? keep(state, row) : NULL;
+}
+
+static const position *position_in(fusion *state, const node *next, const kernel *in,
+                                   const position *source) {
+  if (node_class(next) == CLASS_ELEMENTWISE) return source;
+  if (next->op == OP_RESHAPE || next->op == OP_PERMUTE) {
+    return keep(state, view_destination(next, source));
+  }
+  bool is_row_step = next->op == OP_EXPAND || next->op == OP_REDUCE;
+  return is_row_step ? position_in_rows(state, next, in, source) : NULL;
+}
+
+static bool try_to_join(fusion *state, const node *next) {
+  fusion_note *note = &state->notes[next->id];
+  const fusion_note *source = NULL;
+  for (int i = 0; i < next->input_count; i++) {
+    const fusion_note *input = &state->notes[next->inputs[i]->id];
+    if (input->latest != note->latest) continue;
+    if (!input->home || next->inputs[i]->op == OP_BARRIER) return false;
+    if (source && !shape_equal(source->at, input->at)) return false;
+    source = input;
+  }
+  if (!source || source->home->member_count == MOST_MEMBERS) return false;
+  note->at = position_in(state, next, source->home->kernel, source->at);
+  if (!note->at) return false;
+  note->home = source->home;
+  note->home->member_count++;
+  return true;
+}
+
+void grow_groups(fusion *state) {
+  int group_count = 0;
+  FOR_EACH (next, state->order) {
+    fusion_note *note = &state->notes[(*next)->id];
+    note->latest = -1;
+    for (int i = 0; i < (*next)->input_count; i++) {
+      note->latest = (int)larger(note->latest, state->notes[(*next)->inputs[i]->id].latest);
+    }
+    if (try_to_join(state, *next)) continue;
+    if (node_class(*next) == CLASS_ANCHOR) start_group(state, *next, group_count++);
+  }
+}

@@ -1,0 +1,131 @@
+/* Loop nests for a GPU: neighbouring threads take neighbouring 16-byte pieces of memory.
+ *
+ * A map is one flat loop over threads. A row that lies along memory is shared by a warp or more,
+ * and held in registers if it is short. Rows that lie across memory get a thread each, or a few if
+ * there are not enough of them to fill the machine. */
+#include "schedule/planners.h"
+
+enum { BLOCK_THREADS = 128, MOST_THREADS = 512, MOST_UNROLLED = 8, MOST_THREAD_LANES = 8 };
+
+/* The loop along which the most bytes lie side by side. */
+static const loop *find_contiguous_loop(const kernel *of, const nest *loops, access_list accesses) {
+  const loop *best = NULL;
+  int64_t most = 0;
+  FOR_EACH (next, loops->loops) {
+    if (next->reduces && of->anchor->op == OP_SCAN) continue;
+    int64_t bytes = 0;
+    FOR_EACH (access, accesses) {
+      const expr *stride = lane_stride(access->offset, next->counter, 4);
+      bool leads = access->is_write == (of->reduced == 0);
+      if (stride && expr_is(stride, 1)) bytes += (int64_t)access->bytes * (leads ? 4 : 1);
+    }
+    if (bytes < most || bytes == 0) continue;
+    most = bytes;
+    best = next;
+  }
+  return best;
+}
+
+/* Only vectors that stay aligned are worth having. */
+static int choose_lanes(const nest *loops, const loop *along, access_list accesses,
+                        const target *machine) {
+  int64_t narrowest = 8;
+  FOR_EACH (next, accesses) {
+    if (next->bytes && expr_uses(next->offset, along->counter))
+      narrowest = smaller(narrowest, next->bytes);
+  }
+  int64_t lanes = smaller(machine->access_bytes / narrowest, MOST_THREAD_LANES);
+  bool may_be_ragged = loops->loops.count == 1 && !along->reduces;
+  return (int)(may_be_ragged ? lanes : common_divisor(lanes, expr_known_divisor(along->extent)));
+}
+
+/* All serial loops of one kind as one loop; NULL if there are none. */
+static const expr *fuse_all(nest *loops, bool reducing) {
+  expr_list counters = {0};
+  FOR_EACH (next, loops->loops) {
+    if (next->reduces == reducing && next->mapping == TO_SERIAL)
+      PUSH(loops->memory, counters, next->counter);
+  }
+  const expr *whole = NULL;
+  FOR_EACH (counter, counters) whole = whole ? nest_fuse(loops, whole, *counter) : *counter;
+  return whole;
+}
+
+static int64_t estimate_trips(const nest *loops, bool reducing) {
+  int64_t trips = 1;
+  FOR_EACH (next, loops->loops) {
+    if (next->reduces != reducing || next->mapping != TO_SERIAL) continue;
+    /* A symbolic row is more often long than short. */
+    int64_t extent =
+        expr_estimate(next->extent) * (reducing && !expr_is_constant(next->extent) ? 16 : 1);
+    trips = smaller(trips * clamp(extent, 1, 1 << 30), 1 << 30);
+  }
+  return trips;
+}
+
+static int64_t threads_per_row(const kernel *of, const nest *loops, bool rows_are_contiguous,
+                               const target *machine) {
+  if (!of->reduced || of->anchor->op == OP_SCAN) return 1;
+  int64_t length = estimate_trips(loops, true);
+  int64_t rows = estimate_trips(loops, false);
+  if (rows_are_contiguous) {
+    int64_t one_warp = smaller(power_of_two_above(length), machine->warp_size);
+    return clamp(power_of_two_above(ceil_divide(length, 4)), one_warp, MOST_THREADS);
+  }
+  int64_t wanted = ceil_divide((int64_t)machine->processors * MOST_THREADS, rows);
+  return length <= 32 ? 1 : power_of_two_above(clamp(smaller(wanted, length / 8), 1, 16));
+}
+
+static void share_rows(plan *made, int64_t threads) {
+  split_loops parts = nest_split(&made->loops, fuse_all(&made->loops, true), threads);
+  nest_bind(&made->loops, parts.inner, TO_THREAD);
+  const expr *turns = nest_find(&made->loops, parts.outer)->extent;
+  if (expr_is_constant(turns) && turns->constant <= MOST_UNROLLED) {
+    nest_bind(&made->loops, parts.outer, TO_UNROLLED);
+  }
+}
+
+static void note_reduction(plan *made, const target *machine) {
+  int64_t stride = 1;
+  for (int i = made->loops.loops.count - 1; i >= 0; i--) {
+    const loop *next = &made->loops.loops.items[i];
+    if (next->mapping == TO_VECTOR && next->reduces) made->reduction |= ACROSS_LANES;
+    if (next->mapping != TO_THREAD) continue;
+    if (next->reduces && stride < machine->warp_size) made->reduction |= ACROSS_WARP;
+    stride *= next->extent->constant;
+    if (next->reduces && stride > machine->warp_size) made->reduction |= ACROSS_BLOCK;
+  }
+}
+
+plan plan_thread_nest(const kernel *of, const target *machine) {
+  access_list accesses = kernel_accesses(of);
+  plan made = {.generator = GENERATOR_NEST, .loops = coalesced_nest(of, &accesses)};
+  nest *loops = &made.loops;
+
+  const loop *along = find_contiguous_loop(of, loops, accesses);
+  bool rows_are_contiguous = along && along->reduces;
+  int lanes = along ? choose_lanes(loops, along, accesses, machine) : 1;
+  if (along) nest_sink(loops, along->counter);
+  if (lanes > 1)
+    nest_bind(loops, nest_split(loops, LAST(loops->loops).counter, lanes).inner, TO_VECTOR);
+
+  int64_t sharing = threads_per_row(of, loops, rows_are_contiguous, machine);
+  if (sharing > 1) share_rows(&made, sharing);
+  int64_t rows = larger(BLOCK_THREADS / sharing, rows_are_contiguous ? 1 : machine->warp_size);
+  const expr *all_rows = fuse_all(loops, false);
+  if (all_rows && rows > 1) {
+    split_loops parts = nest_split(loops, all_rows, rows);
+    nest_bind(loops, parts.inner, TO_THREAD);
+    all_rows = parts.outer;
+  }
+  if (all_rows) nest_bind(loops, all_rows, TO_BLOCK);
+
+  /* The last thread loop varies fastest, so it must be the one that runs along memory. */
+  FOR_EACH (next, loops->loops) {
+    if (next->mapping != TO_THREAD || next->reduces != rows_are_contiguous) continue;
+    nest_sink(loops, next->counter);
+    break;
+  }
+  note_reduction(&made, machine);
+  return made;
+}

@@ -1,0 +1,48 @@
+/* The heuristics that choose plans, and what they need to know about a kernel. */
+#ifndef TENTER_SCHEDULE_PLANNERS_H
+#define TENTER_SCHEDULE_PLANNERS_H
+
+#include "schedule/schedule.h"
+
+/* Gives a kernel its plans and its index type. */
+void plan_kernel(kernel *planned, const schedule_request *request);
+
+/* ---- Loop nests */
+
+/* An offset that a kernel computes, over its counters. If `bytes` is 0, it reads nothing there: it
+ * is an index that a pad or an iota depends on. */
+typedef struct memory_access {
+  const expr *offset;
+  int bytes;
+  bool is_write;
+} memory_access;
+typedef LIST(memory_access) access_list;
+
+access_list kernel_accesses(const kernel *of);
+
+/* Of a node read at a position. */
+access_list operand_accesses(const kernel *in, const node *operand, const position *at);
+
+/* A kernel's nest, in which neighbouring loops that every access treats as one are fused. */
+nest coalesced_nest(const kernel *of, access_list *accesses);
+
+/* The step between lanes, if the loop were cut into vectors; NULL if they are not evenly spaced. */
+const expr *lane_stride(const expr *offset, const expr *counter, int lanes);
+
+plan plan_simd_nest(const kernel *of, const target *machine);
+plan plan_thread_nest(const kernel *of, const target *machine);
+
+/* ---- Contractions and attention */
+
+/* A plan with the names and extents of its axes filled in, and all tiles 1. */
+plan plan_axes_of(const node *anchor, generator which);
+
+/* Each returns the node to use in place of a contraction or attention, or NULL. */
+const node *pack_into_panels(const node *product, const target *machine);
+const node *spell_out_attention(const node *whole);
+
+bool suits_panel_attention(const node *whole);
+plan plan_panel_contraction(const kernel *of, const target *machine);
+plan plan_panel_attention(const kernel *of, const target *machine);
+
+#endif
