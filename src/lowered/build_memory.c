@@ -1,12 +1,12 @@
 /* The builder's accesses: from an index and a guard over the lane variable to loads and stores. */
 #include "lowered/builder.h"
 
-static const expr *in_lane(builder *b, const expr *index, int lane) {
+const expr *index_in_lane(builder *b, const expr *index, int lane) {
   return expr_substitute(index, b->lane, build_number(b, lane));
 }
 
-static const expr *guard_in_lane(builder *b, const expr *guard, int lane) {
-  return expr_uses(guard, b->lane) ? expr_nonnegative(in_lane(b, guard, lane)) : guard;
+const expr *guard_in_lane(builder *b, const expr *guard, int lane) {
+  return expr_uses(guard, b->lane) ? expr_nonnegative(index_in_lane(b, guard, lane)) : guard;
 }
 
 /* The step from lane to lane, if SIMD registers exist and it is a small constant; else 0. */
@@ -29,12 +29,12 @@ value *build_index(builder *b, const expr *index, tn_dtype dtype) {
   }
   int64_t step = lane_step(b, index);
   if (step) {
-    value *first = build_index(b, in_lane(b, index, 0), dtype);
+    value *first = build_index(b, index_in_lane(b, index, 0), dtype);
     return build_binary(b, ALU_ADD, first, build_ramp(b, dtype, step));
   }
   value *lanes[MAX_LANES];
   for (int lane = 0; lane < b->lanes; lane++) {
-    lanes[lane] = build_index(b, in_lane(b, index, lane), dtype);
+    lanes[lane] = build_index(b, index_in_lane(b, index, lane), dtype);
   }
   return build_vector(b, lanes, b->lanes);
 }
@@ -51,7 +51,8 @@ value *build_condition(builder *b, const expr *guard) {
   int64_t step = lane_step(b, guard);
   if (step) {
     /* first + step * lane >= 0, with `first` clamped to where 32 bits compare it rightly. */
-    const expr *first = expr_at_most(expr_at_least(in_lane(b, guard, 0), -(1 << 20)), 1 << 20);
+    const expr *first =
+        expr_at_most(expr_at_least(index_in_lane(b, guard, 0), -(1 << 20)), 1 << 20);
     value *ramp = build_ramp(b, TN_I32, -step);
     return build_binary(b, ALU_LE, ramp, build_index(b, first, TN_I32));
   }
@@ -62,8 +63,7 @@ value *build_condition(builder *b, const expr *guard) {
   return build_vector(b, lanes, b->lanes);
 }
 
-/* The parts of a guard that depend on the lane, or those that do not. */
-static const expr *guard_part(const builder *b, const expr *guard, bool by_lane) {
+const expr *guard_part(const builder *b, const expr *guard, bool by_lane) {
   if (guard && guard->kind == EXPR_MIN && expr_uses(guard, b->lane)) {
     return expr_both(guard_part(b, guard->left, by_lane), guard_part(b, guard->right, by_lane));
   }
@@ -75,7 +75,7 @@ static instruction *build_wide(builder *b, instruction draft, const expr *index,
                                const expr *guard) {
   const expr *by_lane = guard_part(b, guard, true);
   if (by_lane) draft.operands[draft.operand_count++] = named("mask", build_condition(b, by_lane));
-  draft.index = in_lane(b, index, 0);
+  draft.index = index_in_lane(b, index, 0);
   draft.guard = guard_part(b, guard, false);
   return draft.opcode == INSTR_LOAD ? build_pure(b, &draft) : build_instruction(b, &draft);
 }
@@ -104,7 +104,8 @@ value *build_load(builder *b, value *memory, const expr *index, const expr *guar
   }
   value *lanes[MAX_LANES];
   for (int lane = 0; lane < b->lanes; lane++) {
-    lanes[lane] = build_load(b, memory, in_lane(b, index, lane), guard_in_lane(b, guard, lane));
+    lanes[lane] =
+        build_load(b, memory, index_in_lane(b, index, lane), guard_in_lane(b, guard, lane));
   }
   return build_vector(b, lanes, b->lanes);
 }
@@ -121,7 +122,7 @@ void build_store(builder *b, value *memory, const expr *index, value *stored, co
     build_wide(b, draft, index, guard);
   } else {
     for (int lane = 0; lane < b->lanes; lane++) {
-      build_store(b, memory, in_lane(b, index, lane), build_extract(b, stored, lane),
+      build_store(b, memory, index_in_lane(b, index, lane), build_extract(b, stored, lane),
                   guard_in_lane(b, guard, lane));
     }
   }

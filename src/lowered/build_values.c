@@ -76,21 +76,50 @@ value *build_shuffle(builder *b, value *low, value *high, const uint8_t *picks) 
   return build_pure(b, &draft);
 }
 
-value *build_lane_reduction(builder *b, alu_op alu, value *x) {
-  int lanes = x->type.lanes;
-  if (takes_vectors_apart(b)) {
-    value *total = build_extract(b, x, 0);
-    for (int lane = 1; lane < lanes; lane++) {
-      total = build_binary(b, alu, total, build_extract(b, x, lane));
-    }
-    return total;
-  }
-  for (int distance = lanes / 2; distance >= 1; distance /= 2) {
-    uint8_t picks[MAX_LANES];
-    for (int lane = 0; lane < lanes; lane++) picks[lane] = (uint8_t)(lane ^ distance);
-    x = build_binary(b, alu, x, build_shuffle(b, x, x, picks));
+static value *swap_lanes(builder *b, value *x, int distance) {
+  uint8_t picks[MAX_LANES];
+  for (int lane = 0; lane < x->type.lanes; lane++) picks[lane] = (uint8_t)(lane ^ distance);
+  return build_shuffle(b, x, x, picks);
+}
+
+value *build_all_lanes(builder *b, value *(*combine)(builder *, value *, value *), value *x) {
+  for (int distance = x->type.lanes / 2; distance >= 1; distance /= 2) {
+    x = combine(b, x, swap_lanes(b, x, distance));
   }
   return build_extract(b, x, 0);
+}
+
+value *build_lane_reduction(builder *b, alu_op alu, value *x) {
+  int lanes = x->type.lanes;
+  if (!takes_vectors_apart(b)) {
+    for (int distance = lanes / 2; distance >= 1; distance /= 2) {
+      x = build_binary(b, alu, x, swap_lanes(b, x, distance));
+    }
+    return build_extract(b, x, 0);
+  }
+  value *total = build_extract(b, x, 0);
+  for (int lane = 1; lane < lanes; lane++) {
+    total = build_binary(b, alu, total, build_extract(b, x, lane));
+  }
+  return total;
+}
+
+/* Each round exchanges one bit of the row's number with the same bit of the lane's. */
+void build_transpose(builder *b, value **square) {
+  int lanes = square[0]->type.lanes;
+  for (int bit = 1; bit < lanes; bit *= 2) {
+    uint8_t picks[2][MAX_LANES];
+    for (int lane = 0; lane < lanes; lane++) {
+      picks[0][lane] = (uint8_t)(lane & bit ? lanes + lane - bit : lane);
+      picks[1][lane] = (uint8_t)(lane & bit ? lanes + lane : lane + bit);
+    }
+    for (int row = 0; row < lanes; row++) {
+      if (row & bit) continue;
+      value *upper = square[row];
+      square[row] = build_shuffle(b, upper, square[row + bit], picks[0]);
+      square[row + bit] = build_shuffle(b, upper, square[row + bit], picks[1]);
+    }
+  }
 }
 
 /* ---- Operations on each lane: ALU, CAST and BITCAST */

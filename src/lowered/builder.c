@@ -133,6 +133,10 @@ const expr *build_let_value(builder *b, const char *name, value *index, const ex
   return define_counter(b, draft, limit);
 }
 
+void build_define(builder *b, const expr *counter, const expr *index) {
+  build_instruction(b, &(instruction){INSTR_LET, .index = index, .variable = counter});
+}
+
 const expr *build_peel(builder *b, const char *name, const expr **index, const expr *count) {
   const expr *part = build_let(b, name, expr_mod(*index, count), count);
   *index = expr_div(*index, count);

@@ -52,6 +52,9 @@ const expr *build_thread_index(builder *b, int threads);
 const expr *build_let(builder *b, const char *name, const expr *index, const expr *limit);
 const expr *build_let_value(builder *b, const char *name, value *index, const expr *limit);
 
+/* Gives a value to a counter that was made elsewhere. */
+void build_define(builder *b, const expr *counter, const expr *index);
+
 /* Takes the fastest-moving part, of `count` values, off an index. */
 const expr *build_peel(builder *b, const char *name, const expr **index, const expr *count);
 
@@ -60,6 +63,11 @@ const expr *build_lanes(builder *b, int count);
 
 /* Makes an existing counter the lane variable; NULL for none. */
 void builder_use_lane(builder *b, const expr *lane);
+
+/* An index or a guard in one lane; and the parts of a guard that depend on the lane, or do not. */
+const expr *index_in_lane(builder *b, const expr *index, int lane);
+const expr *guard_in_lane(builder *b, const expr *guard, int lane);
+const expr *guard_part(const builder *b, const expr *guard, bool by_lane);
 
 /* ---- Control. Each opening is closed by build_end. */
 
@@ -94,6 +102,10 @@ value *build_shuffle(builder *b, value *low, value *high, const uint8_t *picks);
 
 /* The scalar that ADD, MUL, MAX or MIN makes of all lanes. */
 value *build_lane_reduction(builder *b, alu_op alu, value *x);
+
+/* With SIMD registers only: the same by any function; and `lanes` vectors transposed in place. */
+value *build_all_lanes(builder *b, value *(*combine)(builder *, value *, value *), value *x);
+void build_transpose(builder *b, value **square);
 
 /* A lane whose guard fails is not touched, and reads as zero. */
 value *build_load(builder *b, value *memory, const expr *index, const expr *guard);

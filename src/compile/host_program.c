@@ -1,0 +1,92 @@
+/* A schedule, with its kernels built, as a program for the runtime. */
+#include "compile/stage.h"
+#include "graph/origin.h"
+
+static slot slot_for(const buffer *of, const int *first_steps) {
+  static const slot_kind kinds[] = {[STORAGE_TEMPORARY] = SLOT_TEMPORARY,
+                                    [STORAGE_INPUT] = SLOT_INPUT,
+                                    [STORAGE_OUTPUT] = SLOT_OUTPUT,
+                                    [STORAGE_WEIGHT] = SLOT_WEIGHT,
+                                    [STORAGE_PREPARED] = SLOT_PREPARED};
+  slot made = {kinds[of->storage], of->number, of->weight ? of->weight->bytes : NULL,
+               .size_bytes = buffer_size_bytes(of)};
+  if (of->first_item >= 0) {
+    made.first_step = first_steps[of->first_item];
+    made.last_step = first_steps[of->last_item + 1] - 1;
+  }
+  return made;
+}
+
+typedef struct translation {
+  arena *memory;
+  program made;
+  int *slots; /* by buffer id */
+} translation;
+
+static int add_fault_records(translation *job, node_list gathers) {
+  const expr *size_bytes =
+      graph_number(gathers.items[0]->graph, 2 * (int64_t)sizeof(int64_t) * gathers.count);
+  PUSH(job->memory, job->made.slots,
+       (slot){SLOT_FAULTS, job->made.fault_sites.count, .size_bytes = size_bytes});
+  FOR_EACH (next, gathers) {
+    const node *gather = *next;
+    PUSH(job->memory, job->made.fault_sites,
+         (fault_site){origin_string(node_origin(gather), job->memory),
+                      node_dim(gather->inputs[0], gather->as.axis)});
+  }
+  return job->made.slots.count - 1;
+}
+
+static void add_launches(translation *job, const kernel *of, const kernel_library *library) {
+  launch call = {0};
+  FOR_EACH (read, of->reads)
+    PUSH(job->memory, call.slots, job->slots[read->buffer->alias_group->id]);
+  FOR_EACH (write, of->writes)
+    PUSH(job->memory, call.slots, job->slots[write->buffer->alias_group->id]);
+  node_list gathers = kernel_gathers(of, job->memory);
+  if (gathers.count > 0) PUSH(job->memory, call.slots, add_fault_records(job, gathers));
+
+  call.entry_point = *(const int *)table_find(&library->first_built, &of->twin, sizeof(kernel *));
+  FOR_EACH (variant, of->twin->plans) {
+    const built_kernel *built = &library->kernels.items[call.entry_point];
+    call.sizes = built->sizes;
+    call.blocks = built->blocks;
+    call.threads = built->threads;
+    call.shared_bytes = built->shared_bytes;
+    PUSH(job->memory, job->made.steps, (step){STEP_LAUNCH, variant->guard, .launch = call});
+    call.entry_point++;
+  }
+}
+
+static void add_steps(translation *job, const item *of, const kernel_library *library) {
+  step added = {0};
+  switch (of->kind) {
+    case ITEM_KERNEL: add_launches(job, of->kernel, library); return;
+    case ITEM_TRANSFER:
+      added = (step){STEP_TRANSFER, .transfer = {job->slots[of->transfer.from->id],
+                                                 job->slots[of->transfer.to->id]}};
+      break;
+    case ITEM_SYNC: added = (step){STEP_SYNC, .sync = of->sync}; break;
+    case ITEM_CALLBACK: added = (step){STEP_CALLBACK, .callback = of->callback}; break;
+  }
+  PUSH(job->memory, job->made.steps, added);
+}
+
+program build_host_program(const schedule *planned, const kernel_library *library) {
+  arena *memory = planned->graph->memory;
+  int *first_steps = NEW_ARRAY(memory, int, planned->items.count + 1);
+  FOR_EACH (next, planned->items) {
+    int steps = (*next)->kind == ITEM_KERNEL ? (*next)->kernel->twin->plans.count : 1;
+    first_steps[(*next)->id + 1] = first_steps[(*next)->id] + steps;
+  }
+  translation job = {memory, .slots = NEW_ARRAY(memory, int, planned->buffers.count)};
+  FOR_EACH (next, planned->buffers) {
+    if ((*next)->alias_group != *next) continue;
+    job.slots[(*next)->id] = job.made.slots.count;
+    PUSH(memory, job.made.slots, slot_for(*next, first_steps));
+  }
+  FOR_EACH (next, planned->items) add_steps(&job, *next, library);
+  job.made.first_body_step = first_steps[planned->first_body_item];
+  job.made.end_body_step = first_steps[planned->end_body_item];
+  return job.made;
+}

@@ -1,0 +1,71 @@
+/* What generators share. A generator knows one algorithm and nothing of what is fused around it:
+ * it asks here for each operand by position, and hands back each result by position. Views, pads,
+ * gathers and arithmetic before and after the anchor all come out of those two calls.
+ *
+ * Positions and guards may mention the builder's lane variable, which makes the values vectors. */
+#ifndef TENTER_KERNEL_EMITTER_H
+#define TENTER_KERNEL_EMITTER_H
+
+#include "lowered/builder.h"
+#include "schedule/schedule.h"
+
+typedef struct emitter {
+  builder *b;
+  const kernel *group;
+  const plan *plan;
+  value **reads, **writes; /* the globals, in the group's order */
+  value *faults;
+  node_list gathers;
+  table evaluated; /* by node, guard and position */
+  table given;     /* by node id */
+} emitter;
+
+#define X(id, name) void generate_##name(emitter *e);
+GENERATORS(X)
+#undef X
+
+/* Element `at` of a node, widened if it is of a half type. Where the guard fails nothing is read,
+ * and the value is unspecified; but a plain read through views and zero pads is zero there. */
+value *evaluate(emitter *e, const node *x, const position *at, const expr *guard);
+
+/* From now on a node is this value, whatever position is asked for; NULL undoes that. */
+void emitter_give(emitter *e, const node *x, value *result);
+
+/* Computes and stores one of the group's writes, at a point of its space. */
+void write_one(emitter *e, int write, const position *point, const expr *guard);
+
+/* Gives the anchor's result at a point, and does every write there. */
+void write_results(emitter *e, value *result, const position *point, const expr *guard);
+
+/* Where an element lies in memory, for copies that bypass registers. It is zero unless `guard`
+ * holds. `memory` is NULL if the node is more than views and zero pads of one read. */
+typedef struct location {
+  value *memory;
+  const expr *index, *guard;
+} location;
+location locate(emitter *e, const node *x, const position *at, const expr *guard);
+
+/* Between a value that is computed with, and what memory holds. */
+tn_dtype memory_dtype(tn_dtype dtype);
+value *to_memory(builder *b, value *computed, tn_dtype dtype);
+value *from_memory(builder *b, value *loaded, tn_dtype dtype);
+
+/* One of the plan's shared buffers, which has two axes. `memory` is NULL if the plan lacks it. */
+typedef struct scratch {
+  value *memory;
+  int64_t pitch;
+} scratch;
+scratch declare_scratch(emitter *e, const char *name);
+value *scratch_load(builder *b, scratch from, const expr *row, const expr *column,
+                    const expr *guard);
+void scratch_store(builder *b, scratch to, const expr *row, const expr *column, value *stored);
+
+/* Appends the position that a flat index has within `count` axes of `dims`, from `first` on. */
+void append_unflattened(position *to, const shape *dims, int first, int count, const expr *flat);
+
+/* Builds `body` twice: for when the guard holds in every lane, and masked for when it does not.
+ * The guard must fail from some lane on, if at all. */
+typedef void guarded_body(void *state, const expr *mask);
+void build_whole_or_masked(builder *b, const expr *guard, guarded_body *body, void *state);
+
+#endif

@@ -1,0 +1,115 @@
+/* The frame of every kernel: its parameters, its results, and small services for generators. */
+#include "kernel/generate.h"
+
+#include "kernel/emitter.h"
+
+tn_dtype memory_dtype(tn_dtype dtype) {
+  return dtype == TN_BOOL ? TN_U8 : dtype;
+}
+
+value *to_memory(builder *b, value *computed, tn_dtype dtype) {
+  return build_cast(b, computed, memory_dtype(dtype));
+}
+
+value *from_memory(builder *b, value *loaded, tn_dtype dtype) {
+  return build_cast(b, loaded, dtype_widened(dtype));
+}
+
+void write_one(emitter *e, int write, const position *point, const expr *guard) {
+  const binding *target = &e->group->writes.items[write];
+  position at = position_substitute(&target->at, &e->group->counters, point);
+  value *result = to_memory(e->b, evaluate(e, target->value, &at, guard), target->value->dtype);
+  build_store(e->b, e->writes[write], buffer_offset(target->buffer, &at), result, guard);
+}
+
+void write_results(emitter *e, value *result, const position *point, const expr *guard) {
+  emitter_give(e, e->group->anchor, result);
+  for (int i = 0; i < e->group->writes.count; i++) write_one(e, i, point, guard);
+}
+
+scratch declare_scratch(emitter *e, const char *name) {
+  const buffer *local = plan_local(e->plan, name);
+  if (!local) return (scratch){0};
+  ENSURE(local->scope == MEMORY_SHARED);
+  value *memory = build_shared(e->b, name, local->dtype, buffer_element_count(local)->constant);
+  return (scratch){memory, local->layout.strides.dims[0]->constant};
+}
+
+value *scratch_load(builder *b, scratch from, const expr *row, const expr *column,
+                    const expr *guard) {
+  return build_load(b, from.memory, expr_tiled(row, from.pitch, column), guard);
+}
+
+void scratch_store(builder *b, scratch to, const expr *row, const expr *column, value *stored) {
+  build_store(b, to.memory, expr_tiled(row, to.pitch, column), stored, NULL);
+}
+
+void append_unflattened(position *to, const shape *dims, int first, int count, const expr *flat) {
+  shape part = shape_part(dims, first, count);
+  position within = shape_position(&part, flat);
+  shape_extend(to, &within, 0, count);
+}
+
+void build_whole_or_masked(builder *b, const expr *guard, guarded_body *body, void *state) {
+  const expr *by_lane = guard_part(b, guard, true);
+  const expr *is_whole = guard_in_lane(b, by_lane, b->lanes - 1);
+  build_if(b, guard_part(b, guard, false));
+  build_if(b, is_whole);
+  if (!expr_never(is_whole)) body(state, NULL);
+  build_else(b);
+  if (is_whole) body(state, by_lane);
+  build_end(b);
+  build_end(b);
+}
+
+static value *declare_global(builder *b, const binding *bound, bool is_written) {
+  const buffer *owner = bound->buffer->alias_group;
+  memory_attributes attributes = {owner->layout.alignment_bytes, 0, is_written};
+  return build_global(b, is_written ? "out" : "in", memory_dtype(owner->dtype),
+                      buffer_element_count(owner), attributes);
+}
+
+static void declare_parameters(emitter *e) {
+  const kernel *group = e->group;
+  builder *b = e->b;
+  e->reads = NEW_ARRAY(b->memory, value *, group->reads.count);
+  e->writes = NEW_ARRAY(b->memory, value *, group->writes.count);
+  for (int i = 0; i < group->reads.count; i++)
+    e->reads[i] = declare_global(b, &group->reads.items[i], false);
+  for (int i = 0; i < group->writes.count; i++)
+    e->writes[i] = declare_global(b, &group->writes.items[i], true);
+  e->gathers = kernel_gathers(group, b->memory);
+  if (e->gathers.count > 0) {
+    e->faults = build_global(b, "faults", TN_I64, build_number(b, 2 * (int64_t)e->gathers.count),
+                             (memory_attributes){sizeof(int64_t), 0, true});
+  }
+}
+
+static const char *summarise(arena *memory, const kernel *group) {
+  enum { MOST_NAMES = 24 };
+  text out = {.memory = memory};
+  int count = 0;
+  FOR_EACH (next, group->nodes) {
+    if ((*next)->op == OP_LITERAL || node_class(*next) == CLASS_VIEW || count++ > MOST_NAMES)
+      continue;
+    text_print(&out, "%s%s", count > 1 ? ", " : "", count > MOST_NAMES ? "..." : node_name(*next));
+  }
+  return count ? text_string(&out) : "copy";
+}
+
+lowered_kernel *generate_kernel(arena *memory, const kernel *group, const plan *chosen,
+                                const target *machine) {
+  static void (*const generators[])(emitter *) = {
+#define X(id, name) generate_##name,
+      GENERATORS(X)
+#undef X
+  };
+  expr_pool *exprs = group->writes.items[0].value->graph->exprs;
+  emitter e = {builder_create(memory, exprs, machine), group, chosen,
+               .evaluated = {.memory = memory}, .given = {.memory = memory}};
+  e.b->code->index_dtype = group->index_dtype;
+  e.b->code->summary = summarise(memory, group);
+  declare_parameters(&e);
+  generators[chosen->generator](&e);
+  return builder_finish(e.b);
+}

@@ -1,0 +1,305 @@
+/* The generator for maps, gathers, reductions and scans: it writes out the plan's loop nest.
+ *
+ *   for each row (the normal loops):
+ *     for each reduction of the group: accumulate along the row; combine across lanes and threads
+ *     store what there is one of for the row
+ *     along the row: store what there is one of for each element
+ *
+ * A map is the case of rows that are one element long. */
+#include "kernel/emitter.h"
+
+/* A place partway into the loops. */
+typedef struct cursor cursor;
+struct cursor {
+  emitter *e;
+  const expr *thread;
+  position point;
+  expr_list guards; /* those that nothing has enforced yet */
+  const expr *mask; /* for every access from here on */
+  bool must_mask;   /* instead of branching, since other threads or later passes depend on this */
+  void (*leaf)(const cursor *at);
+  const node *reduction; /* the one that the leaf adds to */
+  value *accumulator;
+};
+
+static const nest *loops_of(const cursor *at) {
+  return &at->e->plan->loops;
+}
+
+static bool is_run_in_order(const loop *next) {
+  return next->mapping == TO_SERIAL || next->mapping == TO_UNROLLED;
+}
+
+static bool uses_reducing_loop(const cursor *at, const expr *index) {
+  FOR_EACH (next, loops_of(at)->loops) {
+    if (next->reduces && expr_uses(index, next->counter)) return true;
+  }
+  return false;
+}
+
+/* The same place with a counter fixed; with NULL for both, a plain copy. */
+static cursor with_counter(const cursor *from, const expr *counter, const expr *number) {
+  cursor at = *from;
+  at.guards = (expr_list){0};
+  FOR_EACH (guard, from->guards)
+    PUSH(at.e->b->memory, at.guards, expr_substitute(*guard, counter, number));
+  for (int axis = 0; axis < at.point.rank; axis++) {
+    at.point.dims[axis] = expr_substitute(at.point.dims[axis], counter, number);
+  }
+  return at;
+}
+
+/* ---- Loops */
+
+static void run_leaf(void *state, const expr *mask) {
+  cursor at = *(const cursor *)state;
+  at.mask = expr_both(at.mask, mask);
+  at.leaf(&at);
+}
+
+static void enforce_guards(cursor *at, bool reducing) {
+  const expr *all = NULL;
+  FOR_EACH (guard, at->guards) {
+    if (!reducing && uses_reducing_loop(at, *guard)) continue;
+    all = expr_both(all, expr_nonnegative(*guard));
+    *guard = NULL;
+  }
+  if (at->must_mask) {
+    run_leaf(at, all);
+  } else {
+    build_whole_or_masked(at->e->b, all, run_leaf, at);
+  }
+}
+
+/* Ends a loop early for each guard that is known by then, and that fails from some trip on. */
+static const expr *clip_trips(cursor *at, const loop *clipped) {
+  const expr *trips = clipped->extent;
+  FOR_EACH (guard, at->guards) {
+    const expr *step = *guard ? expr_stride(*guard, clipped->counter) : NULL;
+    bool can_clip =
+        step && expr_is_constant(step) && step->constant < 0 && !expr_uses(*guard, at->e->b->lane);
+    for (const loop *inner = clipped; inner++ != &LAST(loops_of(at)->loops);) {
+      can_clip &= !is_run_in_order(inner) || !expr_uses(*guard, inner->counter);
+    }
+    if (!can_clip) continue;
+    const expr *room = expr_substitute(*guard, clipped->counter, build_number(at->e->b, 0));
+    trips = expr_min(trips, expr_plus(expr_over(room, -step->constant), 1));
+    *guard = NULL;
+  }
+  return trips;
+}
+
+/* Runs the leaf inside the loops of one kind, from loop `first` on. */
+static void run_loops(const cursor *outside, int first, bool reducing) {
+  enum { SHORT_LOOP = 4 };
+  builder *b = outside->e->b;
+  const nest *all = loops_of(outside);
+  while (first < all->loops.count && (all->loops.items[first].reduces != reducing ||
+                                      !is_run_in_order(&all->loops.items[first]))) {
+    first++;
+  }
+  cursor at = with_counter(outside, NULL, NULL);
+  if (first == all->loops.count) {
+    enforce_guards(&at, reducing);
+    return;
+  }
+  const loop *next = &all->loops.items[first];
+  if (next->mapping == TO_UNROLLED || expr_is(next->extent, 1)) {
+    for (int64_t trip = 0; trip < next->extent->constant; trip++) {
+      at = with_counter(outside, next->counter, build_number(b, trip));
+      at.must_mask |= next->mapping == TO_UNROLLED;
+      run_loops(&at, first + 1, reducing);
+    }
+    return;
+  }
+  const expr *trips = reducing || !at.must_mask ? clip_trips(&at, next) : next->extent;
+  bool is_short = reducing && expr_is_constant(trips) && trips->constant <= SHORT_LOOP;
+  build_range_over(b, next->counter, trips, is_short ? SHORT_LOOP : 0);
+  run_loops(&at, first + 1, reducing);
+  build_end(b);
+}
+
+static void run_along_row(cursor at, void (*leaf)(const cursor *)) {
+  at.leaf = leaf;
+  run_loops(&at, 0, true);
+}
+
+/* ---- Reductions */
+
+static alu_op operation_of(const node *reduction) {
+  return reduction->op == OP_SCAN ? reduction->as.scan.alu : reduction->as.reduce.alu;
+}
+
+static void accumulate(const cursor *at) {
+  builder *b = at->e->b;
+  value *element = evaluate(at->e, at->reduction->inputs[0], &at->point, at->mask);
+  value *sum = build_binary(b, operation_of(at->reduction), at->accumulator, element);
+  if (uses_reducing_loop(at, at->mask)) {
+    sum = build_where(b, build_condition(b, at->mask), sum, at->accumulator);
+  }
+  build_assign(b, at->accumulator, sum);
+}
+
+static value *combine_by_shuffle(builder *b, alu_op alu, value *x, int64_t distance) {
+  value *others[MAX_LANES];
+  for (int lane = 0; lane < x->type.lanes; lane++) {
+    value *operands[] = {build_extract(b, x, lane), build_integer(b, TN_I32, distance)};
+    others[lane] =
+        build_custom(b, (custom_call){INTRINSIC_SHUFFLE_XOR, 0}, operands[0]->type, operands, 2);
+  }
+  return build_binary(b, alu, x, build_vector(b, others, x->type.lanes));
+}
+
+/* Each of `count` threads, `step` apart, gets the total of all of them, added in one order. */
+static value *combine_in_shared(const cursor *at, value *x, int64_t step, int64_t count) {
+  builder *b = at->e->b;
+  tn_dtype dtype = x->type.dtype;
+  int lanes = x->type.lanes;
+  scratch partials = {
+      build_shared(b, "partials", memory_dtype(dtype), (int64_t)b->code->threads * lanes), lanes};
+  const expr *lane = lanes > 1 ? b->lane : build_number(b, 0);
+  scratch_store(b, partials, at->thread, lane, to_memory(b, x, dtype));
+  build_sync(b, SYNC_BARRIER, SCOPE_BLOCK);
+  const expr *rank = expr_modulo(expr_over(at->thread, step), count);
+  const expr *leader = expr_sub(at->thread, expr_times(rank, step));
+  value *total = NULL;
+  for (int64_t other = 0; other < count; other++) {
+    value *part = from_memory(
+        b, scratch_load(b, partials, expr_plus(leader, other * step), lane, NULL), dtype);
+    total = total ? build_binary(b, operation_of(at->reduction), total, part) : part;
+  }
+  return total;
+}
+
+static value *combine(const cursor *at, value *x) {
+  builder *b = at->e->b;
+  alu_op alu = operation_of(at->reduction);
+  int how = at->e->plan->reduction;
+  if (how & ACROSS_LANES) x = build_lane_reduction(b, alu, x);
+  int64_t stride = b->code->threads;
+  FOR_EACH (next, loops_of(at)->loops) {
+    if (next->mapping != TO_THREAD) continue;
+    int64_t span = stride;
+    stride /= next->extent->constant;
+    if (!next->reduces) continue;
+    int64_t distance = stride;
+    for (; (how & ACROSS_WARP) && distance < smaller(span, b->code->machine->warp_size);
+         distance *= 2) {
+      x = combine_by_shuffle(b, alu, x, distance);
+    }
+    if (distance < span) x = combine_in_shared(at, x, distance, span / distance);
+  }
+  return x;
+}
+
+static cursor start_reduction(cursor at, const node *reduction) {
+  builder *b = at.e->b;
+  value_type type = {dtype_widened(reduction->dtype), b->lanes};
+  at.reduction = reduction;
+  at.accumulator = build_accumulator(
+      b, "acc", build_constant(b, type, alu_identity(operation_of(reduction), type.dtype)));
+  return at;
+}
+
+/* ---- Rows */
+
+static bool is_written_per_element(const kernel *group, const binding *write) {
+  for (int axis = 0; axis < group->counters.rank; axis++) {
+    for (int i = 0; (group->reduced & AXIS(axis)) && i < write->at.rank; i++) {
+      if (expr_uses(write->at.dims[i], group->counters.dims[axis])) return true;
+    }
+  }
+  return false;
+}
+
+static void write_elements(const cursor *at) {
+  const kernel *group = at->e->group;
+  for (int i = 0; i < group->writes.count; i++) {
+    if (is_written_per_element(group, &group->writes.items[i]))
+      write_one(at->e, i, &at->point, at->mask);
+  }
+}
+
+/* Of the threads that share a row, the first stores. */
+static const expr *is_first_in_row(const cursor *at) {
+  const expr *condition = NULL;
+  FOR_EACH (next, loops_of(at)->loops) {
+    if (next->reduces && next->mapping == TO_THREAD)
+      condition = expr_both(condition, expr_times(next->counter, -1));
+  }
+  return condition;
+}
+
+static bool is_listed(node_list list, const node *x) {
+  FOR_EACH (next, list) {
+    if (*next == x) return true;
+  }
+  return false;
+}
+
+static void reduce_row(const cursor *at) {
+  emitter *e = at->e;
+  position row = at->point;
+  for (int axis = 0; axis < row.rank; axis++) {
+    if (e->group->reduced & AXIS(axis)) row.dims[axis] = build_number(e->b, 0);
+  }
+  FOR_EACH (next, e->group->nodes) {
+    if ((*next)->op == OP_REDUCE) {
+      cursor pass = start_reduction(*at, *next);
+      run_along_row(pass, accumulate);
+      emitter_give(e, *next, combine(&pass, pass.accumulator));
+    } else if (is_listed(e->group->per_row, *next)) {
+      emitter_give(e, *next, NULL);
+      emitter_give(e, *next, evaluate(e, *next, &row, at->mask));
+    }
+  }
+  bool writes_elements = false;
+  for (int i = 0; i < e->group->writes.count; i++) {
+    if (is_written_per_element(e->group, &e->group->writes.items[i])) {
+      writes_elements = true;
+    } else {
+      write_one(e, i, &row, expr_both(at->mask, is_first_in_row(at)));
+    }
+  }
+  if (writes_elements) run_along_row(*at, write_elements);
+}
+
+static void scan_element(const cursor *at) {
+  accumulate(at);
+  write_results(at->e, build_snapshot(at->e->b, at->accumulator), &at->point, at->mask);
+}
+
+static void scan_row(const cursor *at) {
+  run_along_row(start_reduction(*at, at->e->group->anchor), scan_element);
+}
+
+/* Shares a block's or a thread's index out among the loops that are bound to it. */
+static void define_counters(builder *b, const nest *all, mapping which, const expr *index) {
+  for (int i = all->loops.count - 1; i >= 0; i--) {
+    const loop *next = &all->loops.items[i];
+    if (next->mapping != which) continue;
+    build_define(b, next->counter, expr_mod(index, next->extent));
+    index = expr_div(index, next->extent);
+  }
+}
+
+void generate_nest(emitter *e) {
+  builder *b = e->b;
+  const nest *all = &e->plan->loops;
+  const node *anchor = e->group->anchor;
+  define_counters(b, all, TO_BLOCK,
+                  build_block_index(b, nest_extent(all, b->code->exprs, TO_BLOCK)));
+  const expr *thread =
+      build_thread_index(b, (int)nest_extent(all, b->code->exprs, TO_THREAD)->constant);
+  define_counters(b, all, TO_THREAD, thread);
+  FOR_EACH (next, all->loops) {
+    if (next->mapping == TO_VECTOR) builder_use_lane(b, next->counter);
+  }
+  cursor start = {e,
+                  thread,
+                  all->point,
+                  all->guards,
+                  .must_mask = e->plan->reduction & (ACROSS_WARP | ACROSS_BLOCK),
+                  .leaf = anchor && anchor->op == OP_SCAN ? scan_row : reduce_row};
+  run_loops(&start, 0, false);
+}

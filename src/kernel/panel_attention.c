@@ -1,0 +1,310 @@
+/* Attention on a CPU. Only one register tile's rows of scores ever exist.
+ *
+ *   each block takes some queries of one head, and packs them:
+ *     for each chunk of keys:
+ *       pack the keys, transposed, and the values
+ *       for each tile of queries:
+ *         scores = queries x keys
+ *         turn each row into shares, relative to its highest score so far
+ *         sums += shares x values
+ *     hand sums / total of shares to the group
+ */
+#include <math.h>
+
+#include "kernel/register_tile.h"
+#include "lowered/math.h"
+
+typedef struct attention_job {
+  emitter *e;
+  builder *b;
+  const node *whole;
+  const tiled_axis *query_axis, *key_axis, *depth, *width;
+  scratch queries, keys, values, scores, sums;
+  scratch peaks;  /* of each row's scores so far */
+  scratch totals; /* of each row's shares, still spread over the lanes */
+
+  position batch;
+  row_share rows;
+  /* Where the loops stand. Rows count from the block's first query, and keys from the chunk's. */
+  const expr *chunk, *key_count, *tile_row, *part_row, *panel, *row, *column;
+  value *running; /* the accumulator of the loop along a row, or the factor for its results */
+} attention_job;
+
+static position matrix_position(const attention_job *job, const expr *row, const expr *column) {
+  position at = job->batch;
+  shape_append(&at, row);
+  shape_append(&at, column);
+  return at;
+}
+
+static value *element_of(const attention_job *job, int input, const expr *row, const expr *column,
+                         const expr *guard) {
+  position at = matrix_position(job, row, column);
+  return build_splat(job->b, evaluate(job->e, job->whole->inputs[input], &at, guard),
+                     job->b->lanes);
+}
+
+static const expr *key_number(const attention_job *job, const expr *key) {
+  return expr_tiled(job->chunk, job->key_axis->block, key);
+}
+
+/* Opens a loop over the vectors that cover `count` columns, and returns the column of a lane. */
+static const expr *along_columns(builder *b, const expr *count) {
+  return expr_tiled(build_range(b, "vector", expr_ceil_over(count, b->lanes)), b->lanes, b->lane);
+}
+
+static value *lanes_of(builder *b, double number) {
+  return build_splat(b, build_real(b, TN_F32, number), b->lanes);
+}
+
+/* A NaN is lost here, but reaches the result through its own share. */
+static value *higher(builder *b, value *x, value *y) {
+  return build_where(b, build_binary(b, ALU_LT, y, x), x, y);
+}
+
+static void find_share(attention_job *job) {
+  builder *b = job->b;
+  const expr *batches = job->e->plan->axes[BATCH].extent;
+  const expr *queries = job->query_axis->extent;
+  const expr *tiles = expr_ceil_over(queries, job->query_axis->thread);
+  const expr *wanted =
+      expr_ceil_div(build_number(b, 2 * (int64_t)b->code->machine->processors), batches);
+  const expr *blocks =
+      expr_min(tiles, expr_max(wanted, expr_ceil_over(queries, job->query_axis->block)));
+  const expr *index = build_block_index(b, expr_mul(batches, blocks));
+  job->rows = share_rows(b, job->query_axis, build_peel(b, "query_block", &index, blocks), blocks);
+  append_unflattened(&job->batch, job->whole->shape, 0, node_rank(job->whole) - 2,
+                     build_let(b, "batch", index, batches));
+}
+
+/* ---- Packing */
+
+/* Rows past the last repeat it, so that a tile may run over. */
+static void pack_queries(const attention_job *job) {
+  builder *b = job->b;
+  int64_t height = job->query_axis->thread;
+  const expr *row =
+      build_range(b, "row", expr_times(expr_ceil_over(job->rows.count, height), height));
+  const expr *query = expr_add(job->rows.first, expr_min(row, expr_plus(job->rows.count, -1)));
+  const expr *column = along_columns(b, job->depth->extent);
+  value *element = element_of(job, QUERIES, query, column, expr_less(column, job->depth->extent));
+  scratch_store(b, job->queries, row, column, element);
+  build_end(b);
+  build_end(b);
+}
+
+static void pack_keys(const attention_job *job) {
+  builder *b = job->b;
+  int64_t width = job->key_axis->thread;
+  const expr *panel = build_range(b, "panel", expr_ceil_over(job->key_count, width));
+  const expr *first =
+      expr_times(build_range(b, "vector", build_number(b, width / b->lanes)), b->lanes);
+  const expr *step =
+      expr_times(build_range(b, "square", build_number(b, job->depth->block / b->lanes)), b->lanes);
+  const expr *column = expr_add(step, b->lane);
+  value *square[MAX_LANES];
+  for (int i = 0; i < b->lanes; i++) {
+    const expr *key =
+        expr_min(expr_tiled(panel, width, expr_plus(first, i)), expr_plus(job->key_count, -1));
+    square[i] =
+        element_of(job, KEYS, key_number(job, key), column, expr_less(column, job->depth->extent));
+  }
+  build_transpose(b, square);
+  for (int i = 0; i < b->lanes; i++) {
+    const expr *row = expr_tiled(panel, job->depth->block, expr_plus(step, i));
+    scratch_store(b, job->keys, row, expr_add(first, b->lane), square[i]);
+  }
+  for (int loop = 0; loop < 3; loop++) build_end(b);
+}
+
+static void pack_values(const attention_job *job) {
+  builder *b = job->b;
+  const expr *key = build_range(b, "key", job->key_count);
+  const expr *panel =
+      build_range(b, "panel", build_number(b, job->width->block / job->width->thread));
+  const expr *within = along_columns(b, build_number(b, job->width->thread));
+  const expr *column = expr_tiled(panel, job->width->thread, within);
+  value *element =
+      element_of(job, VALUES, key_number(job, key), column, expr_less(column, job->width->extent));
+  scratch_store(b, job->values, expr_tiled(panel, job->key_axis->block, key), within, element);
+  for (int loop = 0; loop < 3; loop++) build_end(b);
+}
+
+/* ---- The two products */
+
+static void place_tile(void *state, const expr *first_row, bool may_overrun) {
+  (void)may_overrun;
+  ((attention_job *)state)->part_row = first_row;
+}
+
+static value *read_query(const void *state, int64_t row, const expr *step) {
+  const attention_job *job = state;
+  return scratch_load(job->b, job->queries, expr_plus(expr_add(job->tile_row, job->part_row), row),
+                      step, NULL);
+}
+
+static value *read_keys(const void *state, const expr *step, const expr *column) {
+  const attention_job *job = state;
+  return scratch_load(job->b, job->keys, expr_tiled(job->panel, job->depth->block, step), column,
+                      NULL);
+}
+
+static value *read_share(const void *state, int64_t row, const expr *step) {
+  const attention_job *job = state;
+  return scratch_load(job->b, job->scores, expr_plus(job->part_row, row), step, NULL);
+}
+
+static value *read_values(const void *state, const expr *step, const expr *column) {
+  const attention_job *job = state;
+  return scratch_load(job->b, job->values, expr_tiled(job->panel, job->key_axis->block, step),
+                      column, NULL);
+}
+
+/* Runs a product over all the panels that cover `columns`. */
+static void multiply_panels(attention_job *job, tile_product product, const expr *rows,
+                            const expr *columns) {
+  job->panel = build_range(job->b, "panel", expr_ceil_over(columns, job->key_axis->thread));
+  product.rows = job->query_axis->thread;
+  product.columns = job->key_axis->thread;
+  product.first_column = expr_times(job->panel, product.columns);
+  product.state = job;
+  multiply_rows(job->b, product, rows, place_tile, job);
+  build_end(job->b);
+}
+
+/* ---- The softmax of one row */
+
+static void finish_scores(void *state, const expr *mask) {
+  const attention_job *job = state;
+  builder *b = job->b;
+  const expr *query = expr_add(job->rows.first, expr_add(job->tile_row, job->row));
+  const expr *key = key_number(job, job->column);
+  value *score = scratch_load(b, job->scores, job->row, job->column, NULL);
+  score = build_binary(b, ALU_MUL, score, lanes_of(b, job->whole->as.attention.scale));
+  score = build_where(b, element_of(job, SCORE_KEEP, query, key, mask), score, lanes_of(b, 0));
+  score = build_binary(b, ALU_ADD, score, element_of(job, SCORE_BIAS, query, key, mask));
+  score = named("score", build_where(b, build_condition(b, mask), score, lanes_of(b, -INFINITY)));
+  scratch_store(b, job->scores, job->row, job->column, score);
+  build_assign(b, job->running, higher(b, score, job->running));
+}
+
+/* What earlier chunks added was relative to a lower peak. */
+static void rescale_earlier(const attention_job *job, const expr *row, value *factor,
+                            value *total) {
+  builder *b = job->b;
+  build_assign(b, total,
+               build_binary(b, ALU_MUL, scratch_load(b, job->totals, row, b->lane, NULL), factor));
+  const expr *column = along_columns(b, build_number(b, job->width->block));
+  scratch_store(b, job->sums, row, column,
+                build_binary(b, ALU_MUL, scratch_load(b, job->sums, row, column, NULL), factor));
+  build_end(b);
+}
+
+static void share_out_row(attention_job *job) {
+  builder *b = job->b;
+  const expr *row = expr_add(job->tile_row, job->row);
+  const expr *resumes = expr_nonnegative(expr_plus(job->chunk, -1));
+  /* Starting from the lowest finite number, a row that is all masked so far gets shares of 0. */
+  value *earlier = build_where(b, build_condition(b, resumes),
+                               scratch_load(b, job->peaks, row, build_number(b, 0), resumes),
+                               build_real(b, TN_F32, -0x1.fffffep127));
+  job->running = build_accumulator(b, "peak", build_splat(b, earlier, b->lanes));
+  job->column = along_columns(b, job->key_count);
+  build_whole_or_masked(b, expr_less(job->column, job->key_count), finish_scores, job);
+  build_end(b);
+  value *peak = named("highest", build_all_lanes(b, higher, job->running));
+  scratch_store(b, job->peaks, row, build_number(b, 0), peak);
+
+  value *total = build_accumulator(b, "total", lanes_of(b, 0));
+  build_if(b, resumes);
+  rescale_earlier(job, row, math_exp_of_nonpositive(b, build_binary(b, ALU_SUB, earlier, peak)),
+                  total);
+  build_end(b);
+  const expr *column = along_columns(b, job->key_count);
+  value *share = math_exp_of_nonpositive(
+      b, build_binary(b, ALU_SUB, scratch_load(b, job->scores, job->row, column, NULL), peak));
+  scratch_store(b, job->scores, job->row, column, share);
+  build_assign(b, total, build_binary(b, ALU_ADD, total, share));
+  build_end(b);
+  scratch_store(b, job->totals, row, b->lane, total);
+}
+
+static void attend_to_chunk(attention_job *job) {
+  builder *b = job->b;
+  int64_t height = job->query_axis->thread;
+  job->tile_row =
+      expr_times(build_range(b, "tile", expr_ceil_over(job->rows.count, height)), height);
+  const expr *rows = expr_at_most(expr_sub(job->rows.count, job->tile_row), height);
+  tile_product scores = {.depth = job->depth->extent,
+                         .left = read_query,
+                         .right = read_keys,
+                         .sums = job->scores,
+                         .first_row = build_number(b, 0),
+                         .resumes = build_number(b, -1)};
+  multiply_panels(job, scores, rows, job->key_count);
+  job->row = build_range(b, "row", rows);
+  share_out_row(job);
+  build_end(b);
+  tile_product sums = {.depth = job->key_count,
+                       .left = read_share,
+                       .right = read_values,
+                       .sums = job->sums,
+                       .first_row = job->tile_row,
+                       .resumes = expr_plus(job->chunk, -1)};
+  multiply_panels(job, sums, rows, job->width->extent);
+  build_end(b);
+}
+
+/* ---- Results */
+
+static void finish_vector(void *state, const expr *mask) {
+  const attention_job *job = state;
+  builder *b = job->b;
+  value *result = build_binary(b, ALU_MUL, scratch_load(b, job->sums, job->row, job->column, NULL),
+                               job->running);
+  value *is_sound = build_condition(b, expr_nonnegative(expr_plus(job->key_axis->extent, -1)));
+  if (job->whole->as.attention.zero_void_rows) {
+    is_sound = build_binary(b, ALU_LT, job->running, build_real(b, TN_F32, INFINITY));
+  }
+  position point = matrix_position(job, expr_add(job->rows.first, job->row), job->column);
+  write_results(job->e, build_where(b, is_sound, result, lanes_of(b, 0)), &point, mask);
+}
+
+static void finish_rows(attention_job *job) {
+  builder *b = job->b;
+  job->row = build_range(b, "row", job->rows.count);
+  value *total =
+      build_lane_reduction(b, ALU_ADD, scratch_load(b, job->totals, job->row, b->lane, NULL));
+  job->running = named("factor", build_binary(b, ALU_DIV, build_real(b, TN_F32, 1), total));
+  job->column = along_columns(b, job->width->extent);
+  build_whole_or_masked(b, expr_less(job->column, job->width->extent), finish_vector, job);
+  build_end(b);
+  build_end(b);
+}
+
+void generate_panel_attention(emitter *e) {
+  builder *b = e->b;
+  const tiled_axis *axes = e->plan->axes;
+  attention_job job = {
+      e, b, e->group->anchor, &axes[ROWS], &axes[COLUMNS], &axes[DEPTH], .width = &axes[WIDTH]};
+  job.queries = declare_scratch(e, "queries");
+  job.keys = declare_scratch(e, "keys");
+  job.values = declare_scratch(e, "values");
+  job.scores = declare_scratch(e, "scores");
+  job.sums = declare_scratch(e, "sums");
+  job.peaks = declare_scratch(e, "peaks");
+  job.totals = declare_scratch(e, "totals");
+  build_lanes(b, (int)job.key_axis->vector);
+  find_share(&job);
+  pack_queries(&job);
+
+  const tiled_axis *keys = job.key_axis;
+  job.chunk = build_range(b, "chunk", expr_at_least(expr_ceil_over(keys->extent, keys->block), 1));
+  job.key_count =
+      expr_at_most(expr_sub(keys->extent, expr_times(job.chunk, keys->block)), keys->block);
+  pack_keys(&job);
+  pack_values(&job);
+  attend_to_chunk(&job);
+  build_end(b);
+  finish_rows(&job);
+}

@@ -1,0 +1,279 @@
+/* Contraction, and so convolution, on a CPU.
+ *
+ *   each block takes some rows and a few panels of columns:
+ *     for each chunk of the depth:
+ *       pack the left operand, unless it can be read where it lies (this is im2col)
+ *       for each panel:
+ *         pack it, unless set-up has
+ *         for each tile of rows: multiply, while fetching the next panel; after the last chunk,
+ *         hand the sums to the group
+ */
+#include "kernel/register_tile.h"
+
+typedef struct product_job {
+  emitter *e;
+  builder *b;
+  contraction_axes axes;
+  const node *left, *right;
+  const tiled_axis *rows, *columns, *depth;
+  scratch packed_left, packed_right, sums;
+
+  /* This block's share. */
+  position batch;
+  row_share share;
+  const expr *first_panel, *panel_count;
+  /* Where its loops stand. Rows count from the block's first. */
+  const expr *chunk, *chunk_depth, *panel, *tile, *tile_row, *top_row;
+  bool may_overrun;
+  const expr *sums_row, *result_row, *result_column;
+} product_job;
+
+static const expr *chunk_count(const product_job *job) {
+  return expr_at_least(expr_ceil_over(job->depth->extent, job->depth->block), 1);
+}
+
+static const expr *first_column(const product_job *job, const expr *panel) {
+  return expr_times(expr_add(job->first_panel, panel), job->columns->thread);
+}
+
+/* The batch and row axes, which the left operand and the result share. */
+static position row_position(const product_job *job, const expr *row) {
+  position at = job->batch;
+  append_unflattened(&at, job->left->shape, job->axes.batch, job->axes.rows,
+                     expr_add(job->share.first, row));
+  return at;
+}
+
+static position right_position(const product_job *job, const expr *step, const expr *column) {
+  position at = job->batch;
+  append_unflattened(&at, job->right->shape, job->axes.batch, job->axes.depth, step);
+  append_unflattened(&at, job->right->shape, at.rank, job->axes.columns, column);
+  return at;
+}
+
+/* ---- Sharing out the work */
+
+/* As few as the cache allows, but enough to give every thread the same number of blocks. */
+static const expr *count_row_blocks(const product_job *job, const expr *tiles,
+                                    const expr *other_blocks) {
+  int64_t threads = job->b->code->machine->processors;
+  const expr *fewest = expr_ceil_over(tiles, job->rows->block / job->rows->thread);
+  int64_t multiple = threads / common_divisor(threads, expr_known_divisor(other_blocks));
+  if (other_blocks->bounds.min >= 8 * threads) multiple = 1;
+  return expr_min(tiles, expr_times(expr_ceil_over(fewest, multiple), multiple));
+}
+
+static void find_share(product_job *job) {
+  builder *b = job->b;
+  const expr *batches = job->e->plan->axes[BATCH].extent;
+  const expr *tiles = expr_ceil_over(job->rows->extent, job->rows->thread);
+  const expr *column_blocks = expr_ceil_over(job->columns->extent, job->columns->block);
+  const expr *row_blocks = count_row_blocks(job, tiles, expr_mul(batches, column_blocks));
+  const expr *index = build_block_index(b, expr_mul(batches, expr_mul(row_blocks, column_blocks)));
+
+  bool rows_first = job->e->plan->columns_outermost;
+  const expr *row_block = rows_first ? build_peel(b, "row_block", &index, row_blocks) : NULL;
+  const expr *column_block = build_peel(b, "column_block", &index, column_blocks);
+  if (!rows_first) row_block = build_peel(b, "row_block", &index, row_blocks);
+  append_unflattened(&job->batch, job->left->shape, 0, job->axes.batch,
+                     build_let(b, "batch", index, batches));
+
+  job->share = share_rows(b, job->rows, row_block, row_blocks);
+
+  int64_t panels = job->columns->block / job->columns->thread;
+  job->first_panel = expr_times(column_block, panels);
+  job->panel_count = expr_at_most(
+      expr_sub(expr_ceil_over(job->columns->extent, job->columns->thread), job->first_panel),
+      panels);
+}
+
+/* ---- Packing */
+
+typedef struct left_piece {
+  const product_job *job;
+  position at;
+  const expr *row, *step;
+} left_piece;
+
+static void pack_left_vector(void *state, const expr *mask) {
+  const left_piece *piece = state;
+  const product_job *job = piece->job;
+  scratch_store(job->b, job->packed_left, piece->row, piece->step,
+                evaluate(job->e, job->left, &piece->at, mask));
+}
+
+/* Segments lie within the last axis of the depth, so that what is contiguous moves in vectors. */
+static void pack_left(const product_job *job) {
+  builder *b = job->b;
+  int64_t length = job->depth->thread;
+  int first_axis = job->axes.batch + job->axes.rows;
+  bool has_runs = job->axes.depth > 1 && expr_is_constant(node_dim(job->left, -1));
+  int run_axes = has_runs ? 1 : job->axes.depth;
+  const expr *run = has_runs ? node_dim(job->left, -1) : job->depth->extent;
+
+  left_piece piece = {job, .row = build_range(b, "row", job->share.count)};
+  const expr *segment = build_range(b, "segment", expr_ceil_over(job->chunk_depth, length));
+  const expr *number = expr_tiled(job->chunk, job->depth->block / length, segment);
+  const expr *segments_per_run = expr_ceil_over(run, length);
+  const expr *within = expr_tiled(
+      build_range(b, "vector", build_number(b, ceil_divide(length, b->lanes))), b->lanes, b->lane);
+  const expr *along =
+      expr_tiled(has_runs ? expr_mod(number, segments_per_run) : number, length, within);
+
+  piece.at = row_position(job, piece.row);
+  append_unflattened(&piece.at, job->left->shape, first_axis, job->axes.depth - run_axes,
+                     expr_div(number, segments_per_run));
+  append_unflattened(&piece.at, job->left->shape, piece.at.rank, run_axes, along);
+  piece.step = expr_tiled(segment, length, within);
+  build_whole_or_masked(b, expr_less(along, run), pack_left_vector, &piece);
+  for (int loop = 0; loop < 3; loop++) build_end(b);
+}
+
+static void pack_right(const product_job *job) {
+  builder *b = job->b;
+  const expr *step = build_range(b, "k", job->chunk_depth);
+  const expr *vector = build_range(b, "vector", build_number(b, job->columns->thread / b->lanes));
+  const expr *within = expr_tiled(vector, b->lanes, b->lane);
+  const expr *column = expr_add(first_column(job, job->panel), within);
+  position at = right_position(job, expr_tiled(job->chunk, job->depth->block, step), column);
+  value *packed = evaluate(job->e, job->right, &at, expr_less(column, job->columns->extent));
+  scratch_store(b, job->packed_right, step, within, build_splat(b, packed, b->lanes));
+  build_end(b);
+  build_end(b);
+}
+
+/* ---- Multiplying */
+
+static void place_tile(void *state, const expr *first_row, bool may_overrun) {
+  product_job *job = state;
+  job->top_row = expr_add(job->tile_row, first_row);
+  job->may_overrun = may_overrun;
+}
+
+static value *read_left(const void *state, int64_t within, const expr *step) {
+  const product_job *job = state;
+  const expr *row = expr_plus(job->top_row, within);
+  if (job->may_overrun && within > 0) row = expr_min(row, expr_plus(job->share.count, -1));
+  if (job->packed_left.memory) return scratch_load(job->b, job->packed_left, row, step, NULL);
+  position at = row_position(job, row);
+  append_unflattened(&at, job->left->shape, at.rank, job->axes.depth,
+                     expr_tiled(job->chunk, job->depth->block, step));
+  return evaluate(job->e, job->left, &at, NULL);
+}
+
+static value *read_right(const void *state, const expr *step, const expr *column) {
+  const product_job *job = state;
+  if (job->packed_right.memory) return scratch_load(job->b, job->packed_right, step, column, NULL);
+  position at = right_position(job, expr_tiled(job->chunk, job->depth->block, step),
+                               expr_add(first_column(job, job->panel), column));
+  return evaluate(job->e, job->right, &at, NULL);
+}
+
+/* Weights come from main memory. The tiles of one panel share the fetching of the next between
+ * them, so that it arrives evenly and in time; after a block's last comes the next block's first.
+ */
+static void prefetch_next_panel(const void *state, const expr *step) {
+  const product_job *job = state;
+  builder *b = job->b;
+  int64_t panels = job->columns->block / job->columns->thread;
+  const expr *turn = expr_plus(expr_tiled(job->chunk, panels, job->panel), 1);
+  const expr *round = expr_over(turn, panels);
+  const expr *panel =
+      expr_tiled(expr_div(round, chunk_count(job)), panels, expr_modulo(turn, panels));
+  position at =
+      right_position(job, expr_times(expr_mod(round, chunk_count(job)), job->depth->block),
+                     first_column(job, panel));
+  location next = locate(job->e, job->right, &at, NULL);
+
+  const expr *tiles = expr_ceil_over(job->share.count, job->rows->thread);
+  const expr *pace = expr_ceil_div(build_number(b, job->columns->thread), tiles);
+  const expr *done = expr_mul(expr_add(expr_mul(job->tile, job->chunk_depth), step), pace);
+  value *address = build_address(b, next.memory, expr_add(next.index, done));
+  build_custom(b, (custom_call){INTRINSIC_PREFETCH, 0}, (value_type){0}, &address, 1);
+}
+
+static void finish_vector(void *state, const expr *mask) {
+  const product_job *job = state;
+  position point = row_position(job, expr_add(job->tile_row, job->result_row));
+  append_unflattened(&point, job->e->group->anchor->shape, point.rank, job->axes.columns,
+                     expr_add(first_column(job, job->panel), job->result_column));
+  value *sum = scratch_load(job->b, job->sums, expr_add(job->sums_row, job->result_row),
+                            job->result_column, NULL);
+  write_results(job->e, named("sum", sum), &point, mask);
+}
+
+static void finish_tile(product_job *job, const expr *rows) {
+  builder *b = job->b;
+  const expr *columns_left = expr_sub(job->columns->extent, first_column(job, job->panel));
+  job->result_row = build_range(b, "row", rows);
+  const expr *vectors =
+      expr_at_most(expr_ceil_over(columns_left, b->lanes), job->columns->thread / b->lanes);
+  if (expr_known_divisor(job->columns->extent) % job->columns->thread == 0) {
+    vectors = build_number(b, job->columns->thread / b->lanes);
+  }
+  job->result_column = expr_tiled(build_range(b, "vector", vectors), b->lanes, b->lane);
+  bool is_ragged = expr_known_divisor(job->columns->extent) % b->lanes != 0;
+  build_whole_or_masked(b, is_ragged ? expr_less(job->result_column, columns_left) : NULL,
+                        finish_vector, job);
+  build_end(b);
+  build_end(b);
+}
+
+static void multiply_panel(product_job *job) {
+  builder *b = job->b;
+  int64_t height = job->rows->thread;
+  job->tile = build_range(b, "tile", expr_ceil_over(job->share.count, height));
+  job->tile_row = expr_times(job->tile, height);
+  job->sums_row = expr_is(chunk_count(job), 1)
+                      ? build_number(b, 0)
+                      : expr_tiled(job->panel, job->rows->block, job->tile_row);
+  const expr *rows = build_number(b, height);
+  if (expr_known_divisor(job->rows->extent) % height != 0)
+    rows = expr_min(rows, expr_sub(job->share.count, job->tile_row));
+
+  tile_product product = {height,
+                          job->columns->thread,
+                          job->chunk_depth,
+                          read_left,
+                          read_right,
+                          job->packed_right.memory ? NULL : prefetch_next_panel,
+                          job,
+                          job->sums,
+                          job->sums_row,
+                          build_number(b, 0),
+                          expr_plus(job->chunk, -1)};
+  multiply_rows(b, product, rows, place_tile, job);
+  build_if(b, expr_sub(expr_plus(job->chunk, 1), chunk_count(job)));
+  finish_tile(job, rows);
+  build_end(b);
+  build_end(b);
+}
+
+void generate_panel_contraction(emitter *e) {
+  const node *product = e->group->anchor;
+  const tiled_axis *axes = e->plan->axes;
+  builder *b = e->b;
+  product_job job = {e,
+                     b,
+                     product->as.contract,
+                     product->inputs[0],
+                     product->inputs[1],
+                     &axes[ROWS],
+                     &axes[COLUMNS],
+                     &axes[DEPTH],
+                     .sums = declare_scratch(e, "sums")};
+  job.packed_left = declare_scratch(e, "left");
+  job.packed_right = declare_scratch(e, "right");
+  build_lanes(b, (int)job.columns->vector);
+  find_share(&job);
+
+  job.chunk = build_range(b, "chunk", chunk_count(&job));
+  job.chunk_depth = expr_at_most(
+      expr_sub(job.depth->extent, expr_times(job.chunk, job.depth->block)), job.depth->block);
+  if (job.packed_left.memory) pack_left(&job);
+  job.panel = build_range(b, "panel", job.panel_count);
+  if (job.packed_right.memory) pack_right(&job);
+  multiply_panel(&job);
+  build_end(b);
+  build_end(b);
+}
