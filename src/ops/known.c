@@ -16,6 +16,9 @@ struct knowledge {
   evaluator certain, likely;
 };
 
+/* Past this, code made for the actual sizes serves better than code that indexes by formula. */
+enum { MOST_PARTS_OF_A_SIZE = 100 };
+
 /* What a node that was visited in vain maps to. */
 static const known_value unknown[1];
 
@@ -34,7 +37,7 @@ static void spend_on(const expr *size, int *budget) {
 }
 
 bool size_is_manageable(const expr *size) {
-  int budget = 500;
+  int budget = MOST_PARTS_OF_A_SIZE;
   spend_on(size, &budget);
   return budget > 0;
 }
