@@ -142,32 +142,37 @@ static void aim_by_scales(const onnx_call *call, int index, resize_target *targe
   }
 }
 
-/* Replaces the wanted lengths by those of one scale that stays within them, or covers them. */
-static void keep_aspect(const node *x, number_list axes, bool covers, resize_target *targets) {
+/* The one scale that stays within all the wanted lengths, or that covers them all. */
+static double common_scale(const node *x, number_list axes, expr_list lengths, bool covers) {
   double scale = covers ? 0 : INFINITY;
-  FOR_EACH (axis, axes) {
-    const expr *from = node_dim(x, (int)*axis);
-    const expr *to = targets[*axis].length;
+  for (int i = 0; i < axes.count; i++) {
+    const expr *from = node_dim(x, (int)axes.items[i]);
+    const expr *to = lengths.items[i];
     if (!expr_is_constant(from) || !expr_is_constant(to)) {
       raise_error(TN_ERROR_UNSUPPORTED,
                   "keeping the aspect ratio needs fixed lengths; set them with --dim");
     }
     scale = (covers ? fmax : fmin)(scale, (double)to->constant / (double)from->constant);
   }
+  return scale;
+}
+
+static void aim_by_sizes(const onnx_call *call, expr_list lengths, resize_target *targets) {
+  enum { STRETCH, NOT_LARGER, NOT_SMALLER };
+  const node *x = call_input(call, 0);
+  number_list axes = resized_axes(call);
+  call_check_count("sizes", lengths.count, axes.count);
+  int policy = call_choice(call, "keep_aspect_ratio_policy", "stretch|not_larger|not_smaller");
+  if (policy == STRETCH) {
+    for (int i = 0; i < axes.count; i++) targets[axes.items[i]].length = lengths.items[i];
+    return;
+  }
+  double scale = common_scale(x, axes, lengths, policy == NOT_SMALLER);
   FOR_EACH (axis, axes) {
     double length = floor(scale * (double)node_dim(x, (int)*axis)->constant + 0.5);
     targets[*axis] =
         (resize_target){graph_number(x->graph, scalar_of_real(TN_I64, length).integer), scale};
   }
-}
-
-static void aim_by_sizes(const onnx_call *call, expr_list lengths, resize_target *targets) {
-  enum { STRETCH, NOT_LARGER, NOT_SMALLER };
-  number_list axes = resized_axes(call);
-  call_check_count("sizes", lengths.count, axes.count);
-  for (int i = 0; i < axes.count; i++) targets[axes.items[i]].length = lengths.items[i];
-  int policy = call_choice(call, "keep_aspect_ratio_policy", "stretch|not_larger|not_smaller");
-  if (policy != STRETCH) keep_aspect(call_input(call, 0), axes, policy == NOT_SMALLER, targets);
 }
 
 /* Also Resize in opset 10. */
