@@ -1,27 +1,26 @@
-"""The benchmark architectures as PyTorch modules, as ONNX files, and their inputs.
+"""The benchmark architectures as ONNX files, and their inputs.
 
 Weights are pretrained ones from the Hugging Face hub, or seeded random ones where there is no
-network. Exports are kept in a folder and made once.
+network. Exports are kept in a folder and made once; only they need PyTorch.
 """
 
 from __future__ import annotations
 
-import contextlib
+import multiprocessing
 import os
 import shutil
-import sys
-import warnings
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor, as_completed
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
-import torch
-import transformers
 from numpy.typing import NDArray
 
 Exporter = Literal["dynamo", "torchscript"]
-Inputs = dict[str, NDArray[Any]]
+Array = NDArray[Any]
+Inputs = dict[str, Array]
 
 TEXT_INPUTS = ("input_ids", "attention_mask", "token_type_ids")
 MINILM_SIZES = {"hidden_size": 384, "num_hidden_layers": 6, "intermediate_size": 1536}
@@ -61,18 +60,6 @@ ARCHITECTURES = {
 }
 
 
-class FirstOutput(torch.nn.Module):
-    """Gives a transformers model positional inputs and one output."""
-
-    def __init__(self, model: torch.nn.Module, names: tuple[str, ...]) -> None:
-        super().__init__()
-        self.model = model
-        self.names = names
-
-    def forward(self, *inputs: torch.Tensor) -> Any:
-        return self.model(**dict(zip(self.names, inputs, strict=True)))[0]
-
-
 def make_inputs(name: str, batch: int, tokens: int = 128, seed: int = 0) -> Inputs:
     """Random inputs. In a batch of text, every other row ends in padding."""
     random = np.random.default_rng(seed)
@@ -87,44 +74,6 @@ def make_inputs(name: str, batch: int, tokens: int = 128, seed: int = 0) -> Inpu
         "token_type_ids": random.integers(0, 2, (batch, tokens)),
     }
     return {key: values[key] for key in names}
-
-
-def _disturb_neutral_parameters(model: torch.nn.Module) -> None:
-    """Fresh biases are 0 and norm scales 1, which would hide mistakes and let exporters drop them."""
-    with torch.no_grad():
-        for name, value in model.state_dict().items():
-            if value.ndim == 1 and value.is_floating_point():
-                value.add_(0.05 * torch.randn_like(value))
-                if name.endswith("layer.2.normalization.weight"):
-                    value.mul_(0.3)  # keeps a deep residual stack's activations in range
-
-
-def make_module(name: str, pretrained: bool) -> torch.nn.Module:
-    architecture = ARCHITECTURES[name]
-    kind = getattr(transformers, architecture.module)
-    torch.manual_seed(0)
-    if pretrained:
-        model = kind.from_pretrained(architecture.repository)
-    else:
-        model = kind(kind.config_class(**architecture.sizes))
-        _disturb_neutral_parameters(model)
-    model.config.use_cache = False
-    return FirstOutput(model, architecture.inputs).eval()
-
-
-def _export(name: str, pretrained: bool, exporter: Exporter, path: Path) -> None:
-    example = make_inputs(name, batch=2, tokens=24)
-    arguments = tuple(torch.from_numpy(value) for value in example.values())
-    axes = {0: "batch"} if "pixel_values" in example else {0: "batch", 1: "tokens"}
-    options: dict[str, Any] = (
-        {"dynamo": True, "dynamic_shapes": (tuple(axes for _ in example),), "verbose": False}
-        if exporter == "dynamo"
-        else {"dynamo": False, "dynamic_axes": dict.fromkeys(example, axes), "opset_version": 14}
-    )
-    module = make_module(name, pretrained)
-    with warnings.catch_warnings(), contextlib.redirect_stdout(sys.stderr), torch.no_grad():
-        warnings.simplefilter("ignore")
-        torch.onnx.export(module, arguments, path, input_names=list(example), **options)
 
 
 def model_folder() -> Path:
@@ -142,9 +91,29 @@ def onnx_file(name: str, pretrained: bool, exporter: Exporter | None = None) -> 
     exporter = exporter or "dynamo"
     folder = model_folder() / f"{name}-{'pretrained' if pretrained else 'seeded'}-{exporter}"
     if not folder.exists():
+        from bench.modules import export
+
         unfinished = folder.with_suffix(".unfinished")
         shutil.rmtree(unfinished, ignore_errors=True)
         unfinished.mkdir(parents=True)
-        _export(name, pretrained, exporter, unfinished / "model.onnx")
+        export(name, pretrained, exporter, unfinished / "model.onnx")
         unfinished.rename(folder)
     return folder / "model.onnx"
+
+
+def onnx_files(
+    names: Sequence[str], pretrained: bool, exporter: Exporter | None = None
+) -> Iterator[tuple[str, Path]]:
+    """As onnx_file, side by side, yielding each model as soon as it is ready."""
+    workers = min(len(names), os.cpu_count() or 1)
+    with ProcessPoolExecutor(workers, multiprocessing.get_context("spawn")) as pool:
+        jobs = {pool.submit(onnx_file, name, pretrained, exporter): name for name in names}
+        for job in as_completed(jobs):
+            yield jobs[job], job.result()
+
+
+def relative_error(actual: Array, expected: Array) -> float:
+    """The largest difference, as a share of the largest expected value; infinite for a NaN."""
+    if actual.shape != expected.shape or np.isnan(actual).any():
+        return float("inf")
+    return float(np.abs(actual - expected).max() / np.abs(expected).max())

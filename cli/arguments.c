@@ -35,6 +35,10 @@ static int place_among(const char *written, const char *choices) {
   return -1;
 }
 
+static bool takes_flag(const command *taker, flag which) {
+  return taker->flags >> which & 1;
+}
+
 static outcome refuse_value(flag which, const char *value) {
   return complain(MISUSED, "--%s cannot be \"%s\"; it takes %s", flags[which].name, value,
                   which == FLAG_RUNS ? "a whole number from 1 to 10000000" : flags[which].value);
@@ -78,7 +82,7 @@ static const char *take_word(word_list *words) {
 /* `value` is what followed a `=`, or NULL. */
 static outcome read_command_flag(invocation *call, flag which, const char *value, word_list *rest) {
   const char *name = flags[which].name;
-  if (!(call->command->flags >> which & 1)) {
+  if (!takes_flag(call->command, which)) {
     return complain(MISUSED, "%s does not take --%s", call->command->name, name);
   }
   if (!flags[which].value) {
@@ -99,7 +103,15 @@ static outcome read_option(invocation *call, const char *name, const char *value
     if (!value) return complain(MISUSED, "--%s needs a value: %s", name, option->values);
   }
   if (tn_set_option(call->context, name, value ? value : "") == TN_OK) return DONE;
-  return complain(MISUSED, "%s", tn_error_message(call->context));
+  char own_flags[256] = ""; /* the library can only suggest one of its options */
+  for (flag which = 0; !option && which < FLAG_COUNT; which++) {
+    if (!takes_flag(call->command, which)) continue;
+    size_t length = strlen(own_flags);
+    snprintf(own_flags + length, sizeof own_flags - length, "%s --%s",
+             length ? "," : "; this command also takes", flags[which].name);
+  }
+  const char *message = tn_error_message(call->context);
+  return complain(MISUSED, "%s%s", message, strchr(message, '?') ? "" : own_flags);
 }
 
 /* `word` is "name" or "name=value". */
@@ -165,7 +177,7 @@ void print_help(FILE *out, const command *commands, int count) {
     int width = fprintf(out, "tenter %s %s", next->name, next->operand ? next->operand : "");
     print_help_column(out, width, next->help);
     for (flag which = 0; which < FLAG_COUNT; which++) {
-      if (!(next->flags >> which & 1)) continue;
+      if (!takes_flag(next, which)) continue;
       width = print_flag(out, flags[which].name, flags[which].value);
       print_help_column(out, width, flags[which].help);
     }

@@ -29,7 +29,9 @@ INCLUDE = re.compile(r'^\s*#\s*include\s*["<]([^">]+)[">]')
 
 
 def layer_of(path: Path) -> str | None:
-    return next((layer for layer in USES if path.resolve().is_relative_to(Path.cwd() / layer)), None)
+    return next(
+        (layer for layer in USES if path.resolve().is_relative_to(Path.cwd() / layer)), None
+    )
 
 
 def reach(layer: str) -> set[str]:

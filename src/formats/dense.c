@@ -53,13 +53,18 @@ const char *dense_shape_string(arena *memory, const tn_array *array) {
   return text_string(&out);
 }
 
-/* Whether `converted` is `value` still. The way back alone would miss a wrapped sign, and a float
- * one past the end of an integer type, which saturates. */
+/* As a double, the largest 64-bit integer equals the number after it, which it is not. */
+static bool is_below_end(double value, tn_dtype integer) {
+  return value < (integer == TN_I64 ? 0x1p63 : 0x1p64);
+}
+
+/* Whether `converted` is `value` still. The way back alone would miss a wrapped sign. */
 static bool survives(scalar value, tn_dtype from, scalar converted, tn_dtype to) {
   double before = scalar_as_real(from, value), after = scalar_as_real(to, converted);
   if (dtype_is(from, FLOATING) && dtype_is(to, FLOATING)) return isinf(before) || !isinf(after);
   if (before != after) return false;
-  if (dtype_is(from, FLOATING)) return before < (to == TN_I64 ? 0x1p63 : 0x1p64);
+  if (dtype_is(from, FLOATING)) return is_below_end(before, to);
+  if (dtype_is(to, FLOATING) && !is_below_end(after, from)) return false;
   return scalar_cast(converted, to, from).integer == value.integer;
 }
 

@@ -1,0 +1,1 @@
+"""Times Tenter and its peers side by side: python -m bench --help."""

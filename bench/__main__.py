@@ -1,0 +1,99 @@
+"""Times Tenter and its peers side by side. A ratio above 1 after a time means Tenter is faster."""
+
+import argparse
+import contextlib
+import io
+import os
+import subprocess
+import sys
+from dataclasses import replace
+from importlib import metadata
+
+from bench import service, speed, zoo
+from bench.binding import BUILD, library
+from bench.contenders import ONNX_PEERS, PYTORCH_PEERS, Workload
+
+SECTIONS = {
+    "speed": speed.run,
+    "start": service.run_start,
+    "memory": service.run_memory,
+    "callers": service.run_callers,
+}
+DEFAULTS: dict[str, dict[str, object]] = {
+    "cpu": {
+        "models": ["resnet50", "minilm", "vit", "gpt2"],
+        "batches": [1],
+        "peers": ["onnxruntime"],
+        "sections": list(SECTIONS),
+        "precision": "f32",
+        "weights": "pretrained",
+    },
+    "cuda": {
+        "models": ["bert", "resnet50"],
+        "batches": [1, 64],
+        "peers": ["inductor"],
+        "sections": ["speed"],
+        "precision": "bf16",
+        "weights": "seeded",
+    },
+}
+
+
+def read_arguments() -> argparse.Namespace:
+    defaults = " ".join(f"Defaults on {device}: {values}." for device, values in DEFAULTS.items())
+    parser = argparse.ArgumentParser("python -m bench", description=__doc__, epilog=defaults)
+    parser.add_argument("--device", choices=DEFAULTS, default="cpu")
+    parser.add_argument("--models", nargs="+", choices=zoo.ARCHITECTURES)
+    parser.add_argument("--batches", nargs="+", type=int)
+    parser.add_argument("--peers", nargs="*", choices=ONNX_PEERS | PYTORCH_PEERS)
+    parser.add_argument("--sections", nargs="+", choices=SECTIONS)
+    parser.add_argument("--precision", choices=speed.TOLERANCES)
+    parser.add_argument("--weights", choices=["pretrained", "seeded"])
+    parser.add_argument("--exporter", choices=["dynamo", "torchscript"])
+    parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
+    parser.add_argument("--rounds", type=int, default=7, help="turns that each contender takes")
+    parser.add_argument("--no-floor", action="store_true", help="skip measuring the limits")
+    parser.set_defaults(**DEFAULTS[parser.parse_args().device])
+    arguments = parser.parse_args()
+    needs_cpu = set(arguments.sections) - {"speed"} | set(arguments.peers) & set(ONNX_PEERS)
+    if arguments.device != "cpu" and needs_cpu:
+        parser.error(f"only on the CPU: {', '.join(sorted(needs_cpu))}")
+    if min(arguments.threads, arguments.rounds, *arguments.batches) < 1:
+        parser.error("threads, rounds and batches must be at least 1")
+    return arguments
+
+
+def print_setting(arguments: argparse.Namespace) -> None:
+    devices = subprocess.check_output([BUILD / "tenter", "devices"], encoding="utf-8")
+    print(*(line for line in devices.splitlines() if line.startswith(arguments.device)), sep="\n")
+    versions = [f"tenter {library().tn_version().decode()}"]
+    for package in ("onnxruntime", "openvino", "torch", "transformers"):
+        with contextlib.suppress(metadata.PackageNotFoundError):
+            versions.append(f"{package} {metadata.version(package)}")
+    print(f"{', '.join(versions)}; {arguments.threads} threads; {arguments.weights} weights")
+
+
+def main() -> int:
+    arguments = read_arguments()
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(line_buffering=True)
+    print_setting(arguments)
+    pretrained = arguments.weights == "pretrained"
+    workloads = [
+        Workload(model, batch, arguments.device, arguments.precision, arguments.threads, pretrained)
+        for model in arguments.models
+        for batch in arguments.batches
+    ]
+    plan = speed.Plan(
+        workloads, arguments.peers, arguments.exporter, arguments.rounds, not arguments.no_floor
+    )
+    # Many callers are usual for a small encoder; the others take part only in its absence.
+    served = replace(plan, workloads=[w for w in workloads if w.model == "minilm"] or workloads)
+    verdicts = [
+        SECTIONS[name](served if name == "callers" else plan) for name in arguments.sections
+    ]
+    return 0 if all(verdicts) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
