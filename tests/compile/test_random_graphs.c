@@ -1,0 +1,63 @@
+/* Compiled random graphs agree with the reference. TENTER_DEVICE, TENTER_PRECISION and the other
+ * options apply; support/differential.h says how to choose the seeds. */
+#include "compile/compile.h"
+#include "support/differential.h"
+#include "support/harness.h"
+
+typedef struct back_end {
+  options settings;
+  target machine;
+  device *device;
+} back_end;
+
+typedef struct runner {
+  execution *state;
+  int output_count;
+} runner;
+
+static void *compile_and_load(function *whole, const void *settings) {
+  const back_end *chosen = settings;
+  arena *memory = whole->graph->memory;
+  const compilation *compiled = compile(&(compile_request){
+      .main = whole,
+      .settings = &chosen->settings,
+      .machine = &chosen->machine,
+      .stop_after = DEPTH_BINARY,
+  });
+  executable *code =
+      executable_create(memory, chosen->device, &compiled->package, compiled->binaries);
+  runner *made = NEW(memory, runner);
+  *made = (runner){execution_create(memory, code), whole->outputs.count};
+  return made;
+}
+
+static const void *const *execute(void *prepared, const reference_request *request, arena *memory) {
+  const runner *loaded = prepared;
+  execution_run(loaded->state, &(run_request){request->sizes, request->inputs, NULL});
+  const void **outputs = NEW_ARRAY(memory, const void *, loaded->output_count);
+  for (int i = 0; i < loaded->output_count; i++) outputs[i] = execution_output(loaded->state, i);
+  return outputs;
+}
+
+/* tf32 has more digits than bf16, and the same range. */
+static tn_dtype narrowest_type(precision chosen) {
+  return chosen == PRECISION_F32 ? TN_F32 : chosen == PRECISION_F16 ? TN_F16 : TN_BF16;
+}
+
+static void compiled_graphs_agree_with_the_reference(arena *memory) {
+  back_end chosen = {.settings = options_create(memory)};
+  options_set(&chosen.settings, memory, "check_ir", "on");
+  options_set(&chosen.settings, memory, "cache_limit_mb", "0");
+  chosen.machine = target_find(&chosen.settings);
+  chosen.device = device_open(memory, &chosen.settings, &chosen.machine);
+  assert_agrees_on_random_graphs(&(subject){
+      .prepare = compile_and_load,
+      .run = execute,
+      .settings = &chosen,
+      .narrow = narrowest_type(chosen.settings.precision),
+      .graphs_at_once = 8,
+      .usual_seed_count = 200,
+  });
+}
+
+TEST_MAIN(TEST(compiled_graphs_agree_with_the_reference))
