@@ -54,7 +54,8 @@ $(VENV)/has-%: requirements/%.txt requirements/test.txt
 
 # The bundle is all that a GPU machine needs beside this checkout and a python3 with PyTorch, ONNX
 # Runtime and pytest. There, `make test-gpu BUNDLE=FOLDER` builds and installs nothing.
-GPU_PROGRAMS = runtime_drivers
+# Its C programs are those that otherwise run on the CUDA mock.
+GPU_PROGRAMS = $(shell sed -n 's/^add_mock_test(\([a-z_]*\).*/\1/p' tests/CMakeLists.txt)
 gpu-bundle: test-programs
 	@rm -rf $(BUILD)/gpu && mkdir -p $(BUILD)/gpu/tests
 	@cp $(BUILD)/tenter $(BUILD)/libtenter.so $(BUILD)/gpu
@@ -68,9 +69,10 @@ test-gpu: BUNDLE = $(BUILD)/gpu
 test-gpu: gpu-bundle $(VENV)/has-full
 endif
 test-gpu:
-	@$(BUNDLE)/tenter devices
+	@$(BUNDLE)/tenter bench examples/digits/digits.onnx --device cuda --runs 1 >/dev/null
 	@status=0; for program in $(BUNDLE)/tests/*; do \
-	  LD_LIBRARY_PATH=$(BUNDLE):$$LD_LIBRARY_PATH $$program || status=1; done; \
+	  TENTER_DEVICE=cuda LD_LIBRARY_PATH=$(BUNDLE)$${LD_LIBRARY_PATH:+:$$LD_LIBRARY_PATH} \
+	  $$program || status=1; done; \
 	  TENTER_BUILD=$(BUNDLE) $(PYTHON) $(PYTEST) -m gpu && exit $$status
 
 clean:
