@@ -146,27 +146,11 @@ static value *legalize_cast(builder *b, value *x, tn_dtype to) {
   return dtype_is(from, FLOATING) && dtype_is(to, INTEGER) ? saturate(b, x, to) : convert(b, x, to);
 }
 
-/* A vector of bools is a mask with every bit set or clear, which only a comparison makes. */
-static value *legalize_mask(builder *b, const instruction *old) {
-  value *lanes[MAX_LANES];
-  for (int lane = 0; lane < old->type.lanes; lane++) {
-    lanes[lane] = legalize_cast(b, old->operands[lane % old->operand_count], TN_I32);
-  }
-  value *numbers = build_vector(b, lanes, old->type.lanes);
-  value *zeros = build_constant(b, numbers->type, (scalar){0});
-  return build_instruction(
-      b, &(instruction){INSTR_ALU, old->type, .operand_count = 2,
-                        .operands = (value *[]){numbers, zeros}, .as.alu = ALU_NE});
-}
-
 static instruction *legalize_instruction(builder *b, instruction *old, void *state) {
   (void)state;
   value *legal = NULL;
   if (old->opcode == INSTR_ALU) legal = legalize_alu(b, old);
   if (old->opcode == INSTR_CAST) legal = legalize_cast(b, old->operands[0], old->type.dtype);
-  if (old->opcode == INSTR_VECTOR && old->type.dtype == TN_BOOL && b->code->machine->vector_bytes) {
-    legal = legalize_mask(b, old);
-  }
   return legal ? named(old->name, legal) : old;
 }
 

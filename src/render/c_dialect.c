@@ -31,22 +31,22 @@
   "  return x;\n"                                                            \
   "}\n"
 
-#define MASKED_LOAD(bits, call)                                 \
-  INLINE                                                        \
-      "$T $N(const void *from, $M mask) {\n"                    \
-      "  typedef float floats __attribute__((vector_size(" bits \
-      " / 8)));\n"                                              \
-      "  return ($T)" call                                      \
-      ";\n"                                                     \
-      "}\n"
-#define MASKED_STORE(bits, call)                                \
-  INLINE                                                        \
-      "void $N(void *to, $T x, $M mask) {\n"                    \
-      "  typedef float floats __attribute__((vector_size(" bits \
-      " / 8)));\n"                                              \
-      "  " call                                                 \
-      ";\n"                                                     \
-      "}\n"
+#define MASKED_LOAD(bits, call)                             \
+  INLINE                                                    \
+  "$T $N(const void *from, $M mask) {\n"                    \
+  "  typedef float floats __attribute__((vector_size(" bits \
+  " / 8)));\n"                                              \
+  "  return ($T)" call                                      \
+  ";\n"                                                     \
+  "}\n"
+#define MASKED_STORE(bits, call)                            \
+  INLINE                                                    \
+  "void $N(void *to, $T x, $M mask) {\n"                    \
+  "  typedef float floats __attribute__((vector_size(" bits \
+  " / 8)));\n"                                              \
+  "  " call                                                 \
+  ";\n"                                                     \
+  "}\n"
 
 static const helper helpers[] = {
     {"type", "typedef int $T __attribute__((vector_size(4 * $L)));\n",
@@ -135,7 +135,8 @@ const dialect c_dialect = {
         "static inline i64 max(i64 a, i64 b) { return a > b ? a : b; }\n"
         "static inline i64 floor_div(i64 a, i64 b) { return a / b - (a % b < 0); }\n"
         "static inline i64 floor_mod(i64 a, i64 b) { return a % b + (a % b < 0 ? b : 0); }\n",
-    .element_types = {[TN_I16] = "short",
+    .element_types = {[TN_BOOL] = "int",
+                      [TN_I16] = "short",
                       [TN_U16] = "unsigned short",
                       [TN_F16] = "unsigned short",
                       [TN_BF16] = "unsigned short",

@@ -57,7 +57,9 @@ static bool is_uniform(const value *x) {
   return x->opcode == INSTR_CONSTANT || (x->opcode == INSTR_VECTOR && x->operand_count == 1);
 }
 
+/* In a SIMD vector, true has every bit set. */
 static void print_lane(printer *to, const value *vector, int lane) {
+  if (vector->type.dtype == TN_BOOL && vector->type.lanes > 1) text_append(to->out, "-");
   if (vector->opcode == INSTR_CONSTANT) {
     print_scalar(to, vector->type.dtype, vector->as.constant);
   } else {
@@ -68,9 +70,7 @@ static void print_lane(printer *to, const value *vector, int lane) {
 /* A CONSTANT or a VECTOR of several lanes. */
 static void print_vector(printer *to, const value *of) {
   const char *type = use_type(to, of->type);
-  if (of->type.dtype == TN_BOOL) {
-    text_print(to->out, "%s(%s){0}", of->as.constant.integer ? "~" : "", type);
-  } else if (is_uniform(of) && has_simd(to)) {
+  if (is_uniform(of) && has_simd(to)) {
     text_print(to->out, "%s(", use_helper(to, "splat", of->type, 0));
     print_lane(to, of, 0);
     text_append(to->out, ")");
@@ -112,12 +112,18 @@ static const char *operator_of(const instruction *of) {
   return operators[of->as.alu];
 }
 
+static bool is_arithmetic(const value *x, alu_op one, alu_op other) {
+  return x->opcode == INSTR_ALU && (x->as.alu == one || x->as.alu == other);
+}
+
 /* Beside a vector, a scalar stands for all lanes by itself. */
-static void print_side(printer *to, const value *side, const value *other) {
+static void print_side(printer *to, const instruction *of, const value *side, const value *other) {
   bool is_bare = side->type.lanes > 1 && is_uniform(side) && !is_uniform(other) &&
                  to->is_inlined[side->id] && dtype_bytes(side->type.dtype) >= 4;
   if (is_bare) {
     print_lane(to, side, 0);
+  } else if (is_arithmetic(of, ALU_ADD, ALU_SUB) && is_arithmetic(side, ALU_MUL, ALU_DIV)) {
+    print_argument(to, side);
   } else {
     print_operand(to, side);
   }
@@ -132,9 +138,9 @@ static void print_operator(printer *to, const instruction *of, const char *symbo
       of->type.lanes > 1 && of->type.dtype != x->type.dtype && dtype_bytes(x->type.dtype) != 4;
   if (is_promoted) text_print(to->out, "(%s)(", use_type(to, of->type));
   if (resizes_mask) text_append(to->out, "__builtin_convertvector(");
-  if (of->operand_count == 2) print_side(to, x, y);
+  if (of->operand_count == 2) print_side(to, of, x, y);
   text_print(to->out, of->operand_count == 2 ? " %s " : "%s", symbol);
-  print_side(to, y, x);
+  print_side(to, of, y, x);
   if (resizes_mask) text_print(to->out, ", %s", use_type(to, of->type));
   if (is_promoted || resizes_mask) text_append(to->out, ")");
 }
@@ -262,6 +268,7 @@ void print_argument(printer *to, const value *operand) {
 static bool needs_brackets(const value *of) {
   if (of->opcode == INSTR_LOAD) return of->guard || (of->type.lanes > 1 && of->operand_count == 1);
   if (of->opcode == INSTR_EXTRACT) return of->type.dtype == TN_BOOL;
+  if (of->opcode == INSTR_SHUFFLE) return false;
   if (of->opcode != INSTR_ALU) return of->opcode != INSTR_CONSTANT && of->opcode != INSTR_VECTOR;
   return operator_of(of) || (of->as.alu == ALU_WHERE && of->operands[0]->type.lanes == 1);
 }

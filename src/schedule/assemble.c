@@ -74,6 +74,7 @@ kernel_list assemble_kernels(const fusion *state) {
 
 typedef struct kernel_key {
   arena *memory;
+  bool minds_alignment; /* SIMD accesses take any address */
   LIST(int64_t) words;
   table numbers; /* node id -> its place in `words` */
 } kernel_key;
@@ -96,13 +97,13 @@ static void add_binding(kernel_key *key, const binding *bound) {
   add_word(key, bound->value->dtype);
   add_word(key, (intptr_t)bound->value->shape);
   add_word(key, laid_out->offset->id);
-  add_word(key, laid_out->alignment_bytes);
+  if (key->minds_alignment) add_word(key, laid_out->alignment_bytes);
   for (int axis = 0; axis < laid_out->strides.rank; axis++)
     add_word(key, laid_out->strides.dims[axis]->id);
 }
 
-void find_twin(kernel *of, table *known, arena *scratch) {
-  kernel_key key = {arena_create_child(scratch), .numbers = {0}};
+void find_twin(kernel *of, table *known, const target *machine) {
+  kernel_key key = {arena_create_child(known->memory), machine->vector_bytes == 0, .numbers = {0}};
   key.numbers.memory = key.memory;
   add_word(&key, of->reads.count);
   add_word(&key, of->nodes.count);

@@ -10,6 +10,6 @@ typedef LIST(kernel *) kernel_list;
 kernel_list assemble_kernels(const fusion *state);
 
 /* Sets the kernel's twin. Its bindings must have their buffers. */
-void find_twin(kernel *of, table *known, arena *scratch);
+void find_twin(kernel *of, table *known, const target *machine);
 
 #endif

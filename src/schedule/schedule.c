@@ -144,7 +144,7 @@ static void add_kernel(scheduler *job, kernel *added) {
   FOR_EACH (write, added->writes) {
     if (!write->buffer) write->buffer = buffer_of(job, write->value);
   }
-  find_twin(added, &job->twins, job->fused.scratch);
+  find_twin(added, &job->twins, job->request->machine);
   if (added->twin == added) plan_kernel(added, job->request);
   add_item(job, (item){ITEM_KERNEL, .kernel = added});
   FOR_EACH (read, added->reads) {

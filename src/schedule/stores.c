@@ -29,6 +29,7 @@ typedef struct demand {
 typedef struct chooser {
   fusion *state;
   demand *demands; /* by node id */
+  const int *uses; /* likewise */
 } chooser;
 
 static double elements_of(const node *x) {
@@ -168,12 +169,21 @@ static void compute_in_group(chooser *choice, const node *x) {
   }
 }
 
+/* A group can store whole rows in any order for nothing, and a product reads them faster in its own
+ * order: so the heads of attention are joined as they are written. */
+static bool is_better_permuted(const chooser *choice, const node *x) {
+  int last = node_rank(x) - 1;
+  return x->op == OP_PERMUTE && x->as.order.from[last] == last &&
+         choice->demands[x->id].wants_memory && choice->uses[x->inputs[0]->id] == 1;
+}
+
 static void decide(chooser *choice, const node *x) {
   fusion_note *note = &choice->state->notes[x->id];
   const demand *wanted = &choice->demands[x->id];
   if (node_class(x) == CLASS_STORED) return;
   if (wanted->count > 0) {
-    note->is_stored |= (note->home && !is_transparent(x)) || is_worth_storing(x, wanted);
+    bool leaves_group = note->home && (!is_transparent(x) || is_better_permuted(choice, x));
+    note->is_stored |= leaves_group || is_worth_storing(x, wanted);
   }
   if (!note->is_stored) {
     recompute(choice, x);
@@ -186,7 +196,8 @@ static void decide(chooser *choice, const node *x) {
 }
 
 void choose_stored_values(fusion *state) {
-  chooser choice = {state, NEW_ARRAY(state->scratch, demand, state->whole->graph->node_count)};
+  chooser choice = {state, NEW_ARRAY(state->scratch, demand, state->whole->graph->node_count),
+                    function_count_uses(state->whole, state->order, state->scratch)};
   FOR_EACH (output, state->whole->outputs) state->notes[output->value->id].is_stored = true;
   FOR_EACH (next, state->order) estimate_work(&choice, *next);
   for (int i = state->order.count - 1; i >= 0; i--) decide(&choice, state->order.items[i]);

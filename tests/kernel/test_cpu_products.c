@@ -1,0 +1,102 @@
+/* The CPU's contraction and attention, at sizes that cross every tile, chunk and block, for each
+ * vector width that this machine can run. */
+#include <math.h>
+
+#include "ops/activations.h"
+#include "ops/products.h"
+#include "ops/windows.h"
+#include "support/pipeline.h"
+
+static void on_each_architecture(arena *memory, void (*build)(sketch *s), double tolerance) {
+  options settings = options_create(memory);
+  settings.device = DEVICE_CPU;
+  target own = target_find(&settings);
+  const char *names[] = {own.architecture, "generic", own.features & HAS_AVX512 ? "avx2" : NULL};
+  for (int i = 0; i < COUNT_OF(names) && names[i]; i++) {
+    sketch *s = sketch_create(memory);
+    s->settings.device = DEVICE_CPU;
+    s->settings.arch = names[i];
+    s->settings.threads = i + 1;
+    build(s);
+    assert_matches_reference(s, tolerance);
+  }
+}
+
+static void build_products(sketch *s) {
+  static const int64_t sizes[][3] = {{1, 1700, 70}, {271, 33, 130}, {13, 1601, 17}, {5, 1, 1}};
+  for (int i = 0; i < COUNT_OF(sizes); i++) {
+    const int64_t *size = sizes[i];
+    shape rows = {2, {sketch_size(s, "rows", size[0]), graph_number(s->graph, size[1])}};
+    const node *x = sketch_input(s, TN_F32, i % 2 ? &rows : DIMS(s, size[0], size[1]), NULL);
+    const node *product = op_matmul(x, sketch_weight(s, TN_F32, DIMS(s, size[1], size[2])));
+    sketch_output(s, op_relu(op_add(product, sketch_weight(s, TN_F32, DIMS(s, size[2])))));
+  }
+  const expr *two = graph_number(s->graph, 2);
+  const expr *depth = sketch_size(s, "depth", 801);
+  const node *left =
+      sketch_input(s, TN_F32, &(shape){3, {two, depth, sketch_size(s, "rows", 29)}}, NULL);
+  const node *right =
+      sketch_input(s, TN_F32, &(shape){3, {two, sketch_size(s, "columns", 75), depth}}, NULL);
+  sketch_output(s, op_matmul(op_move_axis(left, 1, 2), op_move_axis(right, 1, 2)));
+  const expr *none = sketch_size(s, "none", 0);
+  const node *flat = sketch_input(s, TN_F32, &(shape){2, {two, none}}, NULL);
+  sketch_output(s, op_plus(op_matmul(flat, op_move_axis(flat, 0, 1)), 1));
+}
+
+static void products_of_ragged_sizes(arena *memory) {
+  on_each_architecture(memory, build_products, 1e-5);
+}
+
+static void add_convolution(sketch *s, const shape *image, const shape *filters, int64_t groups,
+                            sliding_axis axis) {
+  const node *x = sketch_input(s, TN_F32, image, NULL);
+  filter_bank bank = {sketch_weight(s, TN_F32, filters), .groups = groups};
+  bank.bias = sketch_weight(s, TN_F32, &(shape){1, {filters->dims[0]}});
+  sketch_output(s, op_relu(op_convolve(x, bank, &(sliding){.axes = {axis, axis, axis}})));
+}
+
+static void build_convolutions(sketch *s) {
+  add_convolution(s, DIMS(s, 2, 3, 37, 29), DIMS(s, 20, 3, 7, 7), 1,
+                  (sliding_axis){{7, 2, 1}, 3, 3});
+  add_convolution(s, DIMS(s, 1, 200, 9, 11), DIMS(s, 72, 200, 3, 3), 1,
+                  (sliding_axis){{3, 1, 2}, 2, 1});
+  add_convolution(s, DIMS(s, 2, 48, 10, 7), DIMS(s, 36, 24, 3, 3), 2,
+                  (sliding_axis){{3, 1, 1}, 1, 1});
+  add_convolution(s, DIMS(s, 1, 40, 12, 12), DIMS(s, 40, 1, 3, 3), 40,
+                  (sliding_axis){{3, 2, 1}, 1, 1});
+}
+
+static void convolutions_of_every_kind(arena *memory) {
+  on_each_architecture(memory, build_convolutions, 1e-5);
+}
+
+/* Query 0 sees nothing, and query 1 only the last key, so that whole chunks are masked. */
+static void add_attention(sketch *s, int64_t queries, int64_t keys, int64_t depth,
+                          bool zero_void_rows) {
+  const expr *heads = graph_number(s->graph, 2);
+  shape scores = {3, {heads, sketch_size(s, "queries", queries), sketch_size(s, "keys", keys)}};
+  float *bias = NEW_ARRAY(s->memory, float, 2 * queries * keys);
+  for (int64_t i = 0; i < 2 * queries * keys; i++)
+    bias[i] = i < 2 * keys - 1 ? -INFINITY : (float)(i % keys) / 50;
+  shape rows = shape_with(&scores, 2, graph_number(s->graph, depth));
+  const node *inputs[ATTENTION_INPUTS] = {sketch_input(s, TN_F32, &rows, NULL)};
+  rows.dims[1] = scores.dims[2];
+  inputs[KEYS] = sketch_input(s, TN_F32, &rows, NULL);
+  rows.dims[2] = graph_number(s->graph, depth + 3);
+  inputs[VALUES] = sketch_input(s, TN_F32, &rows, NULL);
+  inputs[SCORE_BIAS] = sketch_input(s, TN_F32, &scores, bias);
+  inputs[SCORE_KEEP] = node_cast(sketch_input(s, TN_U8, &scores, NULL), TN_BOOL);
+  sketch_output(s, node_attention(inputs, (attention){0.7, zero_void_rows}, TN_F32));
+}
+
+static void build_attention(sketch *s) {
+  add_attention(s, 283, 37, 64, false);
+  add_attention(s, 15, 700, 21, true);
+}
+
+static void attention_over_masked_chunks(arena *memory) {
+  on_each_architecture(memory, build_attention, 1e-5);
+}
+
+TEST_MAIN(TEST(products_of_ragged_sizes), TEST(convolutions_of_every_kind),
+          TEST(attention_over_masked_chunks))
