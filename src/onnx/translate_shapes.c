@@ -214,7 +214,7 @@ const node *onnx_trilu(onnx_call *call) {
 
 const node *onnx_one_hot(onnx_call *call) {
   const node *depth = op_cast(call_input(call, 1), TN_I64);
-  call->inputs.items[1] = depth;
+  call->inputs.items[1] = depth; /* it may be given as a fraction, which is cut short */
   const node *is_hot =
       op_one_hot(call_input(call, 0), call_size(call, "depth", 1), call_integer(call, "axis", -1));
   const node *values = call_input(call, 2);

@@ -1,5 +1,8 @@
 /* Opening, describing and importing a model that is written out here, field by field. */
+#include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "graph/views.h"
 #include "onnx/onnx.h"
@@ -70,14 +73,12 @@ static message operation(const char *kind, const char *left, const char *right,
 
 static const float weight_values[] = {1, 2, 3, 4};
 
-/* y = reshape(x w + z, [-1]), with the nodes in reverse. */
-static message sample_model(void) {
-  message weights = {0};
+/* y = reshape(x w + z, [-1]), with the nodes in reverse. `weights` has the data of w. */
+static message model_with(message weights) {
   put_integer(&weights, 1, 2);
   put_integer(&weights, 1, 2);
   put_integer(&weights, 2, 1);
   put_string(&weights, 8, "w");
-  put_bytes(&weights, 9, weight_values, sizeof weight_values);
   message flat = {0};
   put_integer(&flat, 1, 1);
   put_integer(&flat, 2, 7);
@@ -100,8 +101,50 @@ static message sample_model(void) {
   return model;
 }
 
+static message sample_model(void) {
+  message weights = {0};
+  put_bytes(&weights, 9, weight_values, sizeof weight_values);
+  return model_with(weights);
+}
+
+static message external_model(void) {
+  message entry = {0};
+  put_string(&entry, 1, "location");
+  put_string(&entry, 2, "weights.bin");
+  message weights = wrapped(13, entry);
+  put_integer(&weights, 14, 1);
+  return model_with(weights);
+}
+
 static const onnx_model *open_message(arena *memory, message content) {
   return onnx_open_memory(memory, content.bytes, content.length, "sample");
+}
+
+static const char *write_file(arena *memory, const char *folder, const char *name,
+                              const void *bytes, size_t size_bytes) {
+  const char *path = format_string(memory, "%s/%s", folder, name);
+  FILE *file = fopen(path, "wb");
+  assert_non_null(file);
+  assert_int_equal(fwrite(bytes, 1, size_bytes, file), size_bytes);
+  assert_int_equal(fclose(file), 0);
+  return path;
+}
+
+/* The files are gone again by the time that this returns. */
+static const onnx_model *open_external(arena *memory, const float values[4]) {
+  char folder[] = "/tmp/tenter-XXXXXX";
+  assert_non_null(mkdtemp(folder));
+  message content = external_model();
+  const char *data = write_file(memory, folder, "weights.bin", values, 4 * sizeof *values);
+  const char *path = write_file(memory, folder, "model.onnx", content.bytes, content.length);
+  const onnx_model *model = onnx_open(memory, path, WEIGHTS_MAPPED);
+  assert_int_equal(unlink(data) | unlink(path) | rmdir(folder), 0);
+  return model;
+}
+
+static const weight *weight_of(const onnx_model *model, arena *memory) {
+  function imported = onnx_import(model, (interval[]){{1, 1}, {1, 1}}, memory);
+  return beneath_views(imported.outputs.items[0].value)->inputs[0]->inputs[1]->as.weight;
 }
 
 /* ---- Tests */
@@ -130,8 +173,18 @@ static void fixing_sizes_keeps_their_numbers_and_leaves_no_requirement(arena *me
   assert_int_equal(fixed.graph->sizes.count, 2);
   const node *result = fixed.outputs.items[0].value;
   assert_true(expr_is(node_dim(result, 0), 10));
-  const node *weights = beneath_views(result)->inputs[0]->inputs[1];
-  assert_memory_equal(weights->as.weight->bytes, weight_values, sizeof weight_values);
+  assert_memory_equal(weight_of(model, memory)->bytes, weight_values, sizeof weight_values);
+}
+
+static void each_model_has_its_own_external_data(arena *memory) {
+  const float values[2][4] = {{1, 1, 1, 1}, {2, 2, 2, 2}};
+  const onnx_model *models[] = {open_external(memory, values[0]), open_external(memory, values[1])};
+  for (int i = 0; i < COUNT_OF(models); i++) {
+    const weight *found = weight_of(models[i], memory);
+    assert_true(found->is_mapped);
+    assert_memory_equal(found->bytes, values[i], sizeof values[i]);
+    assert_int_equal(onnx_files(models[i]).count, 2);
+  }
 }
 
 static void bound_an_unknown_size(void *memory) {
@@ -164,6 +217,11 @@ static tn_status status_of(arena *memory, message content) {
   return caught.status;
 }
 
+static void a_model_in_memory_has_no_external_data(arena *memory) {
+  assert_raises(open_and_import, &(trial){memory, external_model()}, TN_ERROR_FILE,
+                "load it by its path");
+}
+
 static void every_cut_is_refused(arena *memory) {
   message content = sample_model();
   while (content.length-- > 0) assert_int_equal(status_of(memory, content), TN_ERROR_FILE);
@@ -193,5 +251,6 @@ static void deep_nesting_is_refused(arena *memory) {
 
 TEST_MAIN(TEST(a_model_describes_itself),
           TEST(fixing_sizes_keeps_their_numbers_and_leaves_no_requirement),
-          TEST(an_unknown_size_lists_the_right_ones), TEST(every_cut_is_refused),
+          TEST(an_unknown_size_lists_the_right_ones), TEST(each_model_has_its_own_external_data),
+          TEST(a_model_in_memory_has_no_external_data), TEST(every_cut_is_refused),
           TEST(damage_is_never_an_internal_error), TEST(deep_nesting_is_refused))
