@@ -74,6 +74,9 @@ static void spell_attributes(const node *of, int64_t words[ATTRIBUTE_WORDS]) {
     case OP_PAD: SPELL(as->pad.axis, as->pad.before->id, as->pad.value.integer); break;
     case OP_REDUCE: SPELL(as->reduce.alu, as->reduce.axes); break;
     case OP_SCAN: SPELL(as->scan.alu, as->scan.axis); break;
+    case OP_SORT: SPELL(as->sort.axis, as->sort.descending); break;
+    case OP_SCATTER: SPELL(as->scatter.axis, as->scatter.adds); break;
+    case OP_ATTENTION_PART: SPELL((scalar){.real = as->part.scale}.integer, as->part.which); break;
     case OP_CONTRACT: memcpy(words, &as->contract, sizeof as->contract); break;
     case OP_CONVOLVE: memcpy(words, &as->convolve, sizeof as->convolve); break;
     case OP_ATTENTION:
@@ -96,7 +99,7 @@ void node_signature(const node *of, int64_t words[SIGNATURE_WORDS]) {
 
 static const void **find_place(const node *draft) {
   enum { HEAD = SIGNATURE_WORDS };
-  int64_t few[HEAD + ATTENTION_INPUTS];
+  int64_t few[HEAD + SLOPE_INPUTS];
   int length = HEAD + draft->input_count;
   int64_t *key = length <= COUNT_OF(few) ? few : NEW_ARRAY(draft->graph->memory, int64_t, length);
   node_signature(draft, key);

@@ -42,9 +42,12 @@ typedef enum op_class {
   X(GATHER, "gather", SELECTION)     \
   X(REDUCE, "reduce", ANCHOR)        \
   X(SCAN, "scan", ANCHOR)            \
+  X(SORT, "sort", ANCHOR)            \
+  X(SCATTER, "scatter", ANCHOR)      \
   X(CONTRACT, "contract", ANCHOR)    \
   X(CONVOLVE, "convolve", ANCHOR)    \
-  X(ATTENTION, "attention", ANCHOR)
+  X(ATTENTION, "attention", ANCHOR)  \
+  X(ATTENTION_PART, "attention_part", ANCHOR)
 
 typedef enum op {
 #define X(id, name, class) OP_##id,
@@ -87,6 +90,18 @@ typedef struct attention {
 /* The inputs of an ATTENTION. */
 enum { QUERIES, KEYS, VALUES, SCORE_BIAS, SCORE_KEEP, ATTENTION_INPUTS };
 
+/* What the gradients of attention are made of. With s the scores of an ATTENTION, along the keys:
+ */
+typedef enum attention_part {
+  PART_LOG_TOTAL,    /* log(sum exp(s)); the values, one column wide, are ignored */
+  PART_WEIGHTED_SUM, /* exp(s) values */
+  PART_SLOPE_SUM,    /* (exp(s) * where(keep, left right^T - offset, 0)) values */
+} attention_part;
+
+/* The further inputs of a PART_SLOPE_SUM, shaped as the queries, the keys and the bias, but for
+ * the length of their rows. */
+enum { SLOPE_LEFT = ATTENTION_INPUTS, SLOPE_RIGHT, SLOPE_OFFSET, SLOPE_INPUTS };
+
 typedef union attributes {
   int number;           /* INPUT, PREPARED */
   const weight *weight; /* WEIGHT */
@@ -117,6 +132,18 @@ typedef union attributes {
     alu_op alu;
     int axis;
   } scan;
+  struct {
+    int axis;
+    bool descending;
+  } sort;
+  struct {
+    int axis;
+    bool adds;
+  } scatter;
+  struct {
+    double scale;
+    attention_part which;
+  } part;
   contraction_axes contract;
   convolution convolve;
   attention attention;
@@ -258,6 +285,15 @@ const node *node_reduce(const node *x, alu_op alu, axis_set axes);
 /* The inclusive running reduction. */
 const node *node_scan(const node *x, alu_op alu, int axis);
 
+/* The i64 indices that put x in order along an axis. Equal elements keep their order, and NaN is
+ * greater than everything. */
+const node *node_sort(const node *x, int axis, bool descending);
+
+/* x, with updates[.., i, ..] added to or put in place of x[.., indices[.., i, ..], ..], for each i
+ * in turn. Updates have the shape of the indices, which are as for node_gather. */
+const node *node_scatter(const node *x, int axis, const node *indices, const node *updates,
+                         bool adds);
+
 /* The operands have one numeric dtype. The result has that, or f32 if it is a half type. */
 const node *node_contract(const node *left, const node *right, contraction_axes axes,
                           tn_dtype result);
@@ -271,6 +307,12 @@ const node *node_convolve(const node *x, const node *filters, convolution how);
  * The first three have one floating dtype; bias and the result have that, or f32 if it is half. */
 const node *node_attention(const node *const inputs[ATTENTION_INPUTS], attention how,
                            tn_dtype result);
+
+/* The result, the bias and the offset have the widened dtype of the queries. */
+const node *node_attention_part(const node *const *inputs, attention_part which, double scale);
+
+/* An ATTENTION or an ATTENTION_PART in simpler nodes, which do hold the matrix of scores. */
+const node *spell_out_attention(const node *whole);
 
 /* ---- Permutations */
 

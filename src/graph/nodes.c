@@ -268,6 +268,30 @@ const node *node_scan(const node *x, alu_op alu, int axis) {
   return MAKE_FROM(x, OP_SCAN, x->shape, .as.scan = {alu, axis});
 }
 
+const node *node_sort(const node *x, int axis, bool descending) {
+  check_dtype(x, NUMERIC, "sort");
+  check_axis(x, axis);
+  return MAKE(x->graph, OP_SORT, TN_I64, x->shape, .input_count = 1, .inputs = &x,
+              .as.sort = {axis, descending});
+}
+
+const node *node_scatter(const node *x, int axis, const node *indices, const node *updates,
+                         bool adds) {
+  check_axis(x, axis);
+  check_dtype(x, adds ? NUMERIC : ANY_DTYPE, "scatter");
+  check_pair(dtype_is(indices->dtype, SIGNED) && agree_but_on(x, indices, axis), "scatter", x,
+             indices);
+  check_pair(updates->shape == indices->shape, "scatter", indices, updates);
+  check_pair(updates->dtype == x->dtype, "scatter", x, updates);
+  if (adds && dtype_is_half(x->dtype)) {
+    const node *wide =
+        node_scatter(node_cast(x, TN_F32), axis, indices, node_cast(updates, TN_F32), adds);
+    return node_cast(wide, x->dtype);
+  }
+  return MAKE(x->graph, OP_SCATTER, x->dtype, x->shape, .input_count = 3,
+              .inputs = (const node *[]){x, indices, updates}, .as.scatter = {axis, adds});
+}
+
 static bool is_result_of(tn_dtype result, tn_dtype operand) {
   return result == operand || result == dtype_widened(operand);
 }
@@ -314,8 +338,8 @@ const node *node_convolve(const node *x, const node *filters, convolution how) {
               .inputs = (const node *[]){x, filters}, .as.convolve = how);
 }
 
-const node *node_attention(const node *const inputs[ATTENTION_INPUTS], attention how,
-                           tn_dtype result) {
+/* Returns the shape of the result. */
+static shape check_attention(const node *const *inputs) {
   const node *queries = inputs[QUERIES];
   const node *keys = inputs[KEYS];
   const node *values = inputs[VALUES];
@@ -331,8 +355,33 @@ const node *node_attention(const node *const inputs[ATTENTION_INPUTS], attention
     bool suits = i == SCORE_KEEP ? dtype == TN_BOOL : is_result_of(dtype, queries->dtype);
     check_pair(suits && shape_equal(inputs[i]->shape, &scores), "attention", queries, inputs[i]);
   }
-  ENSURE(is_result_of(result, queries->dtype));
-  shape dims = shape_with(queries->shape, last, node_dim(values, -1));
-  return MAKE(queries->graph, OP_ATTENTION, result, &dims, .input_count = ATTENTION_INPUTS,
+  return shape_with(queries->shape, last, node_dim(values, -1));
+}
+
+const node *node_attention(const node *const inputs[ATTENTION_INPUTS], attention how,
+                           tn_dtype result) {
+  shape dims = check_attention(inputs);
+  ENSURE(is_result_of(result, inputs[QUERIES]->dtype));
+  return MAKE(inputs[QUERIES]->graph, OP_ATTENTION, result, &dims, .input_count = ATTENTION_INPUTS,
               .inputs = inputs, .as.attention = how);
+}
+
+const node *node_attention_part(const node *const *inputs, attention_part which, double scale) {
+  shape dims = check_attention(inputs);
+  const node *bias = inputs[SCORE_BIAS];
+  int last = dims.rank - 1;
+  ENSURE(bias->dtype == dtype_widened(inputs[QUERIES]->dtype));
+  ENSURE(which != PART_LOG_TOTAL || expr_is(dims.dims[last], 1));
+  if (which == PART_SLOPE_SUM) {
+    for (int i = QUERIES; i <= KEYS; i++) {
+      const node *factor = inputs[SLOPE_LEFT + i];
+      ENSURE(factor->dtype == inputs[i]->dtype && agree_but_on(factor, inputs[i], last));
+    }
+    ENSURE(node_dim(inputs[SLOPE_LEFT], -1) == node_dim(inputs[SLOPE_RIGHT], -1));
+    ENSURE(inputs[SLOPE_OFFSET]->shape == bias->shape &&
+           inputs[SLOPE_OFFSET]->dtype == bias->dtype);
+  }
+  return MAKE(bias->graph, OP_ATTENTION_PART, bias->dtype, &dims, .inputs = inputs,
+              .input_count = which == PART_SLOPE_SUM ? SLOPE_INPUTS : ATTENTION_INPUTS,
+              .as.part = {scale, which});
 }

@@ -78,6 +78,17 @@ static void print_attributes(text *out, const function *whole, const node *of) {
       break;
     case OP_REDUCE: print_axis_set(out, as->reduce.axes); break;
     case OP_SCAN: text_print(out, " axis=%d", as->scan.axis); break;
+    case OP_SORT:
+      text_print(out, " axis=%d%s", as->sort.axis, as->sort.descending ? " descending" : "");
+      break;
+    case OP_SCATTER:
+      text_print(out, " axis=%d%s", as->scatter.axis, as->scatter.adds ? " adding" : "");
+      break;
+    case OP_ATTENTION_PART:
+      text_append(out,
+                  (const char *[]){" log_total", " weighted_sum", " slope_sum"}[as->part.which]);
+      print_scalar(out, " scale=", TN_F64, (scalar){.real = as->part.scale});
+      break;
     case OP_CONTRACT:
       text_print(out, " batch=%d rows=%d depth=%d columns=%d", as->contract.batch,
                  as->contract.rows, as->contract.depth, as->contract.columns);

@@ -7,7 +7,9 @@ static int expected_input_count(const node *of) {
   if (node_class(of) == CLASS_STORED || node_class(of) == CLASS_GENERATED) return 0;
   if (of->op == OP_ALU) return alu_ops[of->as.alu].operand_count;
   if (of->op == OP_CONCAT) return (int)larger(of->input_count, 2);
-  if (of->op == OP_ATTENTION) return ATTENTION_INPUTS;
+  if (of->op == OP_ATTENTION_PART && of->as.part.which == PART_SLOPE_SUM) return SLOPE_INPUTS;
+  if (of->op == OP_ATTENTION || of->op == OP_ATTENTION_PART) return ATTENTION_INPUTS;
+  if (of->op == OP_SCATTER) return 3;
   return of->op == OP_GATHER || of->op == OP_CONTRACT || of->op == OP_CONVOLVE ? 2 : 1;
 }
 
@@ -48,6 +50,9 @@ static const node *construct_again(const node *of) {
     case OP_GATHER: return node_gather(in[0], as->axis, in[1]);
     case OP_REDUCE: return node_reduce(in[0], as->reduce.alu, as->reduce.axes);
     case OP_SCAN: return node_scan(in[0], as->scan.alu, as->scan.axis);
+    case OP_SORT: return node_sort(in[0], as->sort.axis, as->sort.descending);
+    case OP_SCATTER: return node_scatter(in[0], as->scatter.axis, in[1], in[2], as->scatter.adds);
+    case OP_ATTENTION_PART: return node_attention_part(in, as->part.which, as->part.scale);
     case OP_CONTRACT: return node_contract(in[0], in[1], as->contract, of->dtype);
     case OP_CONVOLVE: return node_convolve(in[0], in[1], as->convolve);
     case OP_ATTENTION: return node_attention(in, as->attention, of->dtype);

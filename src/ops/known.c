@@ -290,6 +290,9 @@ static known_value element(const evaluator *memo, step *doing, const node *x, in
     case OP_UNPACK:
     case OP_CONTRACT:
     case OP_CONVOLVE:
+    case OP_SORT:
+    case OP_SCATTER:
+    case OP_ATTENTION_PART:
     case OP_ATTENTION: break;
   }
   return fail(doing);

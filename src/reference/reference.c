@@ -172,6 +172,9 @@ static array evaluate_node(evaluation *step, const reference_request *request, a
     case OP_CONTRACT: return fill(step, evaluate_contract, memory);
     case OP_CONVOLVE: return fill(step, evaluate_convolve, memory);
     case OP_ATTENTION: return fill(step, evaluate_attention, memory);
+    case OP_SORT:
+    case OP_SCATTER:
+    case OP_ATTENTION_PART: break;
   }
   UNREACHABLE();
 }

@@ -37,9 +37,8 @@ plan plan_thread_nest(const kernel *of, const target *machine);
 /* A plan with the names and extents of its axes filled in, and all tiles 1. */
 plan plan_axes_of(const node *anchor, generator which);
 
-/* Each returns the node to use in place of a contraction or attention, or NULL. */
+/* The node to use in place of a contraction with a constant right operand, or NULL. */
 const node *pack_into_panels(const node *product, const target *machine);
-const node *spell_out_attention(const node *whole);
 
 bool suits_panel_attention(const node *whole);
 plan plan_panel_contraction(const kernel *of, const target *machine);
