@@ -7,7 +7,6 @@
 
 #include "support/error_bounds.h"
 #include "support/harness.h"
-#include "support/random_graph.h"
 
 /* Of the outputs that have elements, those in which most have a tight bound. */
 typedef struct coverage {
@@ -81,21 +80,31 @@ static void try_binding(void *state) {
   arena_destroy(memory);
 }
 
-static void try_recipes(void *state) {
+static function *try_function(const trial *run, const random_function *original) {
   static const int64_t bindings[][RANDOM_SIZE_COUNT] = {{4, 67}, {1, 0}, {LARGEST_N - 3, 8}};
-  const trial *run = state;
-  random_function original = random_function_create(run->memory, run->recipes, run->count);
   function *copy = NEW(run->memory, function);
-  *copy = (function){original.whole.graph, original.whole.inputs, {0}};
-  FOR_EACH (output, original.whole.outputs) PUSH(run->memory, copy->outputs, *output);
+  *copy = (function){original->whole.graph, original->whole.inputs, {0}};
+  FOR_EACH (output, original->whole.outputs) PUSH(run->memory, copy->outputs, *output);
   function_verify(copy);
   void *prepared = run->tested->prepare(copy, run->tested->settings);
   for (int i = 0; i < COUNT_OF(bindings); i++) {
-    binding_trial at = {run, &original, prepared, {bindings[i][0], bindings[i][1]}};
+    binding_trial at = {run, original, prepared, {bindings[i][0], bindings[i][1]}};
     failure caught;
     if (attempt(try_binding, &at, &caught) == TN_OK) continue;
     raise_within(&caught, "n = %" PRId64 ", m = %" PRId64, at.sizes[0], at.sizes[1]);
   }
+  return copy;
+}
+
+function *assert_agrees_on(const subject *tested, const random_function *original) {
+  trial run = {.tested = tested, .seen = &(coverage){0}, .memory = original->whole.graph->memory};
+  return try_function(&run, original);
+}
+
+static void try_recipes(void *state) {
+  const trial *run = state;
+  random_function original = random_function_create(run->memory, run->recipes, run->count);
+  try_function(run, &original);
 }
 
 /* `caught` changes only if they fail. */

@@ -6,6 +6,7 @@
 #define TENTER_TESTS_DIFFERENTIAL_H
 
 #include "reference/reference.h"
+#include "support/random_graph.h"
 
 typedef struct subject {
   /* May change the function. The result lives in the arena of its graph, and is given to `run`. */
@@ -19,5 +20,8 @@ typedef struct subject {
 
 /* Fails the running test unless every graph agrees, at three bindings of its sizes. */
 void assert_agrees_on_random_graphs(const subject *tested);
+
+/* The same for one function. Returns the copy of it that the subject prepared. */
+function *assert_agrees_on(const subject *tested, const random_function *original);
 
 #endif
