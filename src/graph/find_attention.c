@@ -20,13 +20,37 @@ typedef struct chain {
   bool zero_void_rows;
 } chain;
 
+/* ---- Sizes may go by several names, as when a mask's length is an input's own axis */
+
+static bool is_same_size(graph *owner, const expr *a, const expr *b) {
+  const expr *equal = expr_equal(a, b);
+  return !equal || table_find(&owner->required, &equal->id, sizeof equal->id);
+}
+
+/* A cast, a reshape, or a slice that node_conform made. */
+static bool keeps_elements_in_order(const node *x) {
+  if (x->op != OP_SLICE) return x->op == OP_RESHAPE || x->op == OP_CAST;
+  int axis = x->as.slice.axis;
+  return x->as.slice.step == 1 && expr_is(x->as.slice.start, 0) &&
+         is_same_size(x->graph, node_dim(x, axis), node_dim(x->inputs[0], axis));
+}
+
+static const node *fit(const node *x, const shape *dims) {
+  bool only_renames = node_rank(x) == dims->rank;
+  for (int axis = 0; only_renames && axis < dims->rank; axis++) {
+    only_renames = is_same_size(x->graph, node_dim(x, axis), dims->dims[axis]);
+  }
+  return only_renames ? node_conform(x, dims) : node_reshape(x, dims);
+}
+
 /* ---- Matching */
 
 static bool add_link(chain *found, const node *x) {
   if (found->count == LONGEST_CHAIN || node_rank(x) == 0 || !dtype_is(x->dtype, FLOATING)) {
     return false;
   }
-  if (found->count > 0 && node_dim(x, -1) != node_dim(found->links[0], -1)) return false;
+  const node *top = found->count > 0 ? found->links[0] : x;
+  if (!is_same_size(x->graph, node_dim(x, -1), node_dim(top, -1))) return false;
   found->links[found->count++] = x;
   return true;
 }
@@ -41,7 +65,7 @@ static bool is_ordinary_factor(const node *x) {
 
 /* Whether input `i` of x can be the scores, with the result still in the closed form. */
 static bool passes_scores(const node *x, int i) {
-  if (x->op != OP_ALU) return x->op == OP_RESHAPE || x->op == OP_CAST;
+  if (x->op != OP_ALU) return keeps_elements_in_order(x);
   alu_op alu = x->as.alu;
   if (alu == ALU_MUL || (alu == ALU_DIV && i == 0)) return is_ordinary_factor(x->inputs[1 - i]);
   return alu == ALU_ADD || (alu == ALU_SUB && i == 0) || (alu == ALU_WHERE && i > 0);
@@ -102,7 +126,7 @@ static bool trace_probabilities(const survey *of, const node *x, chain *found) {
       return trace_scores(of, scores, 2, found);
     }
     const node *cleaned = match_nan_to_zero(of, x);
-    if (!cleaned && x->op != OP_RESHAPE && x->op != OP_CAST) return false;
+    if (!cleaned && !keeps_elements_in_order(x)) return false;
     found->zero_void_rows |= cleaned != NULL;
     uses = cleaned ? 3 : 1;
     x = cleaned ? cleaned : x->inputs[0];
@@ -118,7 +142,8 @@ static int count_batch_axes(const shape *frame, const node *product) {
   shape batch = shape_part(product->shape, 0, product->as.contract.batch);
   for (int count = 0; count <= frame->rank - 2; count++) {
     shape part = shape_part(frame, 0, count);
-    if (shape_size(pool, &part) == shape_size(pool, &batch)) return count;
+    if (is_same_size(product->graph, shape_size(pool, &part), shape_size(pool, &batch)))
+      return count;
   }
   return -1;
 }
@@ -134,14 +159,16 @@ static const shape *choose_frame(const chain *found, const node *first, const no
   return best;
 }
 
-/* A product's right operand, with the frame's batch axes. */
-static const node *spread_over_batch(const node *right, const node *product, const shape *frame) {
+/* A product's right operand, with the frame's batch axes and its name for the number of keys. */
+static const node *spread_over_batch(const node *right, const node *product, const shape *frame,
+                                     int key_axis) {
   shape own = shape_part(frame, 0, count_batch_axes(frame, product));
   shape all = shape_part(frame, 0, frame->rank - 2);
+  shape named = shape_with(right->shape, node_rank(right) + key_axis, frame->dims[frame->rank - 1]);
   while (own.rank < all.rank) shape_append(&own, graph_number(right->graph, 1));
-  shape_extend(&own, right->shape, node_rank(right) - 2, 2);
-  shape_extend(&all, right->shape, node_rank(right) - 2, 2);
-  return node_expand(node_reshape(right, &own), &all);
+  shape_extend(&own, &named, named.rank - 2, 2);
+  shape_extend(&all, &named, named.rank - 2, 2);
+  return node_expand(fit(node_conform(right, &named), &own), &all);
 }
 
 /* ---- Building */
@@ -171,7 +198,7 @@ static const node *without_factor(const node *x, double *scale, int reach) {
 }
 
 static const node *in_frame(const survey *of, const node *old, const node *model) {
-  return node_cast(node_reshape(replacement_of(of, old), model->shape), model->dtype);
+  return node_cast(fit(replacement_of(of, old), model->shape), model->dtype);
 }
 
 /* The form after the elementwise `link`, one of whose inputs is `scores`. */
@@ -214,17 +241,17 @@ static const node *build_attention(const survey *of, const chain *found, const n
   int last = frame->rank - 1;
   shape query_dims = shape_with(frame, last, node_dim(queries, -1));
   const node *inputs[ATTENTION_INPUTS] = {
-      [QUERIES] = node_reshape(queries, &query_dims),
-      [KEYS] = node_permute(spread_over_batch(keys, first, frame),
+      [QUERIES] = fit(queries, &query_dims),
+      [KEYS] = node_permute(spread_over_batch(keys, first, frame, -1),
                             permutation_moving(frame->rank, last, last - 1)),
-      [VALUES] = spread_over_batch(second->inputs[1], second, frame),
+      [VALUES] = spread_over_batch(second->inputs[1], second, frame, -2),
       [SCORE_BIAS] = is_widened ? form.bias->inputs[0] : form.bias,
       [SCORE_KEEP] = form.keep,
   };
   const node *result =
       node_attention(inputs, (attention){form.scale, found->zero_void_rows}, second->dtype);
   for (int i = found->count - 1; i >= 0; i--) node_add_origin(result, node_origin(found->links[i]));
-  return node_reshape(result, second->shape);
+  return fit(result, second->shape);
 }
 
 static const node *replace_product(const node *old, const node *rebuilt, void *state) {

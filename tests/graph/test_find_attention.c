@@ -104,6 +104,14 @@ static void einsum_spellings(arena *memory) {
   assert_found(h.g, op_einsum("bhqk,bkhd->bqhd", (const node *[]){x, h.values}, 2));
 }
 
+static void a_mask_whose_length_has_another_name(arena *memory) {
+  heads h = make_heads(memory, "2 3 4 8", "2 3 n 8");
+  const node *x = score(h.queries, h.keys);
+  shape dims = shape_with(x->shape, 3, expr_at_most(node_dim(x, 3), 512));
+  x = op_add(node_conform(x, &dims), new_input(h.g, TN_F32, &dims));
+  assert_found(h.g, op_matmul(softmax(x), h.values));
+}
+
 static void what_is_no_attention_stays(arena *memory) {
   enum { SCORES_SHOWN, PROBABILITIES_SHOWN, OTHER_AXIS, CAPPED, CASES };
   for (int which = 0; which < CASES; which++) {
@@ -121,4 +129,4 @@ static void what_is_no_attention_stays(arena *memory) {
 TEST_MAIN(TEST(scales_gather_from_everywhere), TEST(masks_and_biases_close_up),
           TEST(halves_with_a_wide_softmax), TEST(batched_products_with_reshapes_between),
           TEST(grouped_and_shared_heads), TEST(one_query_or_one_head), TEST(einsum_spellings),
-          TEST(what_is_no_attention_stays))
+          TEST(a_mask_whose_length_has_another_name), TEST(what_is_no_attention_stays))
