@@ -5,6 +5,7 @@ A peer is imported only if it takes part.
 
 import ctypes
 import functools
+import sys
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -84,6 +85,7 @@ def onnxruntime(work: Workload) -> Contender:
 
 
 def openvino(work: Workload) -> Contender:
+    sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]  # so it reports no usage
     import openvino
 
     core, inputs = openvino.Core(), work.inputs()
