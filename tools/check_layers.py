@@ -11,6 +11,7 @@ USES = {
     "src/base": ["include/tenter"],
     "src/graph": ["src/base"],
     "src/ops": ["src/graph"],
+    "src/transform": ["src/ops"],
     "src/onnx": ["src/ops"],
     "src/reference": ["src/graph"],
     "src/schedule": ["src/graph"],

@@ -77,6 +77,7 @@ static void spell_attributes(const node *of, int64_t words[ATTRIBUTE_WORDS]) {
     case OP_SORT: SPELL(as->sort.axis, as->sort.descending); break;
     case OP_SCATTER: SPELL(as->scatter.axis, as->scatter.adds); break;
     case OP_ATTENTION_PART: SPELL((scalar){.real = as->part.scale}.integer, as->part.which); break;
+    case OP_MARK: SPELL(as->mark.kind, as->mark.number, (intptr_t)as->mark.rule); break;
     case OP_CONTRACT: memcpy(words, &as->contract, sizeof as->contract); break;
     case OP_CONVOLVE: memcpy(words, &as->convolve, sizeof as->convolve); break;
     case OP_ATTENTION:

@@ -31,6 +31,7 @@ typedef enum op_class {
   X(CAST, "cast", ELEMENTWISE)       \
   X(BITCAST, "bitcast", ELEMENTWISE) \
   X(BARRIER, "barrier", ELEMENTWISE) \
+  X(MARK, "mark", ELEMENTWISE)       \
   X(RESHAPE, "reshape", VIEW)        \
   X(PERMUTE, "permute", VIEW)        \
   X(EXPAND, "expand", VIEW)          \
@@ -102,6 +103,22 @@ typedef enum attention_part {
  * the length of their rows. */
 enum { SLOPE_LEFT = ATTENTION_INPUTS, SLOPE_RIGHT, SLOPE_OFFSET, SLOPE_INPUTS };
 
+/* See marks.h. */
+typedef enum mark_kind {
+  MARK_WATCH,       /* `number` sets it apart */
+  MARK_PLACEHOLDER, /* likewise */
+  MARK_STOP,
+  MARK_CALL,   /* of `number` outputs, then the inputs that they were computed from */
+  MARK_RESULT, /* of output `number` of a call, then that call */
+} mark_kind;
+
+typedef struct gradient_rule gradient_rule;
+typedef struct mark {
+  mark_kind kind;
+  int number;
+  const gradient_rule *rule; /* of a call; one that has none is recomputed */
+} mark;
+
 typedef union attributes {
   int number;           /* INPUT, PREPARED */
   const weight *weight; /* WEIGHT */
@@ -147,6 +164,7 @@ typedef union attributes {
   contraction_axes contract;
   convolution convolve;
   attention attention;
+  mark mark;
 } attributes;
 
 typedef struct graph graph;

@@ -102,6 +102,10 @@ static void print_attributes(text *out, const function *whole, const node *of) {
       print_scalar(out, " scale=", TN_F64, (scalar){.real = as->attention.scale});
       if (as->attention.zero_void_rows) text_append(out, " zero_void_rows");
       break;
+    case OP_MARK:
+      text_append(out, (const char *[]){" watch", " placeholder", " stop", " call",
+                                        " result"}[as->mark.kind]);
+      break;
     case OP_ALU:
     case OP_CAST:
     case OP_BITCAST:

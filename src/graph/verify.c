@@ -1,6 +1,6 @@
 /* The rules live in the constructors alone. A node is sound if its constructor, given its inputs
  * and attributes again, accepts them and finds that very node. */
-#include "graph/function.h"
+#include "graph/marks.h"
 #include "graph/origin.h"
 
 static int expected_input_count(const node *of) {
@@ -9,6 +9,7 @@ static int expected_input_count(const node *of) {
   if (of->op == OP_CONCAT) return (int)larger(of->input_count, 2);
   if (of->op == OP_ATTENTION_PART && of->as.part.which == PART_SLOPE_SUM) return SLOPE_INPUTS;
   if (of->op == OP_ATTENTION || of->op == OP_ATTENTION_PART) return ATTENTION_INPUTS;
+  if (of->op == OP_MARK) return (int)larger(of->input_count, 1);
   if (of->op == OP_SCATTER) return 3;
   return of->op == OP_GATHER || of->op == OP_CONTRACT || of->op == OP_CONVOLVE ? 2 : 1;
 }
@@ -34,6 +35,7 @@ static const node *construct_again(const node *of) {
     case OP_CAST: return node_cast(in[0], of->dtype);
     case OP_BITCAST: return node_bitcast(in[0], of->dtype);
     case OP_BARRIER: return in[0]->op == OP_BARRIER ? of : node_barrier(in[0]);
+    case OP_MARK: return node_mark((node_list){(const node **)in, of->input_count, 0}, as->mark);
     case OP_RESHAPE: return node_reshape(in[0], of->shape);
     case OP_PERMUTE: return node_permute(in[0], as->order);
     case OP_EXPAND: return node_expand(in[0], of->shape);

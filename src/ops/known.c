@@ -287,6 +287,7 @@ static known_value element(const evaluator *memo, step *doing, const node *x, in
     case OP_PREPARED:
     case OP_BITCAST:
     case OP_BARRIER:
+    case OP_MARK:
     case OP_UNPACK:
     case OP_CONTRACT:
     case OP_CONVOLVE:

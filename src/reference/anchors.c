@@ -2,6 +2,7 @@
 #include "reference/anchors.h"
 
 #include <math.h>
+#include <stdlib.h>
 
 static tn_dtype accumulator(tn_dtype dtype) {
   return dtype_is(dtype, FLOATING) ? TN_F64 : dtype;
@@ -75,6 +76,41 @@ void evaluate_scan(const evaluation *step) {
   }
 }
 
+typedef struct sorted {
+  const node *by;
+  scalar value;
+  int64_t index;
+} sorted;
+
+static bool is_below(tn_dtype dtype, scalar a, scalar b) {
+  if (dtype_is(dtype, FLOATING) && isnan(b.real)) return !isnan(a.real);
+  return alu_apply(ALU_LT, dtype, (scalar[]){a, b}).integer;
+}
+
+static int compare_sorted(const void *left, const void *right) {
+  const sorted *a = left;
+  const sorted *b = right;
+  tn_dtype dtype = a->by->inputs[0]->dtype;
+  int order = is_below(dtype, b->value, a->value) - is_below(dtype, a->value, b->value);
+  if (order == 0) return (a->index > b->index) - (a->index < b->index);
+  return a->by->as.sort.descending ? -order : order;
+}
+
+void evaluate_sort(const evaluation *step) {
+  array x = with_axes_last(&step->inputs[0], AXIS(step->node->as.sort.axis));
+  array result = with_axes_last(&step->result, AXIS(step->node->as.sort.axis));
+  int64_t length = x.dims[x.rank - 1];
+  sorted *row = NEW_ARRAY(step->scratch, sorted, length);
+  cursor reader = {.over = &x};
+  cursor writer = {.over = &result};
+  for (int64_t rows = array_span(&x, 0, x.rank - 1); rows > 0; rows--) {
+    stop_if_cancelled(step);
+    for (int64_t i = 0; i < length; i++) row[i] = (sorted){step->node, cursor_read(&reader), i};
+    qsort(row, (size_t)length, sizeof *row, compare_sorted);
+    for (int64_t i = 0; i < length; i++) cursor_write(&writer, (scalar){.integer = row[i].index});
+  }
+}
+
 /* Takes the next rows x depth and columns x depth elements, and writes rows x columns. */
 typedef struct product {
   cursor left, right, result;
@@ -139,51 +175,115 @@ void evaluate_convolve(const evaluation *step) {
   }
 }
 
-/* In place. Returns whether the result is NaN. */
-static bool softmax(scalar *scores, int64_t count) {
+/* The products of each row of one array with all the rows of another, batch by batch. */
+typedef struct row_products {
+  cursor left, right;
+  scalar *row, *rows;
+  int64_t depth, count;
+} row_products;
+
+static row_products begin_products(const evaluation *step, const array *left, const array *right) {
+  int64_t depth = right->dims[right->rank - 1];
+  int64_t count = right->dims[right->rank - 2];
+  return (row_products){{.over = left},
+                        {.over = right},
+                        NEW_ARRAY(step->scratch, scalar, depth),
+                        NEW_ARRAY(step->scratch, scalar, depth * count),
+                        depth,
+                        count};
+}
+
+static void next_row(row_products *of, bool starts_batch) {
+  if (starts_batch) read_many(&of->right, of->rows, of->count * of->depth);
+  read_many(&of->left, of->row, of->depth);
+}
+
+static double product_with(const row_products *of, int64_t row) {
+  return dot(TN_F64, of->row, of->rows + row * of->depth, of->depth).real;
+}
+
+static double largest_of(const scalar *scores, int64_t count) {
   double largest = -INFINITY;
-  double total = 0;
   for (int64_t i = 0; i < count; i++) largest = fmax(largest, scores[i].real);
+  return largest;
+}
+
+/* Replaces each score by exp(score - shift), and returns their sum. */
+static double exponentiate(scalar *scores, int64_t count, double shift) {
+  double total = 0;
   for (int64_t i = 0; i < count; i++) {
-    scores[i].real = exp(scores[i].real - largest);
+    scores[i].real = exp(scores[i].real - shift);
     total += scores[i].real;
   }
+  return total;
+}
+
+static double log_total(scalar *scores, int64_t count) {
+  double largest = largest_of(scores, count);
+  if (largest == -INFINITY) largest = 0;
+  return largest + log(exponentiate(scores, count, largest));
+}
+
+/* In place. Returns whether the result is NaN. */
+static bool softmax(scalar *scores, int64_t count) {
+  double total = exponentiate(scores, count, largest_of(scores, count));
   for (int64_t i = 0; i < count; i++) scores[i].real /= total;
   return isnan(total);
 }
 
-void evaluate_attention(const evaluation *step) {
-  attention how = step->node->as.attention;
-  int last = step->result.rank - 1;
-  int64_t depth = step->inputs[KEYS].dims[last];
-  int64_t key_count = step->inputs[KEYS].dims[last - 1];
-  int64_t width = step->result.dims[last];
-  array transposed_values = with_axes_last(&step->inputs[VALUES], AXIS(last - 1));
-  cursor readers[ATTENTION_INPUTS];
-  for (int i = 0; i < ATTENTION_INPUTS; i++) {
-    readers[i] = (cursor){.over = i == VALUES ? &transposed_values : &step->inputs[i]};
+/* `slopes` is NULL unless the node is a PART_SLOPE_SUM. */
+static void finish_row(const node *of, scalar *scores, const double *slopes, const scalar *values,
+                       int64_t count, cursor *writer) {
+  if (of->op == OP_ATTENTION) {
+    if (softmax(scores, count) && of->as.attention.zero_void_rows) count = 0;
+  } else if (of->as.part.which == PART_LOG_TOTAL) {
+    write_total(writer, (scalar){.real = log_total(scores, count)});
+    return;
+  } else {
+    exponentiate(scores, count, 0);
+    for (int64_t key = 0; slopes && key < count; key++) scores[key].real *= slopes[key];
   }
+  for (int64_t column = 0; column < writer->over->dims[writer->over->rank - 1]; column++) {
+    write_total(writer, dot(TN_F64, scores, values + column * count, count));
+  }
+}
+
+void evaluate_attention(const evaluation *step) {
+  const node *of = step->node;
+  const array *inputs = step->inputs;
+  double scale = of->op == OP_ATTENTION ? of->as.attention.scale : of->as.part.scale;
+  int last = step->result.rank - 1;
+  int64_t count = inputs[KEYS].dims[last - 1];
+  int64_t width = step->result.dims[last];
+  array transposed_values = with_axes_last(&inputs[VALUES], AXIS(last - 1));
+  cursor readers[SLOPE_INPUTS];
+  for (int i = VALUES; i < of->input_count; i++) {
+    readers[i] = (cursor){.over = i == VALUES ? &transposed_values : &inputs[i]};
+  }
+  row_products matches = begin_products(step, &inputs[QUERIES], &inputs[KEYS]);
+  row_products factors = {0};
+  double *slopes = NULL;
+  if (of->input_count == SLOPE_INPUTS) {
+    factors = begin_products(step, &inputs[SLOPE_LEFT], &inputs[SLOPE_RIGHT]);
+    slopes = NEW_ARRAY(step->scratch, double, count);
+  }
+  scalar *values = NEW_ARRAY(step->scratch, scalar, width * count);
+  scalar *scores = NEW_ARRAY(step->scratch, scalar, count);
   cursor writer = {.over = &step->result};
-  scalar *query = NEW_ARRAY(step->scratch, scalar, depth);
-  scalar *keys = NEW_ARRAY(step->scratch, scalar, key_count * depth);
-  scalar *values = NEW_ARRAY(step->scratch, scalar, width * key_count);
-  scalar *scores = NEW_ARRAY(step->scratch, scalar, key_count);
   for (int64_t row = 0; row < array_span(&step->result, 0, last); row++) {
     stop_if_cancelled(step);
-    if (row % step->result.dims[last - 1] == 0) {
-      read_many(&readers[KEYS], keys, key_count * depth);
-      read_many(&readers[VALUES], values, width * key_count);
-    }
-    read_many(&readers[QUERIES], query, depth);
-    for (int64_t key = 0; key < key_count; key++) {
-      double score = how.scale * dot(TN_F64, query, keys + key * depth, depth).real;
+    bool starts_batch = row % step->result.dims[last - 1] == 0;
+    if (starts_batch) read_many(&readers[VALUES], values, width * count);
+    next_row(&matches, starts_batch);
+    next_row(&factors, starts_batch);
+    for (int64_t key = 0; key < count; key++) {
       bool keep = cursor_read(&readers[SCORE_KEEP]).integer;
-      scores[key].real = (keep ? score : 0) + cursor_read(&readers[SCORE_BIAS]).real;
+      double score = keep ? scale * product_with(&matches, key) : 0;
+      scores[key].real = score + cursor_read(&readers[SCORE_BIAS]).real;
+      if (!slopes) continue;
+      double offset = cursor_read(&readers[SLOPE_OFFSET]).real;
+      slopes[key] = keep ? product_with(&factors, key) - offset : 0;
     }
-    bool is_zeroed = softmax(scores, key_count) && how.zero_void_rows;
-    for (int64_t column = 0; column < width; column++) {
-      const scalar *weighed = values + column * key_count;
-      write_total(&writer, dot(TN_F64, scores, weighed, is_zeroed ? 0 : key_count));
-    }
+    finish_row(of, scores, slopes, values, count, &writer);
   }
 }

@@ -6,8 +6,9 @@
 
 void evaluate_reduce(const evaluation *step);
 void evaluate_scan(const evaluation *step);
+void evaluate_sort(const evaluation *step);
 void evaluate_contract(const evaluation *step);
 void evaluate_convolve(const evaluation *step);
-void evaluate_attention(const evaluation *step);
+void evaluate_attention(const evaluation *step); /* or one of its parts */
 
 #endif

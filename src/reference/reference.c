@@ -115,23 +115,44 @@ static void evaluate_concat(const evaluation *step) {
   }
 }
 
+/* Reads the next index, and returns how far it lies from the start of its line of `x`. */
+static int64_t follow_index(const evaluation *step, cursor *indices, const array *x, int axis) {
+  int64_t index = cursor_read(indices).integer;
+  int64_t length = x->dims[axis];
+  if (index < -length || index >= length) {
+    raise_error(TN_ERROR_ARGUMENT,
+                "%s: index %" PRId64 " is out of range for an axis of length %" PRId64,
+                origin_string(node_origin(step->node), step->scratch), index, length);
+  }
+  return (index < 0 ? index + length : index) * x->strides[axis];
+}
+
 static void evaluate_gather(const evaluation *step) {
   const array *x = &step->inputs[0];
   int axis = step->node->as.axis;
-  int64_t length = x->dims[axis];
   array starts = array_sliced(x, axis, 0, 0, step->result.dims[axis]);
   cursor start = {.over = &starts};
   cursor indices = {.over = &step->inputs[1]};
   cursor writer = {.over = &step->result};
   for (int64_t left = array_count(&step->result); left > 0; left--) {
-    int64_t index = cursor_read(&indices).integer;
-    if (index < -length || index >= length) {
-      raise_error(TN_ERROR_ARGUMENT,
-                  "%s: index %" PRId64 " is out of range for an axis of length %" PRId64,
-                  origin_string(node_origin(step->node), step->scratch), index, length);
-    }
-    int64_t element = cursor_next(&start) + (index < 0 ? index + length : index) * x->strides[axis];
+    int64_t element = cursor_next(&start) + follow_index(step, &indices, x, axis);
     cursor_write(&writer, scalar_load(x->dtype, x->bytes, element));
+  }
+}
+
+static void evaluate_scatter(const evaluation *step) {
+  const array *x = &step->result;
+  int axis = step->node->as.scatter.axis;
+  array_copy(x, &step->inputs[0]);
+  array starts = array_sliced(x, axis, 0, 0, step->inputs[1].dims[axis]);
+  cursor start = {.over = &starts};
+  cursor indices = {.over = &step->inputs[1]};
+  cursor updates = {.over = &step->inputs[2]};
+  for (int64_t left = array_count(&starts); left > 0; left--) {
+    int64_t element = cursor_next(&start) + follow_index(step, &indices, x, axis);
+    scalar both[] = {scalar_load(x->dtype, x->bytes, element), cursor_read(&updates)};
+    scalar stored = step->node->as.scatter.adds ? alu_apply(ALU_ADD, x->dtype, both) : both[1];
+    scalar_store(x->dtype, x->bytes, element, stored);
   }
 }
 
@@ -157,6 +178,7 @@ static array evaluate_node(evaluation *step, const reference_request *request, a
     case OP_ALU:
     case OP_CAST: return fill(step, evaluate_elementwise, memory);
     case OP_BITCAST: return bitcast(step);
+    case OP_MARK:
     case OP_BARRIER: return step->inputs[0];
     case OP_RESHAPE: return reshape(&step->inputs[0], &step->result, memory);
     case OP_PERMUTE: return array_permuted(&step->inputs[0], as->order);
@@ -169,12 +191,12 @@ static array evaluate_node(evaluation *step, const reference_request *request, a
     case OP_GATHER: return fill(step, evaluate_gather, memory);
     case OP_REDUCE: return fill(step, evaluate_reduce, memory);
     case OP_SCAN: return fill(step, evaluate_scan, memory);
+    case OP_SORT: return fill(step, evaluate_sort, memory);
+    case OP_SCATTER: return fill(step, evaluate_scatter, memory);
     case OP_CONTRACT: return fill(step, evaluate_contract, memory);
     case OP_CONVOLVE: return fill(step, evaluate_convolve, memory);
-    case OP_ATTENTION: return fill(step, evaluate_attention, memory);
-    case OP_SORT:
-    case OP_SCATTER:
-    case OP_ATTENTION_PART: break;
+    case OP_ATTENTION:
+    case OP_ATTENTION_PART: return fill(step, evaluate_attention, memory);
   }
   UNREACHABLE();
 }
@@ -196,7 +218,8 @@ typedef struct value {
 } value;
 
 static bool borrows_its_input(const node *of) {
-  return node_class(of) == CLASS_VIEW || of->op == OP_BITCAST || of->op == OP_BARRIER;
+  return node_class(of) == CLASS_VIEW || of->op == OP_BITCAST || of->op == OP_BARRIER ||
+         of->op == OP_MARK;
 }
 
 /* A view's use of its input ends only when the view itself goes. */
