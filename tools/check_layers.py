@@ -21,7 +21,8 @@ USES = {
     "src/runtime": ["src/base"],
     "src/formats": ["src/base"],
     "src/compile": ["src/kernel", "src/render", "src/runtime", "src/reference"],
-    "src/model": ["src/onnx", "src/compile", "src/formats"],
+    "src/eval": ["src/compile", "src/transform"],
+    "src/model": ["src/onnx", "src/eval", "src/formats"],
     "cli": ["include/tenter"],
     "examples": ["include/tenter"],
 }

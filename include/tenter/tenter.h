@@ -11,8 +11,11 @@
 
 #include "tenter/array.h"
 #include "tenter/context.h"
+#include "tenter/jit.h"
 #include "tenter/model.h"
 #include "tenter/runner.h"
+#include "tenter/tensor.h"
+#include "tenter/transform.h"
 #include "tenter/types.h"
 
 #endif

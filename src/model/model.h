@@ -8,7 +8,7 @@
 #include <pthread.h>
 
 #include "compile/compile.h"
-#include "model/context.h"
+#include "eval/context.h"
 #include "onnx/onnx.h"
 #include "tenter/model.h"
 

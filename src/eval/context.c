@@ -1,4 +1,4 @@
-#include "model/context.h"
+#include "eval/context.h"
 
 #include <inttypes.h>
 #include <stdlib.h>

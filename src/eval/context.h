@@ -1,6 +1,6 @@
 /* The inside of a context, and the way in that every public function takes. */
-#ifndef TENTER_MODEL_CONTEXT_H
-#define TENTER_MODEL_CONTEXT_H
+#ifndef TENTER_EVAL_CONTEXT_H
+#define TENTER_EVAL_CONTEXT_H
 
 #include "base/options.h"
 #include "base/progress.h"
