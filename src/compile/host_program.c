@@ -31,8 +31,7 @@ static int add_fault_records(translation *job, node_list gathers) {
   FOR_EACH (next, gathers) {
     const node *gather = *next;
     PUSH(job->memory, job->made.fault_sites,
-         (fault_site){origin_string(node_origin(gather), job->memory),
-                      node_dim(gather->inputs[0], gather->as.axis)});
+         (fault_site){origin_string(node_origin(gather), job->memory), node_index_limit(gather)});
   }
   return job->made.slots.count - 1;
 }

@@ -166,3 +166,8 @@ const expr *node_element_count(const node *of) {
 bool node_is_alu(const node *of, alu_op alu) {
   return of->op == OP_ALU && of->as.alu == alu;
 }
+
+const expr *node_index_limit(const node *of) {
+  if (of->op == OP_SCATTER) return node_dim(of, of->as.scatter.axis);
+  return of->op == OP_GATHER ? node_dim(of->inputs[0], of->as.axis) : NULL;
+}

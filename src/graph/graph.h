@@ -219,6 +219,9 @@ const expr *node_dim(const node *of, int axis); /* negative axes count from the 
 const expr *node_element_count(const node *of);
 bool node_is_alu(const node *of, alu_op alu);
 
+/* For a GATHER or a SCATTER, the length that its indices must lie within; else NULL. */
+const expr *node_index_limit(const node *of);
+
 /* All that sets a node apart but its inputs, as numbers that can be compared. */
 enum { SIGNATURE_WORDS = 6 };
 void node_signature(const node *of, int64_t words[SIGNATURE_WORDS]);

@@ -28,6 +28,10 @@ GENERATORS(X)
  * and the value is unspecified; but a plain read through views and zero pads is zero there. */
 value *evaluate(emitter *e, const node *x, const position *at, const expr *guard);
 
+/* The index of a gather or a scatter at a position, checked; or NULL, if it differs between lanes.
+ * It is in range wherever *guard, which this may narrow, holds. */
+const expr *evaluate_index(emitter *e, const node *x, const position *at, const expr **guard);
+
 /* From now on a node is this value, whatever position is asked for; NULL undoes that. */
 void emitter_give(emitter *e, const node *x, value *result);
 

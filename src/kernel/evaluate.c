@@ -66,7 +66,7 @@ static value *evaluate_concat(emitter *e, const node *x, const position *at, con
 /* An index that is out of range is recorded as a fault, and replaced by 0. */
 static const expr *check_index(emitter *e, const node *gather, value *loaded, const expr *guard) {
   builder *b = e->b;
-  const expr *length = node_dim(gather->inputs[0], gather->as.axis);
+  const expr *length = node_index_limit(gather);
   value *zero = build_integer(b, TN_I64, 0);
   value *limit = build_index(b, length, TN_I64);
   value *given = named("given", build_cast(b, loaded, TN_I64));
@@ -86,18 +86,7 @@ static const expr *check_index(emitter *e, const node *gather, value *loaded, co
   return build_let_value(b, "index", build_where(b, is_bad, zero, wrapped), length);
 }
 
-static value *evaluate_each_lane(emitter *e, const node *x, const position *at, const expr *guard) {
-  value *lanes[MAX_LANES];
-  for (int lane = 0; lane < e->b->lanes; lane++) {
-    position one = *at;
-    for (int axis = 0; axis < at->rank; axis++)
-      one.dims[axis] = index_in_lane(e->b, at->dims[axis], lane);
-    lanes[lane] = evaluate(e, x, &one, guard_in_lane(e->b, guard, lane));
-  }
-  return build_vector(e->b, lanes, e->b->lanes);
-}
-
-static value *evaluate_gather(emitter *e, const node *x, const position *at, const expr *guard) {
+const expr *evaluate_index(emitter *e, const node *x, const position *at, const expr **guard) {
   builder *b = e->b;
   const node *indices = x->inputs[1];
   position source = *at;
@@ -106,17 +95,29 @@ static value *evaluate_gather(emitter *e, const node *x, const position *at, con
     indices = indices->inputs[0];
   }
   /* One index for all lanes is read whichever of them are masked, provided that it exists. */
-  const expr *exists = guard_part(b, guard, false);
+  const expr *exists = guard_part(b, *guard, false);
   for (int axis = 0; axis < source.rank; axis++) {
-    if (expr_uses(source.dims[axis], b->lane)) return evaluate_each_lane(e, x, at, guard);
-    if (guard_part(b, guard, true)) {
+    if (expr_uses(source.dims[axis], b->lane)) return NULL;
+    if (guard_part(b, *guard, true)) {
       exists = expr_both(exists, expr_within(source.dims[axis], node_dim(indices, axis)));
     }
   }
-  const expr *index = check_index(e, x, evaluate(e, indices, &source, exists), exists);
-  const expr *has_elements = expr_nonnegative(expr_plus(node_dim(x->inputs[0], x->as.axis), -1));
-  source = shape_with(at, x->as.axis, index);
-  return evaluate(e, x->inputs[0], &source, expr_both(guard, has_elements));
+  *guard = expr_both(*guard, expr_nonnegative(expr_plus(node_index_limit(x), -1)));
+  return check_index(e, x, evaluate(e, indices, &source, exists), exists);
+}
+
+static value *evaluate_gather(emitter *e, const node *x, const position *at, const expr *guard) {
+  const expr *index = evaluate_index(e, x, at, &guard);
+  if (index) {
+    position source = shape_with(at, x->as.axis, index);
+    return evaluate(e, x->inputs[0], &source, guard);
+  }
+  value *lanes[MAX_LANES];
+  for (int lane = 0; lane < e->b->lanes; lane++) {
+    position one = position_in_lane(e->b, at, lane);
+    lanes[lane] = evaluate(e, x, &one, guard_in_lane(e->b, guard, lane));
+  }
+  return build_vector(e->b, lanes, e->b->lanes);
 }
 
 /* ---- Dispatch */

@@ -1,4 +1,4 @@
-/* The generator for maps, gathers, reductions and scans: it writes out the plan's loop nest.
+/* The generator for all but products: it writes out the plan's loop nest.
  *
  *   for each row (the normal loops):
  *     for each reduction of the group: accumulate along the row; combine across lanes and threads
@@ -6,7 +6,7 @@
  *     along the row: store what there is one of for each element
  *
  * A map is the case of rows that are one element long. */
-#include "kernel/emitter.h"
+#include "kernel/rows.h"
 
 /* A place partway into the loops. */
 typedef struct cursor cursor;
@@ -269,8 +269,15 @@ static void scan_element(const cursor *at) {
   write_results(at->e, build_snapshot(at->e->b, at->accumulator), &at->point, at->mask);
 }
 
-static void scan_row(const cursor *at) {
-  run_along_row(start_reduction(*at, at->e->group->anchor), scan_element);
+static void do_row(const cursor *at) {
+  const node *anchor = at->e->group->anchor;
+  if (!anchor || anchor->op == OP_REDUCE) {
+    reduce_row(at);
+  } else if (anchor->op == OP_SCAN) {
+    run_along_row(start_reduction(*at, anchor), scan_element);
+  } else {
+    (anchor->op == OP_SORT ? sort_row : scatter_row)(at->e, &at->point, at->mask);
+  }
 }
 
 /* Shares a block's or a thread's index out among the loops that are bound to it. */
@@ -286,7 +293,6 @@ static void define_counters(builder *b, const nest *all, mapping which, const ex
 void generate_nest(emitter *e) {
   builder *b = e->b;
   const nest *all = &e->plan->loops;
-  const node *anchor = e->group->anchor;
   define_counters(b, all, TO_BLOCK,
                   build_block_index(b, nest_extent(all, b->code->exprs, TO_BLOCK)));
   const expr *thread =
@@ -300,6 +306,6 @@ void generate_nest(emitter *e) {
                   all->point,
                   all->guards,
                   .must_mask = e->plan->reduction & (ACROSS_WARP | ACROSS_BLOCK),
-                  .leaf = anchor && anchor->op == OP_SCAN ? scan_row : reduce_row};
+                  .leaf = do_row};
   run_loops(&start, 0, false);
 }

@@ -8,18 +8,28 @@
  *         turn each row into shares, relative to its highest score so far
  *         sums += shares x values
  *     hand sums / total of shares to the group
+ *
+ * The parts of its gradients are the same loops with other shares, or without the second product.
  */
 #include <math.h>
 
 #include "kernel/register_tile.h"
 #include "lowered/math.h"
 
+/* A product of something for each query with something for each key: the scores, or the slopes. */
+typedef struct pairing {
+  int left_input, right_input;
+  scratch left, right, result;
+} pairing;
+
 typedef struct attention_job {
   emitter *e;
   builder *b;
   const node *whole;
-  const tiled_axis *query_axis, *key_axis, *depth, *width;
-  scratch queries, keys, values, scores, sums;
+  const tiled_axis *query_axis, *key_axis, *width;
+  pairing scores, slopes;
+  const pairing *current;
+  scratch values, sums;
   scratch peaks;  /* of each row's scores so far */
   scratch totals; /* of each row's shares, still spread over the lanes */
 
@@ -57,6 +67,18 @@ static value *lanes_of(builder *b, double number) {
   return build_splat(b, build_real(b, TN_F32, number), b->lanes);
 }
 
+static bool is_part(const attention_job *job, attention_part which) {
+  return job->whole->op == OP_ATTENTION_PART && job->whole->as.part.which == which;
+}
+
+static bool is_normalised(const attention_job *job) {
+  return job->whole->op == OP_ATTENTION || is_part(job, PART_LOG_TOTAL);
+}
+
+static const expr *depth_of(const attention_job *job, const pairing *of) {
+  return node_dim(job->whole->inputs[of->left_input], -1);
+}
+
 /* A NaN is lost here, but reaches the result through its own share. */
 static value *higher(builder *b, value *x, value *y) {
   return build_where(b, build_binary(b, ALU_LT, y, x), x, y);
@@ -80,39 +102,40 @@ static void find_share(attention_job *job) {
 /* ---- Packing */
 
 /* Rows past the last repeat it, so that a tile may run over. */
-static void pack_queries(const attention_job *job) {
+static void pack_queries(const attention_job *job, const pairing *of) {
   builder *b = job->b;
   int64_t height = job->query_axis->thread;
   const expr *row =
       build_range(b, "row", expr_times(expr_ceil_over(job->rows.count, height), height));
   const expr *query = expr_add(job->rows.first, expr_min(row, expr_plus(job->rows.count, -1)));
-  const expr *column = along_columns(b, job->depth->extent);
-  value *element = element_of(job, QUERIES, query, column, expr_less(column, job->depth->extent));
-  scratch_store(b, job->queries, row, column, element);
+  const expr *column = along_columns(b, depth_of(job, of));
+  value *element =
+      element_of(job, of->left_input, query, column, expr_less(column, depth_of(job, of)));
+  scratch_store(b, of->left, row, column, element);
   build_end(b);
   build_end(b);
 }
 
-static void pack_keys(const attention_job *job) {
+static void pack_keys(const attention_job *job, const pairing *of) {
   builder *b = job->b;
   int64_t width = job->key_axis->thread;
   const expr *panel = build_range(b, "panel", expr_ceil_over(job->key_count, width));
   const expr *first =
       expr_times(build_range(b, "vector", build_number(b, width / b->lanes)), b->lanes);
   const expr *step =
-      expr_times(build_range(b, "square", build_number(b, job->depth->block / b->lanes)), b->lanes);
+      expr_times(build_range(b, "square", build_number(b, of->left.pitch / b->lanes)), b->lanes);
   const expr *column = expr_add(step, b->lane);
   value *square[MAX_LANES];
   for (int i = 0; i < b->lanes; i++) {
     const expr *key =
         expr_min(expr_tiled(panel, width, expr_plus(first, i)), expr_plus(job->key_count, -1));
-    square[i] =
-        element_of(job, KEYS, key_number(job, key), column, expr_less(column, job->depth->extent));
+    square[i] = element_of(job, of->right_input, key_number(job, key), column,
+                           expr_less(column, depth_of(job, of)));
   }
   build_transpose(b, square);
   for (int i = 0; i < b->lanes; i++) {
-    const expr *row = expr_tiled(panel, job->depth->block, expr_plus(step, i));
-    scratch_store(b, job->keys, row, expr_add(first, b->lane), square[i]);
+    const expr *row = expr_tiled(panel, of->left.pitch, expr_plus(step, i));
+    scratch_store(b, of->right, row, expr_add(first, b->lane), square[i]);
   }
   for (int loop = 0; loop < 3; loop++) build_end(b);
 }
@@ -139,19 +162,19 @@ static void place_tile(void *state, const expr *first_row, bool may_overrun) {
 
 static value *read_query(const void *state, int64_t row, const expr *step) {
   const attention_job *job = state;
-  return scratch_load(job->b, job->queries, expr_plus(expr_add(job->tile_row, job->part_row), row),
-                      step, NULL);
+  return scratch_load(job->b, job->current->left,
+                      expr_plus(expr_add(job->tile_row, job->part_row), row), step, NULL);
 }
 
 static value *read_keys(const void *state, const expr *step, const expr *column) {
   const attention_job *job = state;
-  return scratch_load(job->b, job->keys, expr_tiled(job->panel, job->depth->block, step), column,
-                      NULL);
+  return scratch_load(job->b, job->current->right,
+                      expr_tiled(job->panel, job->current->left.pitch, step), column, NULL);
 }
 
 static value *read_share(const void *state, int64_t row, const expr *step) {
   const attention_job *job = state;
-  return scratch_load(job->b, job->scores, expr_plus(job->part_row, row), step, NULL);
+  return scratch_load(job->b, job->scores.result, expr_plus(job->part_row, row), step, NULL);
 }
 
 static value *read_values(const void *state, const expr *step, const expr *column) {
@@ -172,19 +195,59 @@ static void multiply_panels(attention_job *job, tile_product product, const expr
   build_end(job->b);
 }
 
-/* ---- The softmax of one row */
+static void multiply_pairing(attention_job *job, const pairing *of, const expr *rows) {
+  job->current = of;
+  tile_product product = {.depth = depth_of(job, of),
+                          .left = read_query,
+                          .right = read_keys,
+                          .sums = of->result,
+                          .first_row = build_number(job->b, 0),
+                          .resumes = build_number(job->b, -1)};
+  multiply_panels(job, product, rows, job->key_count);
+}
+
+/* ---- The shares of one row */
+
+/* Of an input that is shaped as the scores. */
+static value *current_element(const attention_job *job, int input, const expr *mask) {
+  const expr *query = expr_add(job->rows.first, expr_add(job->tile_row, job->row));
+  return element_of(job, input, query, key_number(job, job->column), mask);
+}
+
+static value *where_kept(const attention_job *job, value *x, const expr *mask) {
+  return build_where(job->b, current_element(job, SCORE_KEEP, mask), x, lanes_of(job->b, 0));
+}
+
+static value *current_score(const attention_job *job, const expr *mask) {
+  builder *b = job->b;
+  const attributes *as = &job->whole->as;
+  value *scale = lanes_of(b, job->whole->op == OP_ATTENTION ? as->attention.scale : as->part.scale);
+  value *score = build_binary(
+      b, ALU_MUL, scratch_load(b, job->scores.result, job->row, job->column, NULL), scale);
+  return build_binary(b, ALU_ADD, where_kept(job, score, mask),
+                      current_element(job, SCORE_BIAS, mask));
+}
+
+static void finish_plain_shares(void *state, const expr *mask) {
+  const attention_job *job = state;
+  builder *b = job->b;
+  value *score = named("score", current_score(job, mask));
+  value *share = build_where(b, build_binary(b, ALU_LT, lanes_of(b, 88.3), score),
+                             lanes_of(b, INFINITY), math_exp_quickly(b, score));
+  if (is_part(job, PART_SLOPE_SUM)) {
+    value *slope = scratch_load(b, job->slopes.result, job->row, job->column, NULL);
+    slope = build_binary(b, ALU_SUB, slope, current_element(job, SLOPE_OFFSET, mask));
+    share = build_binary(b, ALU_MUL, share, where_kept(job, slope, mask));
+  }
+  scratch_store(b, job->scores.result, job->row, job->column, share);
+}
 
 static void finish_scores(void *state, const expr *mask) {
   const attention_job *job = state;
   builder *b = job->b;
-  const expr *query = expr_add(job->rows.first, expr_add(job->tile_row, job->row));
-  const expr *key = key_number(job, job->column);
-  value *score = scratch_load(b, job->scores, job->row, job->column, NULL);
-  score = build_binary(b, ALU_MUL, score, lanes_of(b, job->whole->as.attention.scale));
-  score = build_where(b, element_of(job, SCORE_KEEP, query, key, mask), score, lanes_of(b, 0));
-  score = build_binary(b, ALU_ADD, score, element_of(job, SCORE_BIAS, query, key, mask));
+  value *score = current_score(job, mask);
   score = named("score", build_where(b, build_condition(b, mask), score, lanes_of(b, -INFINITY)));
-  scratch_store(b, job->scores, job->row, job->column, score);
+  scratch_store(b, job->scores.result, job->row, job->column, score);
   build_assign(b, job->running, higher(b, score, job->running));
 }
 
@@ -194,6 +257,7 @@ static void rescale_earlier(const attention_job *job, const expr *row, value *fa
   builder *b = job->b;
   build_assign(b, total,
                build_binary(b, ALU_MUL, scratch_load(b, job->totals, row, b->lane, NULL), factor));
+  if (is_part(job, PART_LOG_TOTAL)) return;
   const expr *column = along_columns(b, build_number(b, job->width->block));
   scratch_store(b, job->sums, row, column,
                 build_binary(b, ALU_MUL, scratch_load(b, job->sums, row, column, NULL), factor));
@@ -217,13 +281,13 @@ static void share_out_row(attention_job *job) {
 
   value *total = build_accumulator(b, "total", lanes_of(b, 0));
   build_if(b, resumes);
-  rescale_earlier(job, row, math_exp_of_nonpositive(b, build_binary(b, ALU_SUB, earlier, peak)),
-                  total);
+  rescale_earlier(job, row, math_exp_quickly(b, build_binary(b, ALU_SUB, earlier, peak)), total);
   build_end(b);
   const expr *column = along_columns(b, job->key_count);
-  value *share = math_exp_of_nonpositive(
-      b, build_binary(b, ALU_SUB, scratch_load(b, job->scores, job->row, column, NULL), peak));
-  scratch_store(b, job->scores, job->row, column, share);
+  value *share = math_exp_quickly(
+      b,
+      build_binary(b, ALU_SUB, scratch_load(b, job->scores.result, job->row, column, NULL), peak));
+  scratch_store(b, job->scores.result, job->row, column, share);
   build_assign(b, total, build_binary(b, ALU_ADD, total, share));
   build_end(b);
   scratch_store(b, job->totals, row, b->lane, total);
@@ -235,15 +299,16 @@ static void attend_to_chunk(attention_job *job) {
   job->tile_row =
       expr_times(build_range(b, "tile", expr_ceil_over(job->rows.count, height)), height);
   const expr *rows = expr_at_most(expr_sub(job->rows.count, job->tile_row), height);
-  tile_product scores = {.depth = job->depth->extent,
-                         .left = read_query,
-                         .right = read_keys,
-                         .sums = job->scores,
-                         .first_row = build_number(b, 0),
-                         .resumes = build_number(b, -1)};
-  multiply_panels(job, scores, rows, job->key_count);
+  multiply_pairing(job, &job->scores, rows);
+  if (is_part(job, PART_SLOPE_SUM)) multiply_pairing(job, &job->slopes, rows);
   job->row = build_range(b, "row", rows);
-  share_out_row(job);
+  if (is_normalised(job)) {
+    share_out_row(job);
+  } else {
+    job->column = along_columns(b, job->key_count);
+    build_whole_or_masked(b, expr_less(job->column, job->key_count), finish_plain_shares, job);
+    build_end(b);
+  }
   build_end(b);
   tile_product sums = {.depth = job->key_count,
                        .left = read_share,
@@ -251,23 +316,26 @@ static void attend_to_chunk(attention_job *job) {
                        .sums = job->sums,
                        .first_row = job->tile_row,
                        .resumes = expr_plus(job->chunk, -1)};
-  multiply_panels(job, sums, rows, job->width->extent);
+  if (!is_part(job, PART_LOG_TOTAL)) multiply_panels(job, sums, rows, job->width->extent);
   build_end(b);
 }
 
 /* ---- Results */
 
+static value *normalise(const attention_job *job, value *sum) {
+  builder *b = job->b;
+  value *is_sound =
+      job->whole->as.attention.zero_void_rows
+          ? build_binary(b, ALU_LT, job->running, build_real(b, TN_F32, INFINITY))
+          : build_condition(b, expr_nonnegative(expr_plus(job->key_axis->extent, -1)));
+  return build_where(b, is_sound, build_binary(b, ALU_MUL, sum, job->running), lanes_of(b, 0));
+}
+
 static void finish_vector(void *state, const expr *mask) {
   const attention_job *job = state;
-  builder *b = job->b;
-  value *result = build_binary(b, ALU_MUL, scratch_load(b, job->sums, job->row, job->column, NULL),
-                               job->running);
-  value *is_sound = build_condition(b, expr_nonnegative(expr_plus(job->key_axis->extent, -1)));
-  if (job->whole->as.attention.zero_void_rows) {
-    is_sound = build_binary(b, ALU_LT, job->running, build_real(b, TN_F32, INFINITY));
-  }
+  value *sum = scratch_load(job->b, job->sums, job->row, job->column, NULL);
   position point = matrix_position(job, expr_add(job->rows.first, job->row), job->column);
-  write_results(job->e, build_where(b, is_sound, result, lanes_of(b, 0)), &point, mask);
+  write_results(job->e, job->whole->op == OP_ATTENTION ? normalise(job, sum) : sum, &point, mask);
 }
 
 static void finish_rows(attention_job *job) {
@@ -275,35 +343,50 @@ static void finish_rows(attention_job *job) {
   job->row = build_range(b, "row", job->rows.count);
   value *total =
       build_lane_reduction(b, ALU_ADD, scratch_load(b, job->totals, job->row, b->lane, NULL));
-  job->running = named("factor", build_binary(b, ALU_DIV, build_real(b, TN_F32, 1), total));
-  job->column = along_columns(b, job->width->extent);
-  build_whole_or_masked(b, expr_less(job->column, job->width->extent), finish_vector, job);
+  if (is_part(job, PART_LOG_TOTAL)) {
+    value *peak = scratch_load(b, job->peaks, job->row, build_number(b, 0), NULL);
+    position point = matrix_position(job, expr_add(job->rows.first, job->row), build_number(b, 0));
+    write_results(job->e, build_binary(b, ALU_ADD, peak, build_unary(b, ALU_LOG, total)), &point,
+                  NULL);
+  } else {
+    job->running = named("factor", build_binary(b, ALU_DIV, build_real(b, TN_F32, 1), total));
+    job->column = along_columns(b, job->width->extent);
+    build_whole_or_masked(b, expr_less(job->column, job->width->extent), finish_vector, job);
+    build_end(b);
+  }
   build_end(b);
-  build_end(b);
+}
+
+static pairing declare_pairing(emitter *e, int left_input, const char *left, const char *right,
+                               const char *result) {
+  pairing made = {left_input, left_input + 1, .left = declare_scratch(e, left)};
+  made.right = declare_scratch(e, right);
+  made.result = declare_scratch(e, result);
+  return made;
 }
 
 void generate_panel_attention(emitter *e) {
   builder *b = e->b;
   const tiled_axis *axes = e->plan->axes;
-  attention_job job = {
-      e, b, e->group->anchor, &axes[ROWS], &axes[COLUMNS], &axes[DEPTH], .width = &axes[WIDTH]};
-  job.queries = declare_scratch(e, "queries");
-  job.keys = declare_scratch(e, "keys");
+  attention_job job = {e, b, e->group->anchor, &axes[ROWS], &axes[COLUMNS], .width = &axes[WIDTH]};
+  job.scores = declare_pairing(e, QUERIES, "queries", "keys", "scores");
+  job.slopes = declare_pairing(e, SLOPE_LEFT, "lefts", "rights", "slopes");
   job.values = declare_scratch(e, "values");
-  job.scores = declare_scratch(e, "scores");
   job.sums = declare_scratch(e, "sums");
   job.peaks = declare_scratch(e, "peaks");
   job.totals = declare_scratch(e, "totals");
   build_lanes(b, (int)job.key_axis->vector);
   find_share(&job);
-  pack_queries(&job);
+  pack_queries(&job, &job.scores);
+  if (is_part(&job, PART_SLOPE_SUM)) pack_queries(&job, &job.slopes);
 
   const tiled_axis *keys = job.key_axis;
   job.chunk = build_range(b, "chunk", expr_at_least(expr_ceil_over(keys->extent, keys->block), 1));
   job.key_count =
       expr_at_most(expr_sub(keys->extent, expr_times(job.chunk, keys->block)), keys->block);
-  pack_keys(&job);
-  pack_values(&job);
+  pack_keys(&job, &job.scores);
+  if (is_part(&job, PART_SLOPE_SUM)) pack_keys(&job, &job.slopes);
+  if (!is_part(&job, PART_LOG_TOTAL)) pack_values(&job);
   attend_to_chunk(&job);
   build_end(b);
   finish_rows(&job);

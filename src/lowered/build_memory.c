@@ -5,6 +5,13 @@ const expr *index_in_lane(builder *b, const expr *index, int lane) {
   return expr_substitute(index, b->lane, build_number(b, lane));
 }
 
+position position_in_lane(builder *b, const position *at, int lane) {
+  position one = *at;
+  for (int axis = 0; axis < at->rank; axis++)
+    one.dims[axis] = index_in_lane(b, at->dims[axis], lane);
+  return one;
+}
+
 const expr *guard_in_lane(builder *b, const expr *guard, int lane) {
   return expr_uses(guard, b->lane) ? expr_nonnegative(index_in_lane(b, guard, lane)) : guard;
 }
@@ -74,10 +81,40 @@ const expr *guard_part(const builder *b, const expr *guard, bool by_lane) {
 static instruction *build_wide(builder *b, instruction draft, const expr *index,
                                const expr *guard) {
   const expr *by_lane = guard_part(b, guard, true);
-  if (by_lane) draft.operands[draft.operand_count++] = named("mask", build_condition(b, by_lane));
+  if (by_lane)
+    draft.operands[draft.operand_count++] =
+        named("mask", build_splat(b, build_condition(b, by_lane), b->lanes));
   draft.index = index_in_lane(b, index, 0);
   draft.guard = guard_part(b, guard, false);
   return draft.opcode == INSTR_LOAD ? build_pure(b, &draft) : build_instruction(b, &draft);
+}
+
+/* Every other element: two loads that overlap by one, so that neither passes the last, and a
+ * shuffle. Each load's mask is the lanes' own, spread to where they lie in it. */
+static value *load_alternate(builder *b, value *memory, const expr *index, const expr *guard) {
+  int lanes = b->lanes;
+  const expr *by_lane = guard_part(b, guard, true);
+  uint8_t picks[MAX_LANES];
+  value *halves[2];
+  for (int half = 0; half < 2; half++) {
+    int start = half * (lanes - 1);
+    instruction draft = {INSTR_LOAD,
+                         {memory->type.dtype, lanes},
+                         .operand_count = 1,
+                         .operands = (value *[2]){memory},
+                         .index = expr_plus(index_in_lane(b, index, 0), start),
+                         .guard = guard_part(b, guard, false)};
+    if (by_lane) {
+      for (int i = 0; i < lanes; i++)
+        picks[i] = (uint8_t)((start + i) % 2 ? lanes : (start + i) / 2);
+      value *none = build_constant(b, (value_type){TN_BOOL, lanes}, (scalar){0});
+      draft.operands[draft.operand_count++] =
+          build_shuffle(b, build_splat(b, build_condition(b, by_lane), lanes), none, picks);
+    }
+    halves[half] = build_pure(b, &draft);
+  }
+  for (int lane = 0; lane < lanes; lane++) picks[lane] = (uint8_t)(2 * lane + (2 * lane >= lanes));
+  return build_shuffle(b, halves[0], halves[1], picks);
 }
 
 value *build_load(builder *b, value *memory, const expr *index, const expr *guard) {
@@ -102,6 +139,7 @@ value *build_load(builder *b, value *memory, const expr *index, const expr *guar
         INSTR_LOAD, {dtype, b->lanes}, .operand_count = 1, .operands = (value *[2]){memory}};
     return build_wide(b, draft, index, guard);
   }
+  if (lane_step(b, index) == 2) return load_alternate(b, memory, index, guard);
   value *lanes[MAX_LANES];
   for (int lane = 0; lane < b->lanes; lane++) {
     lanes[lane] =

@@ -7,6 +7,7 @@
 #ifndef TENTER_LOWERED_BUILDER_H
 #define TENTER_LOWERED_BUILDER_H
 
+#include "base/shape.h"
 #include "lowered/lowered.h"
 
 typedef struct frame {
@@ -66,6 +67,7 @@ void builder_use_lane(builder *b, const expr *lane);
 
 /* An index or a guard in one lane; and the parts of a guard that depend on the lane, or do not. */
 const expr *index_in_lane(builder *b, const expr *index, int lane);
+position position_in_lane(builder *b, const position *at, int lane);
 const expr *guard_in_lane(builder *b, const expr *guard, int lane);
 const expr *guard_part(const builder *b, const expr *guard, bool by_lane);
 

@@ -16,8 +16,8 @@ value *math_tanh(builder *b, value *x);             /* 5e-7 */
 value *math_erf(builder *b, value *x);              /* 5e-7 */
 value *math_sine(builder *b, alu_op alu, value *x); /* SIN or COS; 3e-7 */
 
-/* exp(x) for x <= 0, within 3e-7, at half the cost. What would be subnormal is 0. */
-value *math_exp_of_nonpositive(builder *b, value *x);
+/* exp(x) for x below 88.3, within 3e-7, at half the cost. What would be subnormal is 0. */
+value *math_exp_quickly(builder *b, value *x);
 
 /* Between f32 and the half types, by integer arithmetic. */
 value *math_widen_half(builder *b, value *x);

@@ -62,7 +62,9 @@ static void follow(tracer *trace, const node *x, position at) {
     case CLASS_VIEW: follow(trace, x->inputs[0], view_source(x, &at)); return;
     case CLASS_SELECTION: follow_selection(trace, x, &at); return;
     case CLASS_ANCHOR:
-      if (trace->in->reduced) follow(trace, x->inputs[0], trace->in->counters);
+      for (int i = 0; trace->in->reduced && i < x->input_count; i++) {
+        follow(trace, x->inputs[i], trace->in->counters);
+      }
       return;
   }
 }
@@ -120,4 +122,9 @@ const expr *lane_stride(const expr *offset, const expr *counter, int lanes) {
   const expr *vector = expr_counter("vector", expr_ceil_over(counter->limit, lanes));
   const expr *lane = expr_counter("lane", expr_constant(counter->pool, lanes));
   return expr_stride(expr_substitute(offset, counter, expr_tiled(vector, lanes, lane)), lane);
+}
+
+bool may_spread(const kernel *of, const loop *along) {
+  if (!of->anchor || of->anchor->op == OP_REDUCE) return true;
+  return !along->reduces && of->anchor->op != OP_SORT;
 }

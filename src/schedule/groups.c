@@ -27,12 +27,22 @@ static position row_of(const kernel *in) {
   return row;
 }
 
+static axis_set axes_run_along(const node *anchor) {
+  if (anchor->op == OP_REDUCE) return anchor->as.reduce.axes;
+  if (anchor->op == OP_SCAN) return AXIS(anchor->as.scan.axis);
+  if (anchor->op == OP_SORT) return AXIS(anchor->as.sort.axis);
+  return anchor->op == OP_SCATTER ? AXIS(anchor->as.scatter.axis) : 0;
+}
+
+/* Nothing joins after a barrier, nor after an anchor that works in its own output. */
+static bool ends_its_group(const node *x) {
+  return x->op == OP_BARRIER || x->op == OP_SORT || x->op == OP_SCATTER;
+}
+
 static void start_group(fusion *state, const node *anchor, int number) {
   ENSURE(anchor->op != OP_CONVOLVE);
   bool reduces = anchor->op == OP_REDUCE;
-  axis_set reduced = reduces                 ? anchor->as.reduce.axes
-                     : anchor->op == OP_SCAN ? AXIS(anchor->as.scan.axis)
-                                             : 0;
+  axis_set reduced = axes_run_along(anchor);
   const shape *space = reduces ? anchor->inputs[0]->shape : anchor->shape;
   kernel *made = kernel_create(anchor->graph, anchor, space, reduced);
   fusion_note *note = &state->notes[anchor->id];
@@ -71,7 +81,7 @@ static bool try_to_join(fusion *state, const node *next) {
   for (int i = 0; i < next->input_count; i++) {
     const fusion_note *input = &state->notes[next->inputs[i]->id];
     if (input->latest != note->latest) continue;
-    if (!input->home || next->inputs[i]->op == OP_BARRIER) return false;
+    if (!input->home || ends_its_group(next->inputs[i])) return false;
     if (source && !shape_equal(source->at, input->at)) return false;
     source = input;
   }

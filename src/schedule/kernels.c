@@ -13,7 +13,7 @@ const binding *kernel_find_read(const kernel *in, const node *value) {
 node_list kernel_gathers(const kernel *of, arena *memory) {
   node_list gathers = {0};
   FOR_EACH (next, of->nodes) {
-    if ((*next)->op == OP_GATHER) PUSH(memory, gathers, *next);
+    if (node_index_limit(*next)) PUSH(memory, gathers, *next);
   }
   return gathers;
 }

@@ -74,7 +74,7 @@ void plan_kernel(kernel *planned, const schedule_request *request) {
   if (machine->warp_size) planned->index_dtype = choose_index_dtype(planned, owner);
   if (anchor == OP_CONTRACT) {
     PUSH(owner->memory, planned->plans, plan_panel_contraction(planned, machine));
-  } else if (anchor == OP_ATTENTION) {
+  } else if (anchor == OP_ATTENTION || anchor == OP_ATTENTION_PART) {
     PUSH(owner->memory, planned->plans, plan_panel_attention(planned, machine));
   } else {
     PUSH(
@@ -89,9 +89,10 @@ typedef struct preparation {
 } preparation;
 
 static const node *replace_unplanned(const node *old, const node *rebuilt, void *state) {
-  (void)state;
-  return old->op == OP_ATTENTION && !suits_panel_attention(old) ? spell_out_attention(rebuilt)
-                                                                : NULL;
+  const preparation *job = state;
+  if (old->op != OP_ATTENTION && old->op != OP_ATTENTION_PART) return NULL;
+  bool has_plan = old->op == OP_ATTENTION || !job->request->machine->warp_size;
+  return has_plan && suits_panel_attention(old) ? NULL : spell_out_attention(rebuilt);
 }
 
 static const node *pack_constant(const node *old, const node *rebuilt, void *state) {

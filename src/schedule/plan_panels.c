@@ -159,11 +159,14 @@ plan plan_panel_contraction(const kernel *of, const target *machine) {
   return made;
 }
 
+static bool has_short_rows(const node *x) {
+  return expr_is_constant(node_dim(x, -1)) && node_dim(x, -1)->constant <= LARGEST_HEAD;
+}
+
 bool suits_panel_attention(const node *whole) {
-  const expr *depth = node_dim(whole->inputs[KEYS], -1);
-  const expr *width = node_dim(whole, -1);
-  return expr_is_constant(depth) && depth->constant <= LARGEST_HEAD && expr_is_constant(width) &&
-         width->constant <= LARGEST_HEAD && dtype_widened(whole->dtype) == TN_F32;
+  return has_short_rows(whole) && has_short_rows(whole->inputs[KEYS]) &&
+         dtype_widened(whole->dtype) == TN_F32 &&
+         (whole->input_count < SLOPE_INPUTS || has_short_rows(whole->inputs[SLOPE_RIGHT]));
 }
 
 plan plan_panel_attention(const kernel *of, const target *machine) {
@@ -185,6 +188,10 @@ plan plan_panel_attention(const kernel *of, const target *machine) {
   width->block = round_up(width->extent->constant, width->thread);
   made.reduction = ACROSS_LANES;
 
+  bool has_slopes = of->anchor->input_count == SLOPE_INPUTS;
+  int64_t slope_depth =
+      has_slopes ? round_up(node_dim(of->anchor->inputs[SLOPE_RIGHT], -1)->constant, tile.lanes)
+                 : 0;
   const struct {
     const char *name;
     int64_t rows, columns;
@@ -196,8 +203,12 @@ plan plan_panel_attention(const kernel *of, const target *machine) {
       {"sums", queries->block, width->block},
       {"totals", queries->block, tile.lanes},
       {"peaks", queries->block, 1},
+      {"lefts", queries->block, slope_depth},
+      {"rights", keys->block / keys->thread * slope_depth, keys->thread},
+      {"slopes", has_slopes ? queries->thread : 0, keys->block + tile.lanes},
   };
   for (int i = 0; i < COUNT_OF(locals); i++) {
+    if (locals[i].rows * locals[i].columns == 0) continue;
     plan_add_local(&made, owner,
                    buffer_local(owner, locals[i].name, TN_F32, locals[i].rows, locals[i].columns,
                                 MEMORY_SHARED));

@@ -32,6 +32,12 @@ static int choose_lanes(const loop *along, access_list accesses, const target *m
   return (int)larger(FEWEST_LANES, smaller(machine->vector_bytes / widest, needed));
 }
 
+static double access_cost(const memory_access *of, const expr *stride, int lanes) {
+  if (stride && (expr_is(stride, 0) || expr_is(stride, 1))) return 1;
+  if (stride && (!of->bytes || (expr_is(stride, 2) && !of->is_write))) return 3;
+  return (of->is_write ? 2 : 1.25) * lanes;
+}
+
 /* Instructions for each point of the space; `along` may be NULL, with one lane. */
 static double cost_of(const nest *loops, access_list accesses, double arithmetic, const loop *along,
                       int lanes) {
@@ -39,15 +45,16 @@ static double cost_of(const nest *loops, access_list accesses, double arithmetic
   double cost = arithmetic;
   FOR_EACH (next, accesses) {
     const expr *stride = along ? lane_stride(next->offset, along->counter, lanes) : NULL;
-    bool is_whole =
-        !along || !next->bytes || (stride && (expr_is(stride, 0) || expr_is(stride, 1)));
-    double each = is_whole ? 1 : next->is_write ? 1.5 * lanes : 0.9 * lanes;
+    double each = along ? access_cost(next, stride, lanes) : 1;
     cost += is_inside_reduction(loops, next->offset) ? each : each / trips;
   }
   if (!along) return cost;
   int64_t extent = larger(1, expr_estimate(along->extent));
   double combining = along->reduces ? 12 / trips : 0;
-  return cost * (double)ceil_divide(extent, lanes) / (double)extent + combining;
+  double vectors = expr_is_constant(along->extent)
+                       ? (double)ceil_divide(extent, lanes) / (double)extent
+                       : 1.1 / lanes;
+  return cost * vectors + combining;
 }
 
 static void vectorize(plan *made, const kernel *of, access_list accesses, const target *machine) {
@@ -56,7 +63,7 @@ static void vectorize(plan *made, const kernel *of, access_list accesses, const 
   double least = cost_of(loops, accesses, arithmetic, NULL, 1);
   const loop *best = NULL;
   FOR_EACH (next, loops->loops) {
-    if (next->reduces && of->anchor->op == OP_SCAN) continue;
+    if (!may_spread(of, next)) continue;
     double cost = cost_of(loops, accesses, arithmetic, next, choose_lanes(next, accesses, machine));
     if (cost > least) continue;
     least = cost;

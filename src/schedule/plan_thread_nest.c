@@ -12,7 +12,7 @@ static const loop *find_contiguous_loop(const kernel *of, const nest *loops, acc
   const loop *best = NULL;
   int64_t most = 0;
   FOR_EACH (next, loops->loops) {
-    if (next->reduces && of->anchor->op == OP_SCAN) continue;
+    if (!may_spread(of, next)) continue;
     int64_t bytes = 0;
     FOR_EACH (access, accesses) {
       const expr *stride = lane_stride(access->offset, next->counter, 4);
@@ -65,7 +65,7 @@ static int64_t estimate_trips(const nest *loops, bool reducing) {
 
 static int64_t threads_per_row(const kernel *of, const nest *loops, bool rows_are_contiguous,
                                const target *machine) {
-  if (!of->reduced || of->anchor->op == OP_SCAN) return 1;
+  if (!of->reduced || of->anchor->op != OP_REDUCE) return 1;
   int64_t length = estimate_trips(loops, true);
   int64_t rows = estimate_trips(loops, false);
   if (rows_are_contiguous) {

@@ -29,6 +29,9 @@ nest coalesced_nest(const kernel *of, access_list *accesses);
 /* The step between lanes, if the loop were cut into vectors; NULL if they are not evenly spaced. */
 const expr *lane_stride(const expr *offset, const expr *counter, int lanes);
 
+/* Whether a loop may be cut into lanes or threads: not if its anchor goes through it in order. */
+bool may_spread(const kernel *of, const loop *along);
+
 plan plan_simd_nest(const kernel *of, const target *machine);
 plan plan_thread_nest(const kernel *of, const target *machine);
 

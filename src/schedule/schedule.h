@@ -82,7 +82,7 @@ void schedule_verify(const schedule *whole);
 
 const binding *kernel_find_read(const kernel *in, const node *value);
 
-/* The gathers in a kernel, in order. Each can fail a run. */
+/* The gathers and scatters in a kernel, in order. Each can fail a run. */
 node_list kernel_gathers(const kernel *of, arena *memory);
 
 /* An identifier that says what it does: "contract_add_max". */

@@ -155,6 +155,12 @@ static void store_unanchored(chooser *choice, const node *x) {
   }
 }
 
+static bool is_read_repeatedly(const node *x, int input) {
+  if (x->op != OP_ATTENTION && x->op != OP_ATTENTION_PART)
+    return x->op == OP_CONTRACT || x->op == OP_SORT;
+  return input <= VALUES || input == SLOPE_LEFT || input == SLOPE_RIGHT;
+}
+
 static void compute_in_group(chooser *choice, const node *x) {
   const group *home = choice->state->notes[x->id].home;
   if (x->op == OP_EXPAND) PUSH(x->graph->memory, home->kernel->per_row, x->inputs[0]);
@@ -165,7 +171,7 @@ static void compute_in_group(chooser *choice, const node *x) {
       continue;
     }
     read_through(choice, x, i, (reading){home->kernel, home->number, 0, 1});
-    operand->wants_memory |= x->op == OP_CONTRACT || (x->op == OP_ATTENTION && i <= VALUES);
+    operand->wants_memory |= is_read_repeatedly(x, i);
   }
 }
 

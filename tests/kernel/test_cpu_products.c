@@ -79,7 +79,7 @@ static void add_attention(sketch *s, int64_t queries, int64_t keys, int64_t dept
   for (int64_t i = 0; i < 2 * queries * keys; i++)
     bias[i] = i < 2 * keys - 1 ? -INFINITY : (float)(i % keys) / 50;
   shape rows = shape_with(&scores, 2, graph_number(s->graph, depth));
-  const node *inputs[ATTENTION_INPUTS] = {sketch_input(s, TN_F32, &rows, NULL)};
+  const node *inputs[SLOPE_INPUTS] = {sketch_input(s, TN_F32, &rows, NULL)};
   rows.dims[1] = scores.dims[2];
   inputs[KEYS] = sketch_input(s, TN_F32, &rows, NULL);
   rows.dims[2] = graph_number(s->graph, depth + 3);
@@ -87,6 +87,16 @@ static void add_attention(sketch *s, int64_t queries, int64_t keys, int64_t dept
   inputs[SCORE_BIAS] = sketch_input(s, TN_F32, &scores, bias);
   inputs[SCORE_KEEP] = node_cast(sketch_input(s, TN_U8, &scores, NULL), TN_BOOL);
   sketch_output(s, node_attention(inputs, (attention){0.7, zero_void_rows}, TN_F32));
+  if (!zero_void_rows) return;
+  inputs[SLOPE_LEFT] = sketch_input(s, TN_F32, LAST(s->whole.outputs).value->shape, NULL);
+  inputs[SLOPE_RIGHT] = inputs[VALUES];
+  inputs[SLOPE_OFFSET] = sketch_input(s, TN_F32, &scores, NULL);
+  sketch_output(s, node_attention_part(inputs, PART_WEIGHTED_SUM, 0.7));
+  sketch_output(s, node_attention_part(inputs, PART_SLOPE_SUM, 0.7));
+  rows.dims[2] = graph_number(s->graph, 1);
+  inputs[VALUES] = node_literal(s->graph, TN_F32, (scalar){0}, &rows);
+  sketch_output(s, op_clip(node_attention_part(inputs, PART_LOG_TOTAL, 0.7),
+                           op_number(inputs[VALUES], -9), NULL));
 }
 
 static void build_attention(sketch *s) {
