@@ -55,7 +55,7 @@ $(VENV)/has-%: requirements/%.txt requirements/test.txt
 # The bundle is all that a GPU machine needs beside this checkout and a python3 with PyTorch, ONNX
 # Runtime and pytest. There, `make test-gpu BUNDLE=FOLDER` builds and installs nothing.
 # Its C programs are the random graphs, and those that otherwise run on the CUDA mock.
-MOCK_PROGRAMS = $(shell sed -n 's/^add_mock_test(\([a-z0-9_]*\).*/\1/p' tests/CMakeLists.txt)
+MOCK_PROGRAMS = $(shell sed -n 's/^add_mock_test.\([a-z0-9_]*\).*/\1/p' tests/CMakeLists.txt)
 GPU_PROGRAMS = $(sort compile_random_graphs $(MOCK_PROGRAMS))
 gpu-bundle: test-programs
 	@rm -rf $(BUILD)/gpu && mkdir -p $(BUILD)/gpu/tests
