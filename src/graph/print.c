@@ -16,13 +16,13 @@ static void print_numbers(text *out, const char *name, const int *numbers, int c
 }
 
 static void print_order(text *out, const node *permute) {
-  int axes[MAX_RANK];
+  int axes[MAX_RANK] = {0};
   for (int axis = 0; axis < node_rank(permute); axis++) axes[axis] = permute->as.order.from[axis];
   print_numbers(out, "order", axes, node_rank(permute));
 }
 
 static void print_axis_set(text *out, axis_set set) {
-  int axes[MAX_RANK];
+  int axes[MAX_RANK] = {0};
   int count = 0;
   for (int axis = 0; axis < MAX_RANK; axis++) {
     if (set & AXIS(axis)) axes[count++] = axis;

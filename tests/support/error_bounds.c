@@ -214,9 +214,8 @@ static void add_summation(const estimate *own, const double *totals, int64_t ter
   format wide = format_of(dtype_widened(own->node->dtype));
   for (int64_t i = 0; i < own->count; i++) {
     double radius = own->radii[i] + (double)(terms + 4) * (wide.epsilon * totals[i] + wide.tiny);
-    own->radii[i] = totals[i] < wide.huge
-                        ? after_rounding((ball){own->values[i], radius}, own->node->dtype)
-                        : INFINITY;
+    ball sum = {isfinite(own->values[i]) ? own->values[i] : totals[i], radius};
+    own->radii[i] = totals[i] < wide.huge ? after_rounding(sum, own->node->dtype) : INFINITY;
   }
 }
 
