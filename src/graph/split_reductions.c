@@ -1,7 +1,9 @@
 /* reduce(x [1, 1000000])  ->  reduce(reduce(x [1, 200, 5000], axis 2), axis 1)
  *
  * A kernel gives each result of a reduction to one thread or block, so a few long rows leave the
- * machine idle. Partial results also keep a long sum accurate. */
+ * machine idle. Partial results also keep a long sum accurate. A reduction across memory, such as
+ * the sum of each channel, is cut into parts that stay in the cache while their channels take
+ * turns. */
 #include "graph/passes.h"
 #include "graph/patterns.h"
 
@@ -9,6 +11,8 @@ enum {
   FEWEST_COLUMNS_TO_SPLIT = 32768,
   SHORTEST_PART = 4096,
   MOST_PARTS = 4096,
+  FEWEST_ACROSS_TO_SPLIT = 1024,
+  ELEMENTS_IN_CACHE = 8192,
   PART_MULTIPLE = 64, /* whole vectors, where the last axis is padded anyway */
 };
 
@@ -44,18 +48,33 @@ static int64_t count_columns(const node *reduce) {
   return expr_is_constant(columns) ? columns->constant : 0;
 }
 
+/* 0 to leave the reduction whole. */
+static int64_t count_parts(const node *reduce, int64_t wanted_rows) {
+  int64_t columns = count_columns(reduce);
+  int64_t spacing = 1; /* of the elements of a row */
+  for (int axis = node_rank(reduce) - 1; !(reduce->as.reduce.axes & AXIS(axis)); axis--) {
+    spacing =
+        smaller(spacing * clamp(expr_estimate(node_dim(reduce, axis)), 1, INT32_MAX), INT32_MAX);
+  }
+  if (spacing >= 8 && columns >= FEWEST_ACROSS_TO_SPLIT) {
+    return smaller(columns / clamp(ELEMENTS_IN_CACHE / spacing, 32, 256), MOST_PARTS);
+  }
+  bool has_few_rows = expr_estimate(node_element_count(reduce)) <= wanted_rows / 2;
+  return has_few_rows && columns >= FEWEST_COLUMNS_TO_SPLIT
+             ? smaller(columns / SHORTEST_PART, MOST_PARTS)
+             : 0;
+}
+
 /* The outer reduced axes wait for the second stage. The one that would give too many parts is cut.
  */
 static const node *split_reduction(const node *old, const node *rebuilt, void *state) {
   int64_t wanted_rows = *(const int64_t *)state;
   if (old->op != OP_REDUCE || node_rank(old) == MAX_RANK) return NULL;
-  int64_t columns = count_columns(old);
-  if (columns < FEWEST_COLUMNS_TO_SPLIT) return NULL;
-  if (expr_estimate(node_element_count(old)) > wanted_rows / 2) return NULL;
+  int64_t parts = count_parts(old, wanted_rows);
+  if (parts == 0) return NULL;
   alu_op alu = old->as.reduce.alu;
   axis_set axes = old->as.reduce.axes;
   const node *x = node_cast(rebuilt->inputs[0], dtype_widened(old->dtype));
-  int64_t parts = smaller(columns / SHORTEST_PART, MOST_PARTS);
   int axis = 0;
   for (; !(axes & AXIS(axis)) || node_dim(x, axis)->constant <= parts; axis++) {
     if (axes & AXIS(axis)) parts /= node_dim(x, axis)->constant;

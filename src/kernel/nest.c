@@ -1,12 +1,17 @@
 /* The generator for all but products: it writes out the plan's loop nest.
  *
  *   for each row (the normal loops):
- *     for each reduction of the group: accumulate along the row; combine across lanes and threads
+ *     in as few passes as they need: accumulate the reductions; combine across lanes and threads
  *     store what there is one of for the row
  *     along the row: store what there is one of for each element
  *
  * A map is the case of rows that are one element long. */
 #include "kernel/rows.h"
+
+typedef struct running {
+  const node *reduction;
+  value *accumulator;
+} running;
 
 /* A place partway into the loops. */
 typedef struct cursor cursor;
@@ -18,8 +23,7 @@ struct cursor {
   const expr *mask; /* for every access from here on */
   bool must_mask;   /* instead of branching, since other threads or later passes depend on this */
   void (*leaf)(const cursor *at);
-  const node *reduction; /* the one that the leaf adds to */
-  value *accumulator;
+  LIST(running) totals; /* those that the leaf adds to */
 };
 
 static const nest *loops_of(const cursor *at) {
@@ -132,12 +136,14 @@ static alu_op operation_of(const node *reduction) {
 
 static void accumulate(const cursor *at) {
   builder *b = at->e->b;
-  value *element = evaluate(at->e, at->reduction->inputs[0], &at->point, at->mask);
-  value *sum = build_binary(b, operation_of(at->reduction), at->accumulator, element);
-  if (uses_reducing_loop(at, at->mask)) {
-    sum = build_where(b, build_condition(b, at->mask), sum, at->accumulator);
+  FOR_EACH (total, at->totals) {
+    value *element = evaluate(at->e, total->reduction->inputs[0], &at->point, at->mask);
+    value *sum = build_binary(b, operation_of(total->reduction), total->accumulator, element);
+    if (uses_reducing_loop(at, at->mask)) {
+      sum = build_where(b, build_condition(b, at->mask), sum, total->accumulator);
+    }
+    build_assign(b, total->accumulator, sum);
   }
-  build_assign(b, at->accumulator, sum);
 }
 
 static value *combine_by_shuffle(builder *b, alu_op alu, value *x, int64_t distance) {
@@ -151,7 +157,8 @@ static value *combine_by_shuffle(builder *b, alu_op alu, value *x, int64_t dista
 }
 
 /* Each of `count` threads, `step` apart, gets the total of all of them, added in one order. */
-static value *combine_in_shared(const cursor *at, value *x, int64_t step, int64_t count) {
+static value *combine_in_shared(const cursor *at, alu_op alu, value *x, int64_t step,
+                                int64_t count) {
   builder *b = at->e->b;
   tn_dtype dtype = x->type.dtype;
   int lanes = x->type.lanes;
@@ -166,14 +173,15 @@ static value *combine_in_shared(const cursor *at, value *x, int64_t step, int64_
   for (int64_t other = 0; other < count; other++) {
     value *part = from_memory(
         b, scratch_load(b, partials, expr_plus(leader, other * step), lane, NULL), dtype);
-    total = total ? build_binary(b, operation_of(at->reduction), total, part) : part;
+    total = total ? build_binary(b, alu, total, part) : part;
   }
   return total;
 }
 
-static value *combine(const cursor *at, value *x) {
+static value *combine(const cursor *at, const running *total) {
   builder *b = at->e->b;
-  alu_op alu = operation_of(at->reduction);
+  alu_op alu = operation_of(total->reduction);
+  value *x = total->accumulator;
   int how = at->e->plan->reduction;
   if (how & ACROSS_LANES) x = build_lane_reduction(b, alu, x);
   int64_t stride = b->code->threads;
@@ -187,18 +195,16 @@ static value *combine(const cursor *at, value *x) {
          distance *= 2) {
       x = combine_by_shuffle(b, alu, x, distance);
     }
-    if (distance < span) x = combine_in_shared(at, x, distance, span / distance);
+    if (distance < span) x = combine_in_shared(at, alu, x, distance, span / distance);
   }
   return x;
 }
 
-static cursor start_reduction(cursor at, const node *reduction) {
-  builder *b = at.e->b;
+static void start_reduction(cursor *pass, const node *reduction) {
+  builder *b = pass->e->b;
   value_type type = {dtype_widened(reduction->dtype), b->lanes};
-  at.reduction = reduction;
-  at.accumulator = build_accumulator(
-      b, "acc", build_constant(b, type, alu_identity(operation_of(reduction), type.dtype)));
-  return at;
+  value *identity = build_constant(b, type, alu_identity(operation_of(reduction), type.dtype));
+  PUSH(b->memory, pass->totals, (running){reduction, build_accumulator(b, "acc", identity)});
 }
 
 /* ---- Rows */
@@ -237,22 +243,51 @@ static bool is_listed(node_list list, const node *x) {
   return false;
 }
 
+/* For each of the group's nodes, how many passes along the row must come before it. */
+static const int *count_passes(const emitter *e, int *most) {
+  node_list nodes = e->group->nodes;
+  int *passes = NEW_ARRAY(e->b->memory, int, nodes.count);
+  table known = {.memory = e->b->memory};
+  for (int n = 0; n < nodes.count; n++) {
+    const node *x = nodes.items[n];
+    for (int i = 0; i < x->input_count; i++) {
+      const int *before = table_find(&known, &x->inputs[i]->id, sizeof(int));
+      if (before) passes[n] = (int)larger(passes[n], *before);
+    }
+    passes[n] += x->op == OP_REDUCE;
+    *most = (int)larger(*most, passes[n]);
+    *table_place(&known, &x->id, sizeof(int)) = &passes[n];
+  }
+  return passes;
+}
+
+/* One pass, for all the reductions that are ready for it; then what follows from them for a row. */
+static void run_pass(cursor pass, const position *row, const int *passes, int number) {
+  emitter *e = pass.e;
+  node_list nodes = e->group->nodes;
+  for (int n = 0; n < nodes.count; n++) {
+    if (passes[n] == number && nodes.items[n]->op == OP_REDUCE)
+      start_reduction(&pass, nodes.items[n]);
+  }
+  run_along_row(pass, accumulate);
+  FOR_EACH (total, pass.totals) emitter_give(e, total->reduction, combine(&pass, total));
+  for (int n = 0; n < nodes.count; n++) {
+    const node *x = nodes.items[n];
+    if (passes[n] != number || x->op == OP_REDUCE || !is_listed(e->group->per_row, x)) continue;
+    emitter_give(e, x, NULL);
+    emitter_give(e, x, evaluate(e, x, row, pass.mask));
+  }
+}
+
 static void reduce_row(const cursor *at) {
   emitter *e = at->e;
   position row = at->point;
   for (int axis = 0; axis < row.rank; axis++) {
     if (e->group->reduced & AXIS(axis)) row.dims[axis] = build_number(e->b, 0);
   }
-  FOR_EACH (next, e->group->nodes) {
-    if ((*next)->op == OP_REDUCE) {
-      cursor pass = start_reduction(*at, *next);
-      run_along_row(pass, accumulate);
-      emitter_give(e, *next, combine(&pass, pass.accumulator));
-    } else if (is_listed(e->group->per_row, *next)) {
-      emitter_give(e, *next, NULL);
-      emitter_give(e, *next, evaluate(e, *next, &row, at->mask));
-    }
-  }
+  int pass_count = 0;
+  const int *passes = count_passes(e, &pass_count);
+  for (int number = 1; number <= pass_count; number++) run_pass(*at, &row, passes, number);
   bool writes_elements = false;
   for (int i = 0; i < e->group->writes.count; i++) {
     if (is_written_per_element(e->group, &e->group->writes.items[i])) {
@@ -266,7 +301,8 @@ static void reduce_row(const cursor *at) {
 
 static void scan_element(const cursor *at) {
   accumulate(at);
-  write_results(at->e, build_snapshot(at->e->b, at->accumulator), &at->point, at->mask);
+  write_results(at->e, build_snapshot(at->e->b, at->totals.items[0].accumulator), &at->point,
+                at->mask);
 }
 
 static void do_row(const cursor *at) {
@@ -274,7 +310,9 @@ static void do_row(const cursor *at) {
   if (!anchor || anchor->op == OP_REDUCE) {
     reduce_row(at);
   } else if (anchor->op == OP_SCAN) {
-    run_along_row(start_reduction(*at, anchor), scan_element);
+    cursor pass = *at;
+    start_reduction(&pass, anchor);
+    run_along_row(pass, scan_element);
   } else {
     (anchor->op == OP_SORT ? sort_row : scatter_row)(at->e, &at->point, at->mask);
   }

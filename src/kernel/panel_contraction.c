@@ -129,8 +129,43 @@ static void pack_left(const product_job *job) {
   for (int loop = 0; loop < 3; loop++) build_end(b);
 }
 
+/* Where the depth is what lies along memory, squares of it are transposed in registers. */
+static void pack_right_across(const product_job *job) {
+  builder *b = job->b;
+  const expr *first = expr_times(
+      build_range(b, "vector", build_number(b, job->columns->thread / b->lanes)), b->lanes);
+  const expr *step =
+      expr_times(build_range(b, "square", expr_ceil_over(job->chunk_depth, b->lanes)), b->lanes);
+  const expr *along = expr_tiled(job->chunk, job->depth->block, expr_add(step, b->lane));
+  value *square[MAX_LANES];
+  for (int i = 0; i < b->lanes; i++) {
+    const expr *column = expr_add(first_column(job, job->panel), expr_plus(first, i));
+    position at = right_position(job, along, expr_min(column, expr_plus(job->columns->extent, -1)));
+    square[i] = build_splat(
+        b, evaluate(job->e, job->right, &at, expr_less(along, job->depth->extent)), b->lanes);
+  }
+  build_transpose(b, square);
+  for (int i = 0; i < b->lanes; i++) {
+    scratch_store(b, job->packed_right, expr_plus(step, i), expr_add(first, b->lane), square[i]);
+  }
+  build_end(b);
+  build_end(b);
+}
+
+static bool right_lies_along_depth(const product_job *job) {
+  const expr *step = expr_counter("k", job->depth->extent);
+  position at = right_position(job, step, expr_counter("column", job->columns->extent));
+  location place = locate(job->e, job->right, &at, NULL);
+  const expr *stride = place.memory && !place.guard ? expr_stride(place.index, step) : NULL;
+  return stride && expr_is(stride, 1);
+}
+
 static void pack_right(const product_job *job) {
   builder *b = job->b;
+  if (right_lies_along_depth(job)) {
+    pack_right_across(job);
+    return;
+  }
   const expr *step = build_range(b, "k", job->chunk_depth);
   const expr *vector = build_range(b, "vector", build_number(b, job->columns->thread / b->lanes));
   const expr *within = expr_tiled(vector, b->lanes, b->lane);

@@ -9,6 +9,7 @@ typedef struct group {
   kernel *kernel;
   int number;
   int member_count;
+  int latest_read; /* the highest group that its anchor depends on, or -1 */
 } group;
 
 /* What fusion knows of one node. */
@@ -25,6 +26,7 @@ typedef struct fusion {
   const function *whole;
   node_list order;
   fusion_note *notes; /* by node id */
+  LIST(group *) groups;
 } fusion;
 
 kernel *kernel_create(graph *owner, const node *anchor, const shape *space, axis_set reduced);

@@ -39,16 +39,18 @@ static bool ends_its_group(const node *x) {
   return x->op == OP_BARRIER || x->op == OP_SORT || x->op == OP_SCATTER;
 }
 
-static void start_group(fusion *state, const node *anchor, int number) {
+static void start_group(fusion *state, const node *anchor) {
   ENSURE(anchor->op != OP_CONVOLVE);
   bool reduces = anchor->op == OP_REDUCE;
   axis_set reduced = axes_run_along(anchor);
   const shape *space = reduces ? anchor->inputs[0]->shape : anchor->shape;
   kernel *made = kernel_create(anchor->graph, anchor, space, reduced);
   fusion_note *note = &state->notes[anchor->id];
-  note->home = arena_copy(state->scratch, &(group){made, number, 1}, sizeof(group));
+  note->home = arena_copy(state->scratch, &(group){made, state->groups.count, 1, note->latest},
+                          sizeof(group));
+  PUSH(state->scratch, state->groups, note->home);
   note->at = keep(state, reduces ? row_of(made) : made->counters);
-  note->latest = number;
+  note->latest = note->home->number;
 }
 
 /* Within a row kernel, a further reduction of the same rows, or the way back from one. */
@@ -93,15 +95,34 @@ static bool try_to_join(fusion *state, const node *next) {
   return true;
 }
 
+/* Reductions of the same rows, that follow from the same work, probably read the same memory: as a
+ * norm's gradient sums two things, or a mean and a mean square. They share their passes. */
+static bool try_to_join_sibling(fusion *state, const node *next) {
+  enum { FARTHEST_SIBLING = 8 };
+  fusion_note *note = &state->notes[next->id];
+  int first = (int)larger(note->latest + 1, state->groups.count - FARTHEST_SIBLING);
+  for (int number = state->groups.count - 1; number >= first && next->op == OP_REDUCE; number--) {
+    group *home = state->groups.items[number];
+    const node *anchor = home->kernel->anchor;
+    if (anchor->op != OP_REDUCE || anchor->as.reduce.axes != next->as.reduce.axes) continue;
+    if (anchor->inputs[0]->shape != next->inputs[0]->shape || home->latest_read != note->latest)
+      continue;
+    if (home->member_count >= MOST_MEMBERS / 4) continue;
+    *note = (fusion_note){home, state->notes[anchor->id].at, .latest = number};
+    home->member_count++;
+    return true;
+  }
+  return false;
+}
+
 void grow_groups(fusion *state) {
-  int group_count = 0;
   FOR_EACH (next, state->order) {
     fusion_note *note = &state->notes[(*next)->id];
     note->latest = -1;
     for (int i = 0; i < (*next)->input_count; i++) {
       note->latest = (int)larger(note->latest, state->notes[(*next)->inputs[i]->id].latest);
     }
-    if (try_to_join(state, *next)) continue;
-    if (node_class(*next) == CLASS_ANCHOR) start_group(state, *next, group_count++);
+    if (try_to_join(state, *next) || try_to_join_sibling(state, *next)) continue;
+    if (node_class(*next) == CLASS_ANCHOR) start_group(state, *next);
   }
 }

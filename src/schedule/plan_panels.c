@@ -149,9 +149,9 @@ plan plan_panel_contraction(const kernel *of, const target *machine) {
                    buffer_local(owner, "left", dtype, rows->block, pitch, MEMORY_SHARED));
   }
   if (packs_right) {
-    plan_add_local(
-        &made, owner,
-        buffer_local(owner, "right", dtype, depth->block, columns->thread, MEMORY_SHARED));
+    plan_add_local(&made, owner,
+                   buffer_local(owner, "right", dtype, round_up(depth->block, tile.lanes),
+                                columns->thread, MEMORY_SHARED));
   }
   plan_add_local(&made, owner,
                  buffer_local(owner, "tile", dtype, rows->thread, columns->thread, MEMORY_REGISTER))

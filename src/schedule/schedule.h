@@ -65,6 +65,9 @@ typedef struct schedule_request {
   bool is_set_up; /* its outputs are prepared values, not the caller's */
 } schedule_request;
 
+/* A graph pass: decides which variable operand of a product supplies a CPU's vectors. */
+void orient_products(function *whole, const schedule_request *request);
+
 /* The last graph pass: lays constant operands out as the plans will want them, and spells out in
  * simpler nodes what no plan covers. */
 void prepare_heavy_nodes(function *whole, const schedule_request *request);

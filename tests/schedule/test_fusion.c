@@ -45,6 +45,14 @@ static void a_softmax_or_a_norm_is_one_kernel(arena *memory) {
   assert_int_equal(kernel_count(s), 2);
 }
 
+static void sibling_reductions_share_a_pass(arena *memory) {
+  sketch *s = sketch_create(memory);
+  const node *x = tokens_of(s, 512);
+  sketch_output(s, op_mean(x, AXIS(1)));
+  sketch_output(s, op_sum_of_squares(x, AXIS(1)));
+  assert_int_equal(occurrences(sketch_listing(s, DEPTH_LOWERED, false), "= load"), 1);
+}
+
 static void a_norm_writes_the_sum_that_it_reads(arena *memory) {
   sketch *s = sketch_create(memory);
   const node *x = tokens_of(s, 512);
@@ -135,7 +143,8 @@ static void the_verifier_finds_broken_schedules(arena *memory) {
   assert_raises(verify, planned, TN_ERROR_INTERNAL, "operands are read or computed first");
 }
 
-TEST_MAIN(TEST(a_softmax_or_a_norm_is_one_kernel), TEST(a_norm_writes_the_sum_that_it_reads),
+TEST_MAIN(TEST(a_softmax_or_a_norm_is_one_kernel), TEST(sibling_reductions_share_a_pass),
+          TEST(a_norm_writes_the_sum_that_it_reads),
           TEST(epilogues_join_their_product_through_views),
           TEST(cheap_values_are_recomputed_and_dear_ones_stored),
           TEST(equal_layers_share_their_code), TEST(kernels_stay_small_on_deep_graphs),
