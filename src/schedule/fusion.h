@@ -17,6 +17,7 @@ typedef struct fusion_note {
   group *home;        /* the group that computes it once for each point of its space, if any */
   const position *at; /* its element at each such point */
   int latest;         /* the highest group that it depends on or is in, or -1 */
+  uint64_t sources;   /* a bit, by id, for each whole value that computing it would load */
   bool is_stored;
   LIST(kernel *) writers; /* of a stored node: one, or one for each piece of a concatenation */
 } fusion_note;

@@ -95,8 +95,8 @@ static bool try_to_join(fusion *state, const node *next) {
   return true;
 }
 
-/* Reductions of the same rows, that follow from the same work, probably read the same memory: as a
- * norm's gradient sums two things, or a mean and a mean square. They share their passes. */
+/* Reductions over the same rows of the same memory share their passes: a mean and a mean square, or
+ * the two sums in a norm's gradient. */
 static bool try_to_join_sibling(fusion *state, const node *next) {
   enum { FARTHEST_SIBLING = 8 };
   fusion_note *note = &state->notes[next->id];
@@ -107,7 +107,8 @@ static bool try_to_join_sibling(fusion *state, const node *next) {
     if (anchor->op != OP_REDUCE || anchor->as.reduce.axes != next->as.reduce.axes) continue;
     if (anchor->inputs[0]->shape != next->inputs[0]->shape || home->latest_read != note->latest)
       continue;
-    if (home->member_count >= MOST_MEMBERS / 4) continue;
+    uint64_t shared = state->notes[anchor->inputs[0]->id].sources & note->sources;
+    if (!shared || home->member_count >= MOST_MEMBERS / 4) continue;
     *note = (fusion_note){home, state->notes[anchor->id].at, .latest = number};
     home->member_count++;
     return true;
@@ -120,9 +121,13 @@ void grow_groups(fusion *state) {
     fusion_note *note = &state->notes[(*next)->id];
     note->latest = -1;
     for (int i = 0; i < (*next)->input_count; i++) {
-      note->latest = (int)larger(note->latest, state->notes[(*next)->inputs[i]->id].latest);
+      const fusion_note *input = &state->notes[(*next)->inputs[i]->id];
+      note->latest = (int)larger(note->latest, input->latest);
+      if ((*next)->op != OP_EXPAND) note->sources |= input->sources;
     }
-    if (try_to_join(state, *next) || try_to_join_sibling(state, *next)) continue;
-    if (node_class(*next) == CLASS_ANCHOR) start_group(state, *next);
+    bool has_joined = try_to_join(state, *next) || try_to_join_sibling(state, *next);
+    if (!has_joined && node_class(*next) == CLASS_ANCHOR) start_group(state, *next);
+    if (note->home || node_class(*next) == CLASS_STORED)
+      note->sources = UINT64_C(1) << (*next)->id % 64;
   }
 }
