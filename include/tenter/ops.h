@@ -22,10 +22,9 @@ typedef struct tn_axes {
   int axes[TN_MAX_RANK];
 } tn_axes;
 
-#define TN_AXES(...) ((tn_axes){TN_AXIS_COUNT(__VA_ARGS__), false, {__VA_ARGS__}})
-#define TN_KEEP_AXES(...) ((tn_axes){TN_AXIS_COUNT(__VA_ARGS__), true, {__VA_ARGS__}})
+#define TN_AXES(...) ((tn_axes){TN_COUNT_OF(int, __VA_ARGS__), false, {__VA_ARGS__}})
+#define TN_KEEP_AXES(...) ((tn_axes){TN_COUNT_OF(int, __VA_ARGS__), true, {__VA_ARGS__}})
 #define TN_ALL_AXES ((tn_axes){0, false, {0}})
-#define TN_AXIS_COUNT(...) ((int)(sizeof((int[]){__VA_ARGS__}) / sizeof(int)))
 
 /* ---- Creation */
 
@@ -188,8 +187,8 @@ TN_API tn_tensor *tn_slice(tn_tensor *x, int axis, int64_t start, int64_t end, i
 /* One place along an axis, which goes. */
 TN_API tn_tensor *tn_select(tn_tensor *x, int axis, int64_t index);
 
-TN_API tn_tensor *tn_concat(tn_tensor *const *parts, int count, int axis);
-TN_API tn_tensor *tn_stack(tn_tensor *const *parts, int count, int axis);
+TN_API tn_tensor *tn_concat(tn_list parts, int axis);
+TN_API tn_tensor *tn_stack(tn_list parts, int axis);
 
 /* Cuts an axis into `count` parts, of these lengths or, if `lengths` is NULL, of one length. On
  * failure every part is a failed tensor. */
@@ -254,7 +253,7 @@ TN_API tn_tensor *tn_matmul(tn_tensor *a, tn_tensor *b);
 /* x [.., inputs] times the transpose of weight [outputs, inputs], plus bias [outputs]. */
 TN_API tn_tensor *tn_linear(tn_tensor *x, tn_tensor *weight, tn_tensor *bias);
 
-TN_API tn_tensor *tn_einsum(const char *equation, tn_tensor *const *operands, int count);
+TN_API tn_tensor *tn_einsum(const char *equation, tn_list operands);
 
 /* ---- Images: x is [batch, channels, spatial..], with one to three spatial axes. In the options,
  * `stride` holds for each of them whose entry in `strides` is 0, and so on. */
