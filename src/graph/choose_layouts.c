@@ -60,9 +60,7 @@ static const node *with_moved_axes(const node *x, const node *const *inputs, per
     return node_slice(inputs[0], moved[axis], as->slice.start, as->slice.step, node_dim(x, axis));
   }
   if (x->op == OP_PAD) {
-    int axis = as->pad.axis;
-    const expr *added = expr_sub(node_dim(x, axis), node_dim(x->inputs[0], axis));
-    return node_pad(inputs[0], moved[axis], as->pad.before, expr_sub(added, as->pad.before),
+    return node_pad(inputs[0], moved[as->pad.axis], as->pad.before, padding_after(x),
                     as->pad.value);
   }
   if (x->op == OP_EXPAND) {

@@ -54,9 +54,8 @@ static const node *move_channels_last(const node *x, bool copy, int pads_left) {
     return copy ? node_barrier(x) : x;
   }
   int axis = x->as.pad.axis;
-  const expr *added = expr_sub(node_dim(x, axis), node_dim(x->inputs[0], axis));
   return node_pad(move_channels_last(x->inputs[0], copy, pads_left - 1), axis - 1, x->as.pad.before,
-                  expr_sub(added, x->as.pad.before), x->as.pad.value);
+                  padding_after(x), x->as.pad.value);
 }
 
 static operands take_operands(const node *convolve, bool lies_channels_last) {

@@ -19,6 +19,11 @@ bool is_empty(const node *x) {
   return false;
 }
 
+const expr *padding_after(const node *pad) {
+  const expr *end = expr_add(pad->as.pad.before, node_dim(pad->inputs[0], pad->as.pad.axis));
+  return expr_sub(node_dim(pad, pad->as.pad.axis), end);
+}
+
 axis_set axis_range(int first, int end) {
   return AXIS(end) - AXIS(first);
 }

@@ -9,6 +9,9 @@ bool is_literal(const node *x, double value);
 bool is_zero_pad(const node *x);
 bool is_empty(const node *x); /* an axis has the constant length 0 */
 
+/* How much a PAD adds at the end of its axis. */
+const expr *padding_after(const node *pad);
+
 /* The axes from `first` up to, but without, `end`. */
 axis_set axis_range(int first, int end);
 

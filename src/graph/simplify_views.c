@@ -187,8 +187,8 @@ static const node *simplify_pad(const node *pad, const node *x) {
     return NULL;
   }
   const expr *before = expr_add(pad->as.pad.before, x->as.pad.before);
-  const expr *added = expr_sub(node_dim(pad, axis), node_dim(x->inputs[0], axis));
-  return node_pad(x->inputs[0], axis, before, expr_sub(added, before), value);
+  return node_pad(x->inputs[0], axis, before, expr_add(padding_after(x), padding_after(pad)),
+                  value);
 }
 
 static const node *simplify_concat(const node *concat) {

@@ -2,6 +2,7 @@
  * and attributes again, accepts them and finds that very node. */
 #include "graph/marks.h"
 #include "graph/origin.h"
+#include "graph/patterns.h"
 
 static int expected_input_count(const node *of) {
   if (node_class(of) == CLASS_STORED || node_class(of) == CLASS_GENERATED) return 0;
@@ -12,13 +13,6 @@ static int expected_input_count(const node *of) {
   if (of->op == OP_MARK) return (int)larger(of->input_count, 1);
   if (of->op == OP_SCATTER) return 3;
   return of->op == OP_GATHER || of->op == OP_CONTRACT || of->op == OP_CONVOLVE ? 2 : 1;
-}
-
-static const node *construct_pad(const node *pad) {
-  int axis = pad->as.pad.axis;
-  const expr *added = expr_sub(node_dim(pad, axis), node_dim(pad->inputs[0], axis));
-  return node_pad(pad->inputs[0], axis, pad->as.pad.before, expr_sub(added, pad->as.pad.before),
-                  pad->as.pad.value);
 }
 
 static const node *construct_again(const node *of) {
@@ -47,7 +41,8 @@ static const node *construct_again(const node *of) {
           in[0], as->window.axis,
           (window){node_dim(of, -1)->constant, as->window.stride, as->window.dilation});
     case OP_UNPACK: return node_unpack(in[0], as->axis, node_dim(of, -1));
-    case OP_PAD: return construct_pad(of);
+    case OP_PAD:
+      return node_pad(in[0], as->pad.axis, as->pad.before, padding_after(of), as->pad.value);
     case OP_CONCAT: return node_concat(in, of->input_count, as->axis);
     case OP_GATHER: return node_gather(in[0], as->axis, in[1]);
     case OP_REDUCE: return node_reduce(in[0], as->reduce.alu, as->reduce.axes);

@@ -56,7 +56,7 @@ static void compiled_graphs_agree_with_the_reference(arena *memory) {
       .settings = &chosen,
       .narrow = narrowest_type(chosen.settings.precision),
       .graphs_at_once = 8,
-      .usual_seed_count = 200,
+      .usual_seed_count = 320,
   });
 }
 
