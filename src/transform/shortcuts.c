@@ -1,0 +1,155 @@
+/* Compositions whose derivative is simpler, or safer, than those of their parts. Each is an
+ * identity for all operands, so it holds at every order. */
+#include "graph/patterns.h"
+#include "graph/views.h"
+#include "ops/reductions.h"
+#include "transform/rules.h"
+
+static bool is_number(const node *x, double value) {
+  return is_literal(beneath_views(x), value);
+}
+
+static const node *unexpanded(const node *x) {
+  return x->op == OP_EXPAND ? x->inputs[0] : x;
+}
+
+static bool is_sum(const node *x) {
+  return x->op == OP_REDUCE && x->as.reduce.alu == ALU_ADD;
+}
+
+/* If y is the sum of x * x: x. */
+static const node *squared_in(const node *y) {
+  const node *square = is_sum(y) ? y->inputs[0] : y;
+  bool matches =
+      is_sum(y) && node_is_alu(square, ALU_MUL) && square->inputs[0] == square->inputs[1];
+  return matches ? square->inputs[0] : NULL;
+}
+
+/* ---- max(x, 0) is flat at 0, and its result alone tells where it is. */
+
+static const node *match_relu(const node *y) {
+  return node_is_alu(y, ALU_MAX) && is_number(y->inputs[1], 0) ? y->inputs[0] : NULL;
+}
+
+static const node *pull_relu(const node *y, const node *g, const node *x) {
+  return node_where(op_less_equal(y, node_like(x, 0)), node_like(x, 0), g);
+}
+
+/* ---- 1 / (exp(x) + 1), whose parts give 0 times infinity in the tail. */
+
+static const node *match_sigmoid(const node *y) {
+  if (!node_is_alu(y, ALU_DIV) || !is_number(y->inputs[0], 1)) return NULL;
+  const node *sum = y->inputs[1];
+  bool matches = node_is_alu(sum, ALU_ADD) && node_is_alu(sum->inputs[0], ALU_EXP) &&
+                 is_number(sum->inputs[1], 1);
+  return matches ? sum->inputs[0]->inputs[0] : NULL;
+}
+
+static const node *pull_sigmoid(const node *y, const node *g, const node *x) {
+  return op_multiply(g, op_multiply(y, op_subtract(y, node_like(x, 1))));
+}
+
+/* ---- Softmax and its relatives do not depend on the maximum that they subtract. */
+
+static const node *match_softmax(const node *y) {
+  if (!node_is_alu(y, ALU_DIV)) return NULL;
+  const node *sum = unexpanded(y->inputs[1]);
+  return softmax_operand(sum) && sum->inputs[0] == y->inputs[0] ? softmax_operand(sum) : NULL;
+}
+
+static const node *pull_softmax(const node *y, const node *g, const node *x) {
+  (void)x;
+  axis_set axes = unexpanded(y->inputs[1])->as.reduce.axes;
+  return op_multiply(op_subtract(g, op_sum(op_multiply(g, y), axes)), y);
+}
+
+static const node *match_log_softmax(const node *y) {
+  if (!node_is_alu(y, ALU_SUB) || !node_is_alu(unexpanded(y->inputs[1]), ALU_LOG)) return NULL;
+  const node *sum = unexpanded(y->inputs[1])->inputs[0];
+  const node *x = softmax_operand(sum);
+  return x && sum->inputs[0]->inputs[0] == y->inputs[0] ? x : NULL;
+}
+
+static const node *pull_log_softmax(const node *y, const node *g, const node *x) {
+  (void)x;
+  axis_set axes = unexpanded(y->inputs[1])->inputs[0]->as.reduce.axes;
+  return op_subtract(g, op_multiply(op_sum(g, axes), op_exp(y)));
+}
+
+/* log(sum exp(x - shift)) + shift, whatever the shift is. */
+static const node *match_log_sum_exp(const node *y) {
+  if (!node_is_alu(y, ALU_ADD) || !node_is_alu(y->inputs[0], ALU_LOG)) return NULL;
+  const node *sum = y->inputs[0]->inputs[0];
+  if (!is_sum(sum) || !node_is_alu(sum->inputs[0], ALU_EXP)) return NULL;
+  const node *shifted = sum->inputs[0]->inputs[0];
+  bool matches = node_is_alu(shifted, ALU_SUB) && unexpanded(shifted->inputs[1]) == y->inputs[1];
+  return matches ? shifted->inputs[0] : NULL;
+}
+
+static const node *pull_log_sum_exp(const node *y, const node *g, const node *x) {
+  (void)x;
+  const node *sum = y->inputs[0]->inputs[0];
+  return op_multiply(op_divide(g, sum), sum->inputs[0]);
+}
+
+/* ---- Deviations from the mean add up to 0, so the sum of their squares does not depend on the
+ * mean. That spares a norm one pass over its input. */
+
+static bool is_term_count(const node *divisor, const node *sum) {
+  const expr *count = graph_number(sum->graph, 1);
+  for (int axis = 0; axis < node_rank(sum); axis++) {
+    if (sum->as.reduce.axes & AXIS(axis)) count = expr_mul(count, node_dim(sum->inputs[0], axis));
+  }
+  divisor = beneath_views(divisor);
+  if (divisor->op == OP_CAST) divisor = divisor->inputs[0];
+  if (divisor->op == OP_SIZE) return divisor->as.size == count;
+  return expr_is_constant(count) && is_literal(divisor, (double)count->constant);
+}
+
+static const node *match_variance(const node *y) {
+  const node *centred = squared_in(y);
+  if (!centred || !node_is_alu(centred, ALU_SUB)) return NULL;
+  const node *mean = unexpanded(centred->inputs[1]);
+  if (!node_is_alu(mean, ALU_DIV)) return NULL;
+  const node *sum = mean->inputs[0];
+  bool matches = is_sum(sum) && sum->as.reduce.axes == y->as.reduce.axes &&
+                 sum->inputs[0] == centred->inputs[0] && is_term_count(mean->inputs[1], sum);
+  return matches ? centred->inputs[0] : NULL;
+}
+
+static const node *pull_variance(const node *y, const node *g, const node *x) {
+  (void)x;
+  return op_multiply(op_times(g, 2), squared_in(y));
+}
+
+/* ---- The length of a vector is flat at 0. */
+
+static const node *match_length(const node *y) {
+  return node_is_alu(y, ALU_SQRT) ? squared_in(y->inputs[0]) : NULL;
+}
+
+static const node *pull_length(const node *y, const node *g, const node *x) {
+  const node *zero = node_like(y, 0);
+  return op_multiply(node_where(op_equal(y, zero), zero, op_divide(g, y)), x);
+}
+
+shortcut find_shortcut(const node *y) {
+  static const struct {
+    const node *(*match)(const node *y);
+    shortcut way;
+  } known[] = {
+      {match_relu, {.pull = pull_relu, .is_elementwise = true}},
+      {match_sigmoid, {.pull = pull_sigmoid, .is_elementwise = true}},
+      {match_softmax, {.pull = pull_softmax}},
+      {match_log_softmax, {.pull = pull_log_softmax}},
+      {match_log_sum_exp, {.pull = pull_log_sum_exp}},
+      {match_variance, {.pull = pull_variance}},
+      {match_length, {.pull = pull_length}},
+  };
+  shortcut found = {0};
+  for (int i = 0; i < COUNT_OF(known) && !found.operand; i++) {
+    found = known[i].way;
+    found.operand = known[i].match(y);
+  }
+  return found;
+}
