@@ -5,8 +5,9 @@
  * Addresses and conditions are not data: they are symbolic expressions over the variables that
  * SIZE, BLOCK_INDEX, THREAD_INDEX, LET and RANGE define, so that passes can reason about them.
  *
- * Arithmetic on half types is done in f32, and memory holds bools as u8. Where arithmetic is scalar,
- * stores that follow one another must not overlap, since joining them may change their order. */
+ * Arithmetic on half types is done in f32, and memory holds bools as u8. Where arithmetic is
+ * scalar, stores that follow one another must not overlap, since joining them may change their
+ * order. */
 #ifndef TENTER_LOWERED_LOWERED_H
 #define TENTER_LOWERED_LOWERED_H
 
