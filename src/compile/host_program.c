@@ -58,7 +58,7 @@ static void add_launches(translation *job, const kernel *of, const kernel_librar
 }
 
 static void add_steps(translation *job, const item *of, const kernel_library *library) {
-  step added = {0};
+  step added;
   switch (of->kind) {
     case ITEM_KERNEL: add_launches(job, of->kernel, library); return;
     case ITEM_TRANSFER:

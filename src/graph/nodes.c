@@ -80,6 +80,7 @@ const node *node_iota(graph *owner, const shape *dims, int axis) {
 
 const node *node_alu(alu_op alu, const node *const *operands) {
   const alu_description *about = &alu_ops[alu];
+  ENSURE(about->operand_count <= 3);
   const node *last = operands[about->operand_count - 1];
   for (int i = 0; i < about->operand_count; i++) {
     tn_dtype wanted = alu == ALU_WHERE && i == 0 ? TN_BOOL : last->dtype;

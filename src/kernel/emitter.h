@@ -41,6 +41,9 @@ void write_one(emitter *e, int write, const position *point, const expr *guard);
 /* Gives the anchor's result at a point, and does every write there. */
 void write_results(emitter *e, value *result, const position *point, const expr *guard);
 
+/* Asks the caches for what write_results will touch at a point, broadcast operands aside. */
+void prefetch_results(emitter *e, const position *point);
+
 /* Where an element lies in memory, for copies that bypass registers. It is zero unless `guard`
  * holds. `memory` is NULL if the node is more than views and zero pads of one read. */
 typedef struct location {

@@ -1,6 +1,7 @@
 /* The frame of every kernel: its parameters, its results, and small services for generators. */
 #include "kernel/generate.h"
 
+#include "graph/views.h"
 #include "kernel/emitter.h"
 
 tn_dtype memory_dtype(tn_dtype dtype) {
@@ -25,6 +26,31 @@ void write_one(emitter *e, int write, const position *point, const expr *guard) 
 void write_results(emitter *e, value *result, const position *point, const expr *guard) {
   emitter_give(e, e->group->anchor, result);
   for (int i = 0; i < e->group->writes.count; i++) write_one(e, i, point, guard);
+}
+
+static void prefetch_operands(emitter *e, const node *x, const position *at, table *seen) {
+  const void **was_seen = table_place(seen, &x->id, sizeof x->id);
+  if (*was_seen) return;
+  *was_seen = x;
+  const binding *read = kernel_find_read(e->group, x);
+  if (read) {
+    build_prefetch(e->b, e->reads[read - e->group->reads.items], buffer_offset(read->buffer, at));
+  } else if (node_class(x) == CLASS_ELEMENTWISE) {
+    for (int i = 0; i < x->input_count; i++) prefetch_operands(e, x->inputs[i], at, seen);
+  } else if (x->op == OP_RESHAPE || x->op == OP_PERMUTE) {
+    position source = view_source(x, at);
+    prefetch_operands(e, x->inputs[0], &source, seen);
+  }
+}
+
+void prefetch_results(emitter *e, const position *point) {
+  table seen = {.memory = e->b->memory};
+  FOR_EACH (write, e->group->writes) {
+    position at = position_substitute(&write->at, &e->group->counters, point);
+    build_prefetch(e->b, e->writes[write - e->group->writes.items],
+                   buffer_offset(write->buffer, &at));
+    prefetch_operands(e, write->value, &at, &seen);
+  }
 }
 
 scratch declare_scratch(emitter *e, const char *name) {

@@ -8,6 +8,7 @@
  *         for each tile of rows: multiply, while fetching the next panel; after the last chunk,
  *         hand the sums to the group
  */
+
 #include "kernel/register_tile.h"
 
 typedef struct product_job {
@@ -223,8 +224,7 @@ static void prefetch_next_panel(const void *state, const expr *step) {
   const expr *tiles = expr_ceil_over(job->share.count, job->rows->thread);
   const expr *pace = expr_ceil_div(build_number(b, job->columns->thread), tiles);
   const expr *done = expr_mul(expr_add(expr_mul(job->tile, job->chunk_depth), step), pace);
-  value *address = build_address(b, next.memory, expr_add(next.index, done));
-  build_custom(b, (custom_call){INTRINSIC_PREFETCH, 0}, (value_type){0}, &address, 1);
+  build_prefetch(b, next.memory, expr_add(next.index, done));
 }
 
 static void finish_vector(void *state, const expr *mask) {
@@ -235,6 +235,21 @@ static void finish_vector(void *state, const expr *mask) {
   value *sum = scratch_load(job->b, job->sums, expr_add(job->sums_row, job->result_row),
                             job->result_column, NULL);
   write_results(job->e, named("sum", sum), &point, mask);
+}
+
+/* The results' places, and operands such as a residual, are fetched while the tile is computed. */
+static void prefetch_epilogue(const product_job *job, const expr *rows) {
+  builder *b = job->b;
+  int64_t line = 64 / dtype_bytes(job->sums.memory->type.dtype);
+  position point = row_position(job, expr_add(job->tile_row, build_range(b, "row", rows)));
+  int first_column_axis = point.rank;
+  for (int64_t column = 0; column < job->columns->thread; column += line) {
+    point.rank = first_column_axis;
+    append_unflattened(&point, job->e->group->anchor->shape, point.rank, job->axes.columns,
+                       expr_plus(first_column(job, job->panel), column));
+    prefetch_results(job->e, &point);
+  }
+  build_end(b);
 }
 
 static void finish_tile(product_job *job, const expr *rows) {
@@ -277,8 +292,12 @@ static void multiply_panel(product_job *job) {
                           job->sums_row,
                           build_number(b, 0),
                           expr_plus(job->chunk, -1)};
+  const expr *is_last_chunk = expr_sub(expr_plus(job->chunk, 1), chunk_count(job));
+  build_if(b, is_last_chunk);
+  prefetch_epilogue(job, rows);
+  build_end(b);
   multiply_rows(b, product, rows, place_tile, job);
-  build_if(b, expr_sub(expr_plus(job->chunk, 1), chunk_count(job)));
+  build_if(b, is_last_chunk);
   finish_tile(job, rows);
   build_end(b);
   build_end(b);

@@ -1,6 +1,7 @@
+
 #include "kernel/register_tile.h"
 
-enum { MOST_ROWS = 16, MOST_VECTORS = 4 };
+enum { MOST_ROWS = 16, MOST_VECTORS = 4, STEPS_UNROLLED = 2 };
 
 /* A multiply-add takes four cycles, and two start in each. */
 enum { SUMS_IN_FLIGHT = 8 };
@@ -32,7 +33,7 @@ void multiply_tile(builder *b, const tile_product *product) {
   }
   build_end(b);
 
-  const expr *step = build_range(b, "k", product->depth);
+  const expr *step = build_unrolled_range(b, "k", product->depth, STEPS_UNROLLED);
   if (product->each_step) product->each_step(product->state, step);
   value *right[MOST_VECTORS];
   value *left = NULL;

@@ -170,3 +170,8 @@ value *build_address(builder *b, value *memory, const expr *index) {
   return build_pure(b, &(instruction){INSTR_ADDRESS, memory->type, .operand_count = 1,
                                       .operands = &memory, .index = index});
 }
+
+void build_prefetch(builder *b, value *memory, const expr *index) {
+  value *address = build_address(b, memory, index);
+  build_custom(b, (custom_call){INTRINSIC_PREFETCH, 0}, (value_type){0}, &address, 1);
+}

@@ -50,6 +50,7 @@ static bool reassemble(value *const *lanes, int count) {
 }
 
 value *build_vector(builder *b, value *const *lanes, int count) {
+  ENSURE(count >= 1);
   bool all_equal = true;
   for (int lane = 1; lane < count; lane++) all_equal &= lanes[lane] == lanes[0];
   if (all_equal) return build_splat(b, lanes[0], count);

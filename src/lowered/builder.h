@@ -114,6 +114,8 @@ value *build_load(builder *b, value *memory, const expr *index, const expr *guar
 void build_store(builder *b, value *memory, const expr *index, value *stored, const expr *guard);
 value *build_address(builder *b, value *memory, const expr *index);
 
+void build_prefetch(builder *b, value *memory, const expr *index);
+
 void build_assign(builder *b, value *accumulator, value *assigned);
 
 /* What an accumulator holds now, safe from later assignments. */

@@ -1,11 +1,8 @@
 /* Contractions and attention on a CPU. The register tile is a few rows by a few vectors; the right
  * operand lies in panels as wide as the tile; and blocks are sized to keep both in the caches. */
-#include <stdlib.h>
 
 #include "graph/views.h"
 #include "schedule/planners.h"
-
-#define KNOB(name, fallback) (getenv(name) ? atoll(getenv(name)) : (fallback))
 
 enum { MOST_TILE_ROWS = 12, LARGEST_HEAD = 512 };
 
@@ -108,54 +105,69 @@ static int64_t panels_per_block(const expr *panels, int64_t most, const target *
   return even_part(panels, most, 1);
 }
 
+/* A block's share of the left operand fills less than half of the second-level cache, and leaves
+ * the rest to the panels and the sums. Packing is repeated for each block of columns, so those are
+ * wider when there is packing to repay. */
+static void choose_blocks(plan *made, const node *product, bool packs_left, const target *machine) {
+  enum { MOST_ROWS = 256, FEWEST_ROWS = 48, ROWS_PER_CHUNK = 340 };
+  int64_t cache = machine->l2_bytes / dtype_bytes(dtype_widened(product->dtype));
+  tiled_axis *rows = &made->axes[ROWS];
+  tiled_axis *columns = &made->axes[COLUMNS];
+  tiled_axis *depth = &made->axes[DEPTH];
+  tile_depth(depth, product, clamp(cache / ROWS_PER_CHUNK, 256, 768), packs_left);
+
+  int64_t most_rows = clamp(cache * 2 / 5 / depth->block, FEWEST_ROWS, MOST_ROWS);
+  rows->block = round_up(clamp(rows->extent->bounds.max, 1, most_rows), rows->thread);
+  const expr *panels = expr_ceil_over(columns->extent, columns->thread);
+  int64_t most_panels = larger(1, (packs_left ? 256 : 128) / columns->thread);
+  columns->block = columns->thread * panels_per_block(panels, most_panels, machine);
+  made->columns_outermost =
+      expr_estimate(depth->extent) > cache / 4 / larger(1, expr_estimate(columns->extent));
+}
+
+static void add_scratch(plan *to, const node *anchor, const char *name, int64_t rows,
+                        int64_t columns) {
+  graph *owner = anchor->graph;
+
+  plan_add_local(
+      to, owner,
+      buffer_local(owner, name, dtype_widened(anchor->dtype), rows, columns, MEMORY_SHARED));
+}
+
+static void add_register_tile(plan *to, const node *anchor) {
+  buffer *tile = buffer_local(anchor->graph, "tile", dtype_widened(anchor->dtype),
+                              to->axes[ROWS].thread, to->axes[COLUMNS].thread, MEMORY_REGISTER);
+  tile->layout.vector_width = (int)to->axes[COLUMNS].vector;
+  plan_add_local(to, anchor->graph, tile);
+}
+
 plan plan_panel_contraction(const kernel *of, const target *machine) {
   const node *product = of->anchor;
-  graph *owner = product->graph;
-  tn_dtype dtype = dtype_widened(product->dtype);
-  int64_t bytes = dtype_bytes(dtype);
   plan made = plan_axes_of(product, GENERATOR_PANEL_CONTRACTION);
   tiled_axis *rows = &made.axes[ROWS];
   tiled_axis *columns = &made.axes[COLUMNS];
   tiled_axis *depth = &made.axes[DEPTH];
   bool packs_left = !reads_left_in_place(of, &made);
-  bool packs_right = product->inputs[1]->op != OP_UNPACK;
 
   register_tile tile = choose_tile(product, columns->extent, machine);
   rows->thread = smaller(tile.rows, larger(1, rows->extent->bounds.max));
-  columns->vector = tile.lanes;
+  columns->vector = depth->vector = tile.lanes;
   columns->thread = tile.vectors * tile.lanes;
-  depth->vector = tile.lanes;
-  tile_depth(depth, product, KNOB("KC", 768), packs_left);
-
-  int64_t most_rows =
-      clamp(machine->l2_bytes * KNOB("RB", 40) / 100 / (depth->block * bytes), 48, KNOB("MR", 256));
-  rows->block = round_up(clamp(rows->extent->bounds.max, 1, most_rows), rows->thread);
-  int64_t most_panels = (packs_left ? KNOB("NP", 256) : KNOB("ND", 128)) / columns->thread;
-  columns->block =
-      columns->thread * panels_per_block(expr_ceil_over(columns->extent, columns->thread),
-                                         larger(most_panels, 1), machine);
-  int64_t right_bytes = expr_estimate(depth->extent) * expr_estimate(columns->extent) * bytes;
-  made.columns_outermost = right_bytes > machine->l2_bytes * KNOB("CO", 25) / 100;
+  choose_blocks(&made, product, packs_left, machine);
 
   /* Sums stay in scratch memory from one chunk of the depth to the next. */
   bool is_chunked = depth->extent->bounds.max > depth->block;
   int64_t sum_rows = is_chunked ? rows->block * (columns->block / columns->thread) : rows->thread;
-  plan_add_local(&made, owner,
-                 buffer_local(owner, "sums", dtype, sum_rows, columns->thread, MEMORY_SHARED));
+  add_scratch(&made, product, "sums", sum_rows, columns->thread);
   if (packs_left) {
     /* A segment's last vector may run over; the odd pitch also spreads rows over cache sets. */
-    int64_t pitch = round_up(depth->block, 2 * tile.lanes) + tile.lanes;
-    plan_add_local(&made, owner,
-                   buffer_local(owner, "left", dtype, rows->block, pitch, MEMORY_SHARED));
+    add_scratch(&made, product, "left", rows->block,
+                round_up(depth->block, 2 * tile.lanes) + tile.lanes);
   }
-  if (packs_right) {
-    plan_add_local(&made, owner,
-                   buffer_local(owner, "right", dtype, round_up(depth->block, tile.lanes),
-                                columns->thread, MEMORY_SHARED));
+  if (product->inputs[1]->op != OP_UNPACK) {
+    add_scratch(&made, product, "right", round_up(depth->block, tile.lanes), columns->thread);
   }
-  plan_add_local(&made, owner,
-                 buffer_local(owner, "tile", dtype, rows->thread, columns->thread, MEMORY_REGISTER))
-      ->layout.vector_width = (int)tile.lanes;
+  add_register_tile(&made, product);
   return made;
 }
 
@@ -171,7 +183,6 @@ bool suits_panel_attention(const node *whole) {
 
 plan plan_panel_attention(const kernel *of, const target *machine) {
   enum { MOST_QUERIES = 264, MOST_KEYS = 256 };
-  graph *owner = of->anchor->graph;
   plan made = plan_axes_of(of->anchor, GENERATOR_PANEL_ATTENTION);
   tiled_axis *queries = &made.axes[ROWS];
   tiled_axis *keys = &made.axes[COLUMNS];
@@ -188,34 +199,21 @@ plan plan_panel_attention(const kernel *of, const target *machine) {
   width->block = round_up(width->extent->constant, width->thread);
   made.reduction = ACROSS_LANES;
 
-  bool has_slopes = of->anchor->input_count == SLOPE_INPUTS;
-  int64_t slope_depth =
-      has_slopes ? round_up(node_dim(of->anchor->inputs[SLOPE_RIGHT], -1)->constant, tile.lanes)
-                 : 0;
-  const struct {
-    const char *name;
-    int64_t rows, columns;
-  } locals[] = {
-      {"queries", queries->block, depth->block},
-      {"keys", keys->block / keys->thread * depth->block, keys->thread},
-      {"values", width->block / width->thread * keys->block, width->thread},
-      {"scores", queries->thread, keys->block + tile.lanes},
-      {"sums", queries->block, width->block},
-      {"totals", queries->block, tile.lanes},
-      {"peaks", queries->block, 1},
-      {"lefts", queries->block, slope_depth},
-      {"rights", keys->block / keys->thread * slope_depth, keys->thread},
-      {"slopes", has_slopes ? queries->thread : 0, keys->block + tile.lanes},
-  };
-  for (int i = 0; i < COUNT_OF(locals); i++) {
-    if (locals[i].rows * locals[i].columns == 0) continue;
-    plan_add_local(&made, owner,
-                   buffer_local(owner, locals[i].name, TN_F32, locals[i].rows, locals[i].columns,
-                                MEMORY_SHARED));
+  const node *whole = of->anchor;
+  int64_t key_panels = keys->block / keys->thread;
+  add_scratch(&made, whole, "queries", queries->block, depth->block);
+  add_scratch(&made, whole, "keys", key_panels * depth->block, keys->thread);
+  add_scratch(&made, whole, "values", width->block / width->thread * keys->block, width->thread);
+  add_scratch(&made, whole, "scores", queries->thread, keys->block + tile.lanes);
+  add_scratch(&made, whole, "sums", queries->block, width->block);
+  add_scratch(&made, whole, "totals", queries->block, tile.lanes);
+  add_scratch(&made, whole, "peaks", queries->block, 1);
+  if (whole->input_count == SLOPE_INPUTS) {
+    int64_t slope_depth = round_up(node_dim(whole->inputs[SLOPE_RIGHT], -1)->constant, tile.lanes);
+    add_scratch(&made, whole, "lefts", queries->block, slope_depth);
+    add_scratch(&made, whole, "rights", key_panels * slope_depth, keys->thread);
+    add_scratch(&made, whole, "slopes", queries->thread, keys->block + tile.lanes);
   }
-  plan_add_local(
-      &made, owner,
-      buffer_local(owner, "tile", TN_F32, queries->thread, keys->thread, MEMORY_REGISTER))
-      ->layout.vector_width = (int)tile.lanes;
+  add_register_tile(&made, whole);
   return made;
 }
