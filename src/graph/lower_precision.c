@@ -20,9 +20,13 @@ typedef struct rounder {
   demand *demands;
 } rounder;
 
-static int count_rounded_operands(const node *x) {
-  int count = x->op == OP_CONTRACT ? 2 : x->op == OP_ATTENTION ? VALUES + 1 : 0;
-  return count > 0 && x->inputs[0]->dtype == TN_F32 ? count : 0;
+static bool is_attention(const node *x) {
+  return x->op == OP_ATTENTION || x->op == OP_ATTENTION_PART;
+}
+
+static bool is_rounded_operand(const node *x, int input) {
+  bool is_factor = input <= VALUES || input == SLOPE_LEFT || input == SLOPE_RIGHT;
+  return (x->op == OP_CONTRACT || is_attention(x)) && is_factor && x->inputs[0]->dtype == TN_F32;
 }
 
 static bool only_moves_elements(const node *x) {
@@ -42,10 +46,9 @@ static void find_demands(const survey *of, demand *demands) {
     const demand *own = &demands[x->id];
     for (int i = 0; i < x->input_count; i++) {
       demand *input = &demands[x->inputs[i]->id];
-      input->wants_half |=
-          i < count_rounded_operands(x) || (own->wants_half && only_moves_elements(x));
+      input->wants_half |= is_rounded_operand(x, i) || (own->wants_half && only_moves_elements(x));
       input->may_round |= input->wants_half || (own->may_round && commutes_with_rounding(x));
-      input->must_remain |= (x->op == OP_ATTENTION && i == SCORE_BIAS) ||
+      input->must_remain |= (is_attention(x) && (i == SCORE_BIAS || i == SLOPE_OFFSET)) ||
                             (own->must_remain && commutes_with_rounding(x));
     }
   }
@@ -53,19 +56,22 @@ static void find_demands(const survey *of, demand *demands) {
 
 static const node *with_rounded_operands(const rounder *pass, const node *old,
                                          const node *rebuilt) {
-  const node *inputs[ATTENTION_INPUTS] = {0};
+  const node *inputs[SLOPE_INPUTS] = {0};
   for (int i = 0; i < old->input_count; i++) {
-    bool is_rounded = i < count_rounded_operands(old);
+    bool is_rounded = is_rounded_operand(old, i);
     inputs[i] = is_rounded ? pass->demands[old->inputs[i]->id].half : rebuilt->inputs[i];
   }
   if (old->op == OP_ATTENTION) return node_attention(inputs, old->as.attention, TN_F32);
+  if (old->op == OP_ATTENTION_PART) {
+    return node_attention_part(inputs, old->as.part.which, old->as.part.scale);
+  }
   return node_contract(inputs[0], inputs[1], old->as.contract, TN_F32);
 }
 
 static const node *round_node(const node *old, const node *rebuilt, void *state) {
   const rounder *pass = state;
   demand *own = &pass->demands[old->id];
-  if (count_rounded_operands(old)) rebuilt = with_rounded_operands(pass, old, rebuilt);
+  if (is_rounded_operand(old, 0)) rebuilt = with_rounded_operands(pass, old, rebuilt);
   if (!own->may_round || (old->op == OP_PAD && !own->wants_half)) return rebuilt;
   if (only_moves_elements(old)) {
     if (own->wants_half) own->half = node_retyped(old, pass->demands[old->inputs[0]->id].half);

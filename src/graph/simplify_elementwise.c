@@ -105,6 +105,9 @@ static const node *decide_comparison(const node *x) {
 static const node *simplify_where(const node *condition, const node *a, const node *b) {
   if (condition->op == OP_LITERAL) return condition->as.literal.integer ? a : b;
   if (a == b) return a;
+  bool is_relu = node_is_alu(condition, ALU_LE) && condition->inputs[0] == b &&
+                 condition->inputs[1] == a && is_literal(a, 0);
+  if (is_relu) return node_binary(ALU_MAX, b, a);
   if (node_is_alu(condition, ALU_NOT)) return node_where(condition->inputs[0], b, a);
   return a->dtype == TN_BOOL && is_literal(a, true) && is_literal(b, false) ? condition : NULL;
 }

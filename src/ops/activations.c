@@ -7,8 +7,9 @@ static const node *as_real(const node *x) {
   return op_widen(x);
 }
 
+/* Not a maximum, whose slope at 0 would be a half. */
 const node *op_relu(const node *x) {
-  return op_maximum(x, op_number(x, 0));
+  return op_where(op_less_equal(x, op_number(x, 0)), op_number(x, 0), x);
 }
 
 const node *op_sigmoid(const node *x) {
@@ -18,7 +19,9 @@ const node *op_sigmoid(const node *x) {
 /* max(x, 0) + log(1 + exp(-|x|)), which never overflows. */
 const node *op_softplus(const node *x) {
   const node *wide = as_real(x);
-  return op_cast(op_add(op_relu(wide), op_log1p(op_exp(op_negate(op_abs(wide))))), x->dtype);
+  return op_cast(
+      op_add(op_maximum(wide, op_number(wide, 0)), op_log1p(op_exp(op_negate(op_abs(wide))))),
+      x->dtype);
 }
 
 const node *op_softsign(const node *x) {

@@ -25,10 +25,13 @@ static const node *squared_in(const node *y) {
   return matches ? square->inputs[0] : NULL;
 }
 
-/* ---- max(x, 0) is flat at 0, and its result alone tells where it is. */
+/* ---- where(x <= 0, 0, x), whose result alone tells where it is flat. */
 
 static const node *match_relu(const node *y) {
-  return node_is_alu(y, ALU_MAX) && is_number(y->inputs[1], 0) ? y->inputs[0] : NULL;
+  if (!node_is_alu(y, ALU_WHERE) || !node_is_alu(y->inputs[0], ALU_LE)) return NULL;
+  const node *const *compared = y->inputs[0]->inputs;
+  bool matches = compared[0] == y->inputs[2] && compared[1] == y->inputs[1];
+  return matches && is_number(y->inputs[1], 0) ? y->inputs[2] : NULL;
 }
 
 static const node *pull_relu(const node *y, const node *g, const node *x) {

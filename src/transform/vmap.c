@@ -1,6 +1,7 @@
 /* Batching: every node that depends on a placeholder is made again, with the batch as its first
  * axis. What does not is computed once, and repeated only where it must be. */
 #include "graph/origin.h"
+#include "graph/patterns.h"
 #include "ops/shapes.h"
 #include "transform/calls.h"
 #include "transform/rules.h"
@@ -144,12 +145,8 @@ static const node *map_node(const batching *pass, const node *y, const node **in
           in[0], as->window.axis + 1,
           (window){node_dim(y, -1)->constant, as->window.stride, as->window.dilation});
     case OP_UNPACK: return node_unpack(node_barrier(in[0]), as->axis + 1, node_dim(y, -1));
-    case OP_PAD: {
-      int axis = as->pad.axis;
-      const expr *added = expr_sub(node_dim(y, axis), node_dim(y->inputs[0], axis));
-      return node_pad(in[0], axis + 1, as->pad.before, expr_sub(added, as->pad.before),
-                      as->pad.value);
-    }
+    case OP_PAD:
+      return node_pad(in[0], as->pad.axis + 1, as->pad.before, padding_after(y), as->pad.value);
     case OP_CONCAT: return node_concat(in, y->input_count, as->axis + 1);
     case OP_GATHER: return map_gather(pass, y);
     case OP_REDUCE: return node_reduce(in[0], as->reduce.alu, as->reduce.axes << 1);
