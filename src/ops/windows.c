@@ -183,14 +183,16 @@ const node *op_convolve_transposed(const node *x, filter_bank bank, const slidin
 /* ---- Pooling */
 
 typedef struct pooled_axis {
+  window taps;
   padding declared;
   const expr *overhang; /* of the last window, past the declared padding */
   const expr *count;    /* of windows; NULL for every whole one */
 } pooled_axis;
 
 static pooled_axis plan_axis(const node *x, int spatial_axis, const sliding *how) {
-  pooled_axis plan = {padding_of(x, spatial_axis, how), graph_number(x->graph, 0), NULL};
   sliding_axis along = how->axes[spatial_axis];
+  pooled_axis plan = {along.taps, padding_of(x, spatial_axis, how), graph_number(x->graph, 0),
+                      NULL};
   int64_t stride = along.taps.stride;
   if (!how->rounds_up || how->padding != PADDING_GIVEN) return plan;
   const expr *starts = expr_plus(node_dim(x, 2 + spatial_axis), along.before);
@@ -203,6 +205,11 @@ static pooled_axis plan_axis(const node *x, int spatial_axis, const sliding *how
     raise_error(TN_ERROR_ARGUMENT, "no window fits axis %d of %s", 2 + spatial_axis,
                 op_describe(x));
   }
+  if (slack->bounds.max < 0 && expr_is_constant(starts)) {
+    /* One window, longer than the input, is how some models spell a global pool. */
+    plan.taps.length = ceil_divide(starts->constant + along.after, along.taps.dilation);
+    plan.overhang = graph_number(x->graph, 0);
+  }
   return plan;
 }
 
@@ -211,8 +218,8 @@ static const node *pad_for_windows(const node *x, int axis, pooled_axis plan, sc
                   fill);
 }
 
-static const node *slide(const node *padded, int axis, pooled_axis plan, window taps) {
-  const node *windows = node_window(padded, axis, taps);
+static const node *slide(const node *padded, int axis, pooled_axis plan) {
+  const node *windows = node_window(padded, axis, plan.taps);
   if (!plan.count) return windows;
   return node_slice(windows, axis, graph_number(padded->graph, 0), 1, plan.count);
 }
@@ -222,7 +229,7 @@ static const node *all_windows(const node *x, const sliding *how, scalar fill) {
   int spatial = op_spatial_rank(x);
   const node *y = x;
   for (int i = 0; i < spatial; i++) y = pad_for_windows(y, 2 + i, plan_axis(x, i, how), fill);
-  for (int i = 0; i < spatial; i++) y = slide(y, 2 + i, plan_axis(x, i, how), how->axes[i].taps);
+  for (int i = 0; i < spatial; i++) y = slide(y, 2 + i, plan_axis(x, i, how));
   return y;
 }
 
@@ -251,7 +258,7 @@ static const node *count_taps(const node *x, int spatial_axis, const sliding *ho
   const node *ones = op_broadcast_to(op_number(x, 1), &(shape){1, {length}});
   const node *padded = pad_for_windows(ones, 0, plan, (scalar){0});
   if (padded == ones) return NULL;
-  const node *counts = op_sum(slide(padded, 0, plan, how->axes[spatial_axis].taps), AXIS(1));
+  const node *counts = op_sum(slide(padded, 0, plan), AXIS(1));
   return op_along(op_squeeze(counts, AXIS(1)), 2 + spatial_axis, node_rank(x));
 }
 
@@ -266,7 +273,7 @@ const node *op_average_pool(const node *x, const sliding *how, bool counts_paddi
     if (counts) {
       varying = varying ? op_multiply(varying, counts) : counts;
     } else {
-      fixed *= (double)how->axes[i].taps.length;
+      fixed *= (double)plan_axis(wide, i, how).taps.length;
     }
   }
   const node *divisor = varying ? op_times(varying, fixed) : op_number(wide, fixed);

@@ -4,6 +4,7 @@
 #include "ops/activations.h"
 #include "ops/products.h"
 #include "ops/reductions.h"
+#include "ops/windows.h"
 #include "schedule/schedule.h"
 #include "support/pipeline.h"
 
@@ -104,6 +105,15 @@ static void kernels_stay_small_on_deep_graphs(arena *memory) {
   assert_in_range(strlen(sketch_listing(s, DEPTH_SOURCE, false)), 1, 300000);
 }
 
+static void a_window_longer_than_its_input_costs_only_the_input(arena *memory) {
+  sketch *s = sketch_create(memory);
+  sliding_axis huge = {.taps = {1280, 1280, 1}};
+  const node *x = sketch_input(s, TN_F32, DIMS(s, 1, 2, 1, 3), (float[]){1, 2, 6, 0, -1, -5});
+  sketch_output(s, op_average_pool(x, &(sliding){{huge, huge}, .rounds_up = true}, true));
+  assert_null(strstr(sketch_listing(s, DEPTH_GRAPH, false), "1280"));
+  assert_memory_equal(sketch_run(s)[0], ((float[]){3, -2}), 2 * sizeof(float));
+}
+
 static sketch *feed_forward(arena *memory) {
   sketch *s = sketch_create(memory);
   const node *x = tokens_of(s, 96);
@@ -144,6 +154,7 @@ static void the_verifier_finds_broken_schedules(arena *memory) {
 }
 
 TEST_MAIN(TEST(a_softmax_or_a_norm_is_one_kernel), TEST(sibling_reductions_share_a_pass),
+          TEST(a_window_longer_than_its_input_costs_only_the_input),
           TEST(a_norm_writes_the_sum_that_it_reads),
           TEST(epilogues_join_their_product_through_views),
           TEST(cheap_values_are_recomputed_and_dear_ones_stored),
