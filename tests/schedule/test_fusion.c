@@ -110,7 +110,8 @@ static void a_window_longer_than_its_input_costs_only_the_input(arena *memory) {
   sliding_axis huge = {.taps = {1280, 1280, 1}};
   const node *x = sketch_input(s, TN_F32, DIMS(s, 1, 2, 1, 3), (float[]){1, 2, 6, 0, -1, -5});
   sketch_output(s, op_average_pool(x, &(sliding){{huge, huge}, .rounds_up = true}, true));
-  assert_null(strstr(sketch_listing(s, DEPTH_GRAPH, false), "1280"));
+  node_list order = function_order(&s->whole, memory);
+  FOR_EACH (next, order) assert_in_range(node_element_count(*next)->constant, 1, 6);
   assert_memory_equal(sketch_run(s)[0], ((float[]){3, -2}), 2 * sizeof(float));
 }
 
