@@ -58,7 +58,7 @@ const node *op_gelu_tanh(const node *x) {
 
 const node *op_leaky_relu(const node *x, const node *slope) {
   const node *scaled = op_multiply(x, op_broadcast_to(slope, x->shape));
-  return op_where(op_less(x, op_number(x, 0)), scaled, x);
+  return op_where(op_less(op_number(x, 0), x), x, scaled);
 }
 
 const node *op_thresholded_relu(const node *x, double threshold) {
@@ -76,10 +76,13 @@ const node *op_hard_sigmoid(const node *x, double slope, double offset) {
   return op_cast(op_clip(line, op_number(line, 0), op_number(line, 1)), x->dtype);
 }
 
+/* The exponential is kept from overflowing where it is not used, or its gradient would be NaN. */
 const node *op_elu(const node *x, elu_shape curve) {
   const node *wide = as_real(x);
-  const node *below = op_times(op_plus(op_exp(op_times(wide, 1 / curve.width)), -1), curve.depth);
-  const node *result = op_where(op_less(op_number(wide, 0), wide), wide, below);
+  const node *is_positive = op_less(op_number(wide, 0), wide);
+  const node *power = op_times(op_where(is_positive, op_number(wide, 0), wide), 1 / curve.width);
+  const node *below = op_times(op_plus(op_exp(power), -1), curve.depth);
+  const node *result = op_where(is_positive, wide, below);
   return op_cast(op_times(result, curve.scale), x->dtype);
 }
 

@@ -7,7 +7,7 @@
 unary_op op_relu, op_sigmoid, op_softplus, op_softsign, op_mish, op_hard_swish;
 unary_op op_gelu, op_gelu_tanh;
 
-/* x where it is not negative, else slope * x. The slope broadcasts to x. */
+/* x where it is positive, else slope * x. The slope broadcasts to x. */
 const node *op_leaky_relu(const node *x, const node *slope);
 
 /* x where it is above the threshold, else 0. */

@@ -110,15 +110,32 @@ const node *op_clip(const node *x, const node *low, const node *high) {
   return high ? op_minimum(x, high) : x;
 }
 
+/* Whether a truncating division, which left `rest`, rounded up. */
+static const node *has_rounded_up(const node *rest, const node *divisor) {
+  const node *zero = op_number(rest, 0);
+  const node *is_negative = op_less(rest, zero);
+  if (divisor->op == OP_LITERAL && scalar_as_real(divisor->dtype, divisor->as.literal) >= 0) {
+    return is_negative;
+  }
+  return op_where(op_less(divisor, zero), op_less(zero, rest), is_negative);
+}
+
+/* For floats, floor(a / b) would be one too many where the quotient rounds up to a whole number. */
+const node *op_floor_divide(const node *a, const node *b) {
+  const node *rest = op_remainder(a, b);
+  const node *quotient = op_divide(a, b);
+  if (dtype_is(rest->dtype, UNSIGNED)) return quotient;
+  if (dtype_is(rest->dtype, FLOATING)) {
+    const node *whole = op_round(op_divide(op_subtract(a, rest), b));
+    quotient = op_where(op_equal(b, op_number(b, 0)), quotient, whole);
+  }
+  return op_where(has_rounded_up(rest, b), op_plus(quotient, -1), quotient);
+}
+
 const node *op_modulo(const node *a, const node *b) {
   const node *rest = op_remainder(a, b);
   if (dtype_is(rest->dtype, UNSIGNED)) return rest;
-  const node *zero = op_number(rest, 0);
-  const node *has_wrong_sign = op_less(rest, zero);
-  if (b->op != OP_LITERAL || scalar_as_real(b->dtype, b->as.literal) < 0) {
-    has_wrong_sign = op_where(op_less(b, zero), op_less(zero, rest), has_wrong_sign);
-  }
-  return op_where(has_wrong_sign, op_add(rest, b), rest);
+  return op_where(has_rounded_up(rest, b), op_add(rest, b), rest);
 }
 
 /* ---- Powers */

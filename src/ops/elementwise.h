@@ -73,7 +73,8 @@ const node *op_is_infinite(const node *x, bool negative, bool positive);
 /* Either bound may be NULL. If they cross, `high` wins. */
 const node *op_clip(const node *x, const node *low, const node *high);
 
-/* The remainder that has the divisor's sign. */
+/* The quotient rounded down, and the remainder that goes with it, which has the divisor's sign. */
+const node *op_floor_divide(const node *a, const node *b);
 const node *op_modulo(const node *a, const node *b);
 
 /* Of the base's dtype; the exponent may have another. Exact for integers, if the result fits. */

@@ -95,6 +95,20 @@ const node *op_concat(const node *const *pieces, int count, int64_t axis) {
   return node_concat(filled.items, filled.count, along);
 }
 
+const node *op_stack(const node *const *pieces, int count, int64_t axis) {
+  graph *owner = pieces[0]->graph;
+  int along = op_axis(axis, node_rank(pieces[0]) + 1);
+  const node **layers = NEW_ARRAY(owner->memory, const node *, count);
+  for (int i = 0; i < count; i++) {
+    if (!op_same_shape(owner, pieces[0]->shape, pieces[i]->shape)) {
+      raise_error(TN_ERROR_ARGUMENT, "cannot stack %s and %s", op_describe(pieces[0]),
+                  op_describe(pieces[i]));
+    }
+    layers[i] = op_unsqueeze(pieces[i], AXIS(along));
+  }
+  return op_concat(layers, count, along);
+}
+
 const node *op_tile(const node *x, int64_t axis, const expr *repeats) {
   int along = op_axis(axis, node_rank(x));
   if (expr_is(repeats, 1)) return x;
@@ -171,13 +185,15 @@ static const node *as_indices(const node *indices) {
   return dtype_is(indices->dtype, SIGNED) ? indices : op_cast(indices, TN_I64);
 }
 
-static const node *pick_one(const node *x, int axis, int64_t index) {
+const node *op_pick(const node *x, int axis, const expr *index) {
   graph *owner = x->graph;
   const expr *length = node_dim(x, axis);
-  const expr *place = graph_number(owner, clamp(index, -endless, endless));
-  if (index < 0) place = expr_add(place, length);
+  const expr *place = index;
+  if (expr_is_constant(index))
+    place = graph_number(owner, clamp(index->constant, -endless, endless));
+  if (index->bounds.max < 0) place = expr_add(place, length);
   if (!graph_require(owner, expr_within(place, length))) {
-    raise_error(TN_ERROR_ARGUMENT, "index %" PRId64 " is out of range for axis %d of %s", index,
+    raise_error(TN_ERROR_ARGUMENT, "index %s is out of range for axis %d of %s", expr_string(index),
                 axis, op_describe(x));
   }
   return node_slice(x, axis, place, 1, graph_number(owner, 1));
@@ -192,7 +208,8 @@ const node *op_gather(const node *x, int64_t axis, const node *indices) {
   shape_extend(&dims, x->shape, along + 1, rank - along - 1);
   const expr *count = node_element_count(indices);
   if (indices->op == OP_LITERAL && expr_is(count, 1)) {
-    return op_reshape(pick_one(x, along, indices->as.literal.integer), &dims);
+    return op_reshape(op_pick(x, along, graph_number(x->graph, indices->as.literal.integer)),
+                      &dims);
   }
   shape picked = shape_with(x->shape, along, count);
   const node *flat = op_along(op_merge_axes(indices, 0, node_rank(indices)), along, rank);
@@ -226,7 +243,7 @@ static const node *offsets_of_points(const node *points, const shape *space) {
   const node *is_valid = op_cast(op_number(points, 1), TN_BOOL);
   for (int axis = 0; axis < space->rank; axis++) {
     const node *length = op_size(owner, space->dims[axis]);
-    const node *index = pick_one(points, last, axis);
+    const node *index = op_pick(points, last, graph_number(owner, axis));
     index = op_where(op_less(index, zero), op_add(index, length), index);
     is_valid = op_and(is_valid, op_and(op_less_equal(zero, index), op_less(index, length)));
     offset = axis == 0 ? index : op_add(op_multiply(offset, length), index);
@@ -254,6 +271,17 @@ const node *op_gather_points(const node *x, const node *indices, int64_t batch) 
   shape_extend(&dims, indices->shape, axis, last - axis);
   shape_extend(&dims, x->shape, axis + 1, node_rank(x) - axis - 1);
   return op_reshape(node_gather(x, axis, op_broadcast_to(offsets, &picked)), &dims);
+}
+
+const node *op_scatter(const node *x, int64_t axis, const node *indices, const node *updates,
+                       bool adds) {
+  int along = op_axis(axis, node_rank(x));
+  op_check_rank(indices, "the tensor of indices", node_rank(x), node_rank(x));
+  op_check_rank(updates, "the tensor of updates", 0, node_rank(x));
+  shape both = op_broadcast_shapes(x->graph, indices->shape, updates->shape);
+  shape dims = shape_with(x->shape, along, both.dims[along]);
+  return node_scatter(x, along, op_broadcast_to(as_indices(indices), &dims),
+                      op_broadcast_to(updates, &dims), adds);
 }
 
 /* ---- Made from positions */

@@ -21,6 +21,7 @@ node_list op_split(const node *x, int64_t axis, expr_list lengths);
 node_list op_split_evenly(const node *x, int64_t axis, int count);
 
 const node *op_concat(const node *const *pieces, int count, int64_t axis);
+const node *op_stack(const node *const *pieces, int count, int64_t axis); /* along a new axis */
 const node *op_tile(const node *x, int64_t axis, const expr *repeats);
 
 typedef enum pad_mode { PAD_CONSTANT, PAD_REFLECT, PAD_EDGE, PAD_WRAP } pad_mode;
@@ -35,6 +36,9 @@ const node *op_pad(const node *x, int64_t axis, padding how);
 
 /* ---- Picking. Negative indices count from the end; one out of range fails the run. */
 
+/* One place of an axis, which stays with length 1. */
+const node *op_pick(const node *x, int axis, const expr *index);
+
 /* result[a.., i.., b..] = x[a.., indices[i..], b..] */
 const node *op_gather(const node *x, int64_t axis, const node *indices);
 
@@ -44,6 +48,11 @@ const node *op_gather_elements(const node *x, int64_t axis, const node *indices)
 /* result[b.., i.., c..] = x[b.., indices[b.., i.., 0], indices[b.., i.., 1].., c..], where `batch`
  * counts the axes b. */
 const node *op_gather_points(const node *x, const node *indices, int64_t batch);
+
+/* x, with updates[a.., i, b..] put at or added to x[a.., indices[a.., i, b..], b..]. Indices and
+ * updates broadcast to each other and, off the axis, to x. */
+const node *op_scatter(const node *x, int64_t axis, const node *indices, const node *updates,
+                       bool adds);
 
 /* ---- Made from positions */
 

@@ -59,6 +59,21 @@ const node *op_matmul_add(const node *left, const node *right, scaled_sum how) {
   return op_add(product, op_broadcast_to(scale_by(how.addend, how.addend_scale), product->shape));
 }
 
+const node *op_linear(const node *x, const node *weights, const node *bias) {
+  op_check_rank(x, "the input", 1, MAX_RANK);
+  op_check_rank(weights, "the weight", 2, 2);
+  if (!op_same_size(x->graph, node_dim(x, -1), node_dim(weights, 1))) {
+    raise_error(TN_ERROR_ARGUMENT, "the input is %s, but the weight %s takes %s features",
+                op_describe(x), op_describe(weights), expr_string(node_dim(weights, 1)));
+  }
+  if (bias && !op_same_shape(x->graph, bias->shape, &(shape){1, {node_dim(weights, 0)}})) {
+    raise_error(TN_ERROR_ARGUMENT, "the bias is %s, but the weight %s gives %s features",
+                op_describe(bias), op_describe(weights), expr_string(node_dim(weights, 0)));
+  }
+  const node *product = op_matmul(x, op_move_axis(weights, 0, 1));
+  return bias ? op_add(product, bias) : product;
+}
+
 /* ---- Einsum. Labels are numbered: the axes of "..." (aligned at their end), A to Z, a to z. */
 
 enum { LETTERS = 26, FIRST_LETTER = MAX_USER_RANK, LABELS = FIRST_LETTER + 2 * LETTERS };

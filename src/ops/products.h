@@ -15,6 +15,9 @@ typedef struct scaled_sum {
 } scaled_sum;
 const node *op_matmul_add(const node *left, const node *right, scaled_sum how);
 
+/* x [.., inputs] times the transpose of weights [outputs, inputs], plus bias [outputs] or NULL. */
+const node *op_linear(const node *x, const node *weights, const node *bias);
+
 /* As NumPy's einsum. Operands are multiplied from left to right. */
 const node *op_einsum(const char *equation, const node *const *operands, int count);
 

@@ -20,14 +20,25 @@ const node *op_min(const node *x, axis_set axes) {
   return node_reduce(x, ALU_MIN, axes);
 }
 
-const node *op_mean(const node *x, axis_set axes) {
+const node *op_reduced_count(const node *x, axis_set axes) {
   const expr *count = graph_number(x->graph, 1);
   for (int axis = 0; axis < node_rank(x); axis++) {
     if (axes & AXIS(axis)) count = expr_mul(count, node_dim(x, axis));
   }
+  return op_cast(op_size(x->graph, count), x->dtype);
+}
+
+const node *op_mean(const node *x, axis_set axes) {
   bool is_narrow = dtype_is(x->dtype, INTEGER) && dtype_holds(TN_I64, x->dtype);
-  const node *total = op_sum(is_narrow ? op_cast(x, TN_I64) : op_widen(x), axes);
-  return op_cast(op_divide(total, op_cast(op_size(x->graph, count), total->dtype)), x->dtype);
+  const node *wide = is_narrow ? op_cast(x, TN_I64) : op_widen(x);
+  return op_cast(op_divide(op_sum(wide, axes), op_reduced_count(wide, axes)), x->dtype);
+}
+
+const node *op_variance(const node *x, axis_set axes, int correction) {
+  const node *wide = op_widen(x);
+  const node *total = op_sum_of_squares(op_subtract(wide, op_mean(wide, axes)), axes);
+  const node *freedom = op_plus(op_reduced_count(wide, axes), -(double)correction);
+  return op_cast(op_divide(total, op_maximum(freedom, op_number(wide, 0))), x->dtype);
 }
 
 static const node *as_real(const node *x) {
@@ -133,7 +144,7 @@ const node *op_standardize(const node *x, axis_set axes, double epsilon) {
   return op_cast(op_divide(centred, op_plus(deviation, epsilon)), x->dtype);
 }
 
-static const node *apply_affine(const node *x, affine after) {
+const node *op_affine(const node *x, affine after) {
   if (after.scale) x = op_multiply(x, op_broadcast_to(op_cast(after.scale, x->dtype), x->shape));
   return after.shift ? op_add(x, op_broadcast_to(op_cast(after.shift, x->dtype), x->shape)) : x;
 }
@@ -144,7 +155,7 @@ normalized op_layer_norm(const node *x, axis_set axes, affine after, double epsi
   const node *centred = op_subtract(op_widen(x), result.mean);
   result.inverse_deviation = inverse_root(mean_square(centred, axes), epsilon);
   const node *scaled = op_multiply(centred, result.inverse_deviation);
-  result.value = op_cast(apply_affine(scaled, after), x->dtype);
+  result.value = op_cast(op_affine(scaled, after), x->dtype);
   return result;
 }
 
@@ -152,12 +163,12 @@ const node *op_rms_norm(const node *x, axis_set axes, affine after, double epsil
   op_check_dtype(x, "the input", FLOATING);
   const node *wide = op_widen(x);
   const node *scaled = op_multiply(wide, inverse_root(mean_square(wide, axes), epsilon));
-  return op_cast(apply_affine(scaled, after), x->dtype);
+  return op_cast(op_affine(scaled, after), x->dtype);
 }
 
 /* ---- Norms of images */
 
-static const node *channel_vector(const node *x, const node *parameter, const char *role) {
+const node *op_channel_vector(const node *x, const node *parameter, const char *role) {
   op_check_rank(x, "the input", 2, MAX_RANK);
   if (node_rank(parameter) != 1 ||
       !op_same_size(x->graph, node_dim(parameter, 0), node_dim(x, 1))) {
@@ -167,11 +178,11 @@ static const node *channel_vector(const node *x, const node *parameter, const ch
   return op_cast(parameter, dtype_widened(x->dtype));
 }
 
-static affine along_channels(const node *x, affine given) {
+affine op_along_channels(const node *x, affine given) {
   int rank = node_rank(x);
   return (affine){
-      given.scale ? op_along(channel_vector(x, given.scale, "the scale"), 1, rank) : NULL,
-      given.shift ? op_along(channel_vector(x, given.shift, "the bias"), 1, rank) : NULL,
+      given.scale ? op_along(op_channel_vector(x, given.scale, "the scale"), 1, rank) : NULL,
+      given.shift ? op_along(op_channel_vector(x, given.shift, "the bias"), 1, rank) : NULL,
   };
 }
 
@@ -184,16 +195,18 @@ moments op_batch_moments(const node *x) {
 }
 
 const node *op_batch_norm(const node *x, moments of, affine after, double epsilon) {
-  const node *scale = inverse_root(channel_vector(x, of.variance, "the variance"), epsilon);
-  if (after.scale) scale = op_multiply(channel_vector(x, after.scale, "the scale"), scale);
-  const node *offset = op_multiply(channel_vector(x, of.mean, "the mean"), scale);
-  const node *shift = after.shift ? op_subtract(channel_vector(x, after.shift, "the bias"), offset)
-                                  : op_negate(offset);
-  return op_cast(apply_affine(op_widen(x), along_channels(x, (affine){scale, shift})), x->dtype);
+  const node *scale = inverse_root(op_channel_vector(x, of.variance, "the variance"), epsilon);
+  if (after.scale) scale = op_multiply(op_channel_vector(x, after.scale, "the scale"), scale);
+  const node *offset = op_multiply(op_channel_vector(x, of.mean, "the mean"), scale);
+  const node *shift = after.shift
+                          ? op_subtract(op_channel_vector(x, after.shift, "the bias"), offset)
+                          : op_negate(offset);
+  return op_cast(op_affine(op_widen(x), op_along_channels(x, (affine){scale, shift})), x->dtype);
 }
 
 const node *op_instance_norm(const node *x, affine after, double epsilon) {
-  return op_layer_norm(x, op_axes_from(2, node_rank(x)), along_channels(x, after), epsilon).value;
+  return op_layer_norm(x, op_axes_from(2, node_rank(x)), op_along_channels(x, after), epsilon)
+      .value;
 }
 
 const node *op_group_norm(const node *x, int64_t groups, affine after, double epsilon) {
@@ -203,7 +216,7 @@ const node *op_group_norm(const node *x, int64_t groups, affine after, double ep
       after.scale && node_rank(after.scale) == 1 && expr_is(node_dim(after.scale, 0), groups);
   grouped = op_instance_norm(grouped, is_by_group ? after : (affine){0}, epsilon);
   const node *result = op_reshape(grouped, x->shape);
-  return op_cast(is_by_group ? result : apply_affine(result, along_channels(x, after)), x->dtype);
+  return op_cast(is_by_group ? result : op_affine(result, op_along_channels(x, after)), x->dtype);
 }
 
 const node *op_local_response_norm(const node *x, local_response how) {

@@ -11,6 +11,12 @@ typedef const node *reduction_op(const node *x, axis_set axes);
 reduction_op op_sum, op_product, op_max, op_min, op_mean;
 reduction_op op_sum_of_squares, op_l1_norm, op_l2_norm, op_log_sum, op_log_sum_exp;
 
+/* How many elements each result takes in, as a scalar of x's dtype. */
+const node *op_reduced_count(const node *x, axis_set axes);
+
+/* The sum of squares about the mean, over the count less `correction`. */
+const node *op_variance(const node *x, axis_set axes, int correction);
+
 const node *op_lp_norm(const node *x, axis_set axes, double power);
 
 /* The i64 index of the first (or last) element that `extreme`, op_max or op_min, picks. */
@@ -41,6 +47,9 @@ typedef struct affine {
   const node *scale, *shift;
 } affine;
 
+/* Scale and shift take x's dtype, and broadcast to it. */
+const node *op_affine(const node *x, affine after);
+
 typedef struct normalized {
   const node *value;
   const node *mean, *inverse_deviation; /* on the reduced shape, in the widened dtype */
@@ -55,6 +64,10 @@ const node *op_rms_norm(const node *x, axis_set axes, affine after, double epsil
 typedef struct moments {
   const node *mean, *variance;
 } moments;
+
+/* Checks such a parameter, and gives it the dtype that x is computed in. */
+const node *op_channel_vector(const node *x, const node *parameter, const char *role);
+affine op_along_channels(const node *x, affine given); /* the same, shaped to broadcast */
 
 moments op_batch_moments(const node *x);
 const node *op_batch_norm(const node *x, moments of, affine after, double epsilon);

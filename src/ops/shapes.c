@@ -63,6 +63,14 @@ const expr *op_same_size(graph *owner, const expr *a, const expr *b) {
   return lead < 0 || (lead == 0 && a->id < b->id) ? a : b;
 }
 
+bool op_same_shape(graph *owner, const shape *a, const shape *b) {
+  bool same = a->rank == b->rank;
+  for (int axis = 0; same && axis < a->rank; axis++) {
+    same = op_same_size(owner, a->dims[axis], b->dims[axis]) != NULL;
+  }
+  return same;
+}
+
 static bool require_one(graph *owner, const expr *size) {
   return graph_require(owner, expr_equal(size, graph_number(owner, 1)));
 }

@@ -25,6 +25,9 @@ void op_check_dtype(const node *x, const char *role, int families);
 /* Requires two sizes to be equal, and gives the simpler; or NULL, if they never are. */
 const expr *op_same_size(graph *owner, const expr *a, const expr *b);
 
+/* Requires two shapes to be equal; false if they never are. */
+bool op_same_shape(graph *owner, const shape *a, const shape *b);
+
 shape op_broadcast_shapes(graph *owner, const shape *a, const shape *b);
 const node *op_broadcast_to(const node *x, const shape *dims);
 

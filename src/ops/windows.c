@@ -224,8 +224,7 @@ static const node *slide(const node *padded, int axis, pooled_axis plan) {
   return node_slice(windows, axis, graph_number(padded->graph, 0), 1, plan.count);
 }
 
-/* [images, channels, windows.., taps..] */
-static const node *all_windows(const node *x, const sliding *how, scalar fill) {
+const node *op_pool_windows(const node *x, const sliding *how, scalar fill) {
   int spatial = op_spatial_rank(x);
   const node *y = x;
   for (int i = 0; i < spatial; i++) y = pad_for_windows(y, 2 + i, plan_axis(x, i, how), fill);
@@ -238,7 +237,7 @@ static axis_set tap_axes(const node *x) {
 }
 
 static const node *pool(const node *x, const sliding *how, alu_op by) {
-  const node *windows = all_windows(x, how, alu_identity(by, x->dtype));
+  const node *windows = op_pool_windows(x, how, alu_identity(by, x->dtype));
   return op_squeeze(node_reduce(windows, by, tap_axes(x)), tap_axes(x));
 }
 
@@ -282,15 +281,76 @@ const node *op_average_pool(const node *x, const sliding *how, bool counts_paddi
 
 const node *op_norm_pool(const node *x, const sliding *how, double power) {
   op_check_dtype(x, "the input", FLOATING);
-  return op_squeeze(op_lp_norm(all_windows(x, how, (scalar){0}), tap_axes(x), power), tap_axes(x));
+  return op_squeeze(op_lp_norm(op_pool_windows(x, how, (scalar){0}), tap_axes(x), power),
+                    tap_axes(x));
 }
 
 const node *op_max_pool_labels(const node *x, const sliding *how, const node *labels) {
-  const node *windows = all_windows(x, how, scalar_lowest(x->dtype));
+  const node *windows = op_pool_windows(x, how, scalar_lowest(x->dtype));
   const node *is_greatest =
       op_or(op_equal(windows, op_max(windows, tap_axes(x))), op_is_nan(windows));
   scalar none = scalar_highest(TN_I64);
-  const node *candidates = op_where(is_greatest, all_windows(labels, how, none),
+  const node *candidates = op_where(is_greatest, op_pool_windows(labels, how, none),
                                     node_literal(x->graph, TN_I64, none, windows->shape));
   return op_squeeze(op_min(candidates, tap_axes(x)), tap_axes(x));
+}
+
+/* ---- Adaptive pooling */
+
+typedef struct adaptive_axis {
+  const node *windows; /* the axis has become [windows, taps] */
+  const node *is_own;  /* false at the taps that repeat; NULL if none does */
+} adaptive_axis;
+
+static adaptive_axis adapt_axis(const node *x, int axis, const expr *count) {
+  graph *owner = x->graph;
+  const expr *length = node_dim(x, axis);
+  const expr *zero = graph_number(owner, 0);
+  if (!graph_require(owner, expr_both(expr_less(zero, count), expr_less(zero, length)))) {
+    raise_error(TN_ERROR_ARGUMENT, "cannot pool axis %d of %s to length %s", axis, op_describe(x),
+                expr_string(count));
+  }
+  if (expr_is(expr_mod(length, count), 0)) {
+    return (adaptive_axis){op_split_axis(x, axis, count), NULL};
+  }
+  const node *whole = op_size(owner, length);
+  const node *parts = op_size(owner, count);
+  const node *front = op_unsqueeze(op_multiply(op_count(owner, count), whole), AXIS(1));
+  const node *last = op_divide(op_plus(op_add(front, whole), -1), parts);
+  const node *taps = op_count(owner, expr_plus(expr_ceil_div(length, count), 1));
+  const node *places = op_add(op_divide(front, parts), taps);
+  return (adaptive_axis){
+      op_gather(x, axis, op_minimum(places, last)),
+      op_unsqueeze(op_less_equal(places, last), op_axes_from(2, node_rank(x) + 1 - axis)),
+  };
+}
+
+static void check_counts(const node *x, const shape *counts) {
+  if (counts->rank == op_spatial_rank(x)) return;
+  raise_error(TN_ERROR_ARGUMENT, "the size is %s, but %s has %d spatial axes",
+              shape_string(x->graph->memory, counts), op_describe(x), op_spatial_rank(x));
+}
+
+const node *op_adaptive_windows(const node *x, const shape *counts) {
+  check_counts(x, counts);
+  for (int i = 0; i < counts->rank; i++) {
+    x = op_move_axis(adapt_axis(x, 2 + i, counts->dims[i]).windows, 3 + i, -1);
+  }
+  return x;
+}
+
+const node *op_adaptive_average_pool(const node *x, const shape *counts) {
+  op_check_dtype(x, "the input", FLOATING);
+  check_counts(x, counts);
+  const node *y = op_widen(x);
+  const node *sizes = op_number(y, 1);
+  axis_set taps = 0;
+  for (int i = 0; i < counts->rank; i++) taps |= AXIS(3 + 2 * i);
+  for (int i = counts->rank - 1; i >= 0; i--) {
+    adaptive_axis along = adapt_axis(y, 2 + i, counts->dims[i]);
+    y = along.is_own ? op_where(along.is_own, along.windows, op_number(y, 0)) : along.windows;
+    sizes = op_multiply(sizes, along.is_own ? op_sum(op_cast(along.is_own, y->dtype), AXIS(1))
+                                            : op_reduced_count(y, AXIS(3 + i)));
+  }
+  return op_cast(op_squeeze(op_divide(op_sum(y, taps), sizes), taps), x->dtype);
 }

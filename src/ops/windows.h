@@ -44,11 +44,22 @@ typedef struct output_extent {
 const node *op_convolve_transposed(const node *x, filter_bank bank, const sliding *how,
                                    const output_extent *extents);
 
+/* [images, channels, windows.., taps..], with `fill` for the padding. */
+const node *op_pool_windows(const node *x, const sliding *how, scalar fill);
+
 const node *op_max_pool(const node *x, const sliding *how);
 const node *op_average_pool(const node *x, const sliding *how, bool counts_padding);
 const node *op_norm_pool(const node *x, const sliding *how, double power);
 
 /* For each window, the least of `labels`, an i64 tensor shaped as x, where x is greatest. */
 const node *op_max_pool_labels(const node *x, const sliding *how, const node *labels);
+
+/* ---- Adaptive pooling. `counts` has the number of windows on each spatial axis. Of n windows
+ * along a length l, window i runs from floor(i * l / n) up to ceil((i + 1) * l / n). */
+
+/* [images, channels, windows.., taps..]. A short window repeats its last element. */
+const node *op_adaptive_windows(const node *x, const shape *counts);
+
+const node *op_adaptive_average_pool(const node *x, const shape *counts);
 
 #endif
