@@ -45,7 +45,7 @@ static void softmax_divides_by_the_sum_of_its_powers(arena *memory) {
 
 static void scalars_stay_literals_and_small_powers_multiply(arena *memory) {
   const node *x = fixed_input(graph_create(memory), 2, (int64_t[]){3, 5});
-  assert_ptr_equal(op_relu(x), node_binary(ALU_MAX, x, node_like(x, 0)));
+  assert_ptr_equal(op_maximum(x, op_number(x, 0)), node_binary(ALU_MAX, x, node_like(x, 0)));
   assert_ptr_equal(op_power(x, op_number(x, 2)), node_binary(ALU_MUL, x, x));
 }
 
