@@ -67,7 +67,7 @@ kernel_list assemble_kernels(const fusion *state) {
   FOR_EACH (next, state->order) {
     FOR_EACH (writer, state->notes[(*next)->id].writers) emit_after_writers(&job, *writer, &order);
   }
-  return order;
+  return hasten_kernels(state, order);
 }
 
 /* ---- Twins. A kernel's key spells its nodes with their inputs numbered within the kernel. */

@@ -9,6 +9,9 @@ typedef LIST(kernel *) kernel_list;
 /* Fills in what each kernel computes and reads, and returns them all, writers before readers. */
 kernel_list assemble_kernels(const fusion *state);
 
+/* Another such order, in which temporaries die sooner. */
+kernel_list hasten_kernels(const fusion *state, kernel_list given);
+
 /* Sets the kernel's twin. Its bindings must have their buffers. */
 void find_twin(kernel *of, table *known, const target *machine);
 
