@@ -93,10 +93,24 @@ static int choose_leader(const chooser *pass, const node *old) {
   return is_mixed && !pass->feeds_convolution[old->id] ? -1 : leader;
 }
 
+/* Joining spatial axes that lie out of order still leaves the channels where they are. */
+static const node *pass_reshape(const node *x) {
+  const node *beneath = reshape_beneath_permute(x->inputs[0], x->shape);
+  if (beneath || !follows_layout(x)) return beneath;
+  const node *input = permute_further(x->inputs[0], to_channels_last(node_rank(x->inputs[0])));
+  shape dims = shape_permuted(x->shape, to_channels_last(node_rank(x)));
+  return node_permute(node_reshape(input, &dims), to_channels_first(node_rank(x)));
+}
+
+static bool keeps_channels_last(const node *x) {
+  return x->op == OP_PERMUTE && node_rank(x) > 2 && x->as.order.from[0] == 0 &&
+         x->as.order.from[1] == node_rank(x) - 1;
+}
+
 static const node *pass_node(const chooser *pass, const node *old, const node *rebuilt) {
   int leader = choose_leader(pass, old);
   if (leader < 0) return NULL;
-  if (old->op == OP_RESHAPE) return reshape_beneath_permute(rebuilt->inputs[0], old->shape);
+  if (old->op == OP_RESHAPE) return pass_reshape(rebuilt);
   if (old->op == OP_WINDOW) return pass_window(rebuilt);
   if (!follows_layout(old)) return NULL;
   permutation order = rebuilt->inputs[leader]->as.order;
@@ -116,7 +130,8 @@ static const node *choose_for_node(const node *old, const node *rebuilt, void *s
   if (old->op == OP_PERMUTE) {
     bool meets_one = pass->travels[old->inputs[0]->id];
     const node *result = meets_one ? permute_further(rebuilt->inputs[0], old->as.order) : rebuilt;
-    pass->travels[old->id] = *reads_input && is_permute_by(result, to_channels_first);
+    bool goes_on = meets_one && keeps_channels_last(result);
+    pass->travels[old->id] = goes_on || (*reads_input && is_permute_by(result, to_channels_first));
     return result;
   }
   const node *result = pass_node(pass, old, rebuilt);

@@ -5,7 +5,12 @@
 #include "ops/elementwise.h"
 #include "transform/rules.h"
 
+share share_scaled(share of) {
+  return of.scale ? (share){op_multiply(of.scale, of.value), of.mask, NULL} : of;
+}
+
 const node *share_value(share of) {
+  of = share_scaled(of);
   return of.mask ? node_where(of.mask, of.value, node_like(of.value, 0)) : of.value;
 }
 
@@ -13,14 +18,23 @@ static bool is_negation(const node *a, const node *b) {
   return a && node_is_alu(a, ALU_NOT) && a->inputs[0] == b;
 }
 
-static share add_shares(share a, share b) {
-  if (!a.value || !b.value) return a.value ? a : b;
-  if (a.mask == b.mask) return (share){op_add(a.value, b.value), a.mask};
+/* The scale is left aside. */
+static share add_values(share a, share b) {
+  if (a.mask == b.mask) return (share){.value = op_add(a.value, b.value), .mask = a.mask};
   if (is_negation(a.mask, b.mask) || is_negation(b.mask, a.mask)) {
-    return (share){node_where(a.mask, a.value, b.value), NULL};
+    return (share){.value = node_where(a.mask, a.value, b.value)};
   }
+  a.scale = b.scale = NULL;
   const node *either = a.mask && b.mask ? op_or(a.mask, b.mask) : NULL;
-  return (share){op_add(share_value(a), share_value(b)), either};
+  return (share){.value = op_add(share_value(a), share_value(b)), .mask = either};
+}
+
+static share add_shares(share a, share b) {
+  if (!a.value) return b;
+  if (a.scale != b.scale) return add_values(share_scaled(a), share_scaled(b));
+  share sum = add_values(a, b);
+  sum.scale = a.scale;
+  return sum;
 }
 
 void cotangent_add(cotangent *to, share added) {
@@ -95,6 +109,6 @@ share cotangent_total(cotangent *of, arena *memory) {
     total = total ? op_add(total, added) : added;
   }
   of->parts.count = 0;
-  of->whole = (share){total, NULL};
+  of->whole = (share){.value = total};
   return of->whole;
 }

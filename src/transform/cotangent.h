@@ -4,14 +4,18 @@
 
 #include "graph/graph.h"
 
-/* `value` where `mask` holds, and 0 elsewhere. Either may be NULL: for zeros, and for everywhere.
+/* `scale` times `value` where `mask` holds, and 0 elsewhere. Each may be NULL: for ones, for zeros,
+ * and for everywhere. The rules work on the value alone.
  *
  * The mask of a WHERE is carried down through the arithmetic of its branch and applied afterwards,
- * so that an infinite slope in the branch not taken makes no NaN. */
+ * so that an infinite slope in the branch not taken makes no NaN. Likewise a cotangent waits as the
+ * scale while the slope of a curve such as GELU is found, so that the forward pass can store that
+ * one slope and not every step of the curve. */
 typedef struct share {
-  const node *value, *mask;
+  const node *value, *mask, *scale;
 } share;
 
+share share_scaled(share of); /* the same, without a scale */
 const node *share_value(share of);
 
 /* A slice or a gather, and its own cotangent. */

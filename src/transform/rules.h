@@ -35,6 +35,9 @@ shortcut find_shortcut(const node *y);
 
 /* ---- Shared by the rules */
 
+/* Whether x is a literal, perhaps broadcast. */
+bool is_constant_number(const node *x);
+
 /* x from index `before` on, in an axis of `length` that is otherwise zero. */
 const node *place_in_zeros(const node *x, int axis, const expr *before, const expr *length);
 

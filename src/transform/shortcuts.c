@@ -1,12 +1,21 @@
 /* Compositions whose derivative is simpler, or safer, than those of their parts. Each is an
  * identity for all operands, so it holds at every order. */
 #include "graph/patterns.h"
-#include "graph/views.h"
 #include "ops/reductions.h"
 #include "transform/rules.h"
 
+/* A broadcast is an expansion of a reshape. */
+static const node *unbroadcast(const node *x) {
+  if (x->op == OP_EXPAND) x = x->inputs[0];
+  return x->op == OP_RESHAPE ? x->inputs[0] : x;
+}
+
 static bool is_number(const node *x, double value) {
-  return is_literal(beneath_views(x), value);
+  return is_literal(unbroadcast(x), value);
+}
+
+bool is_constant_number(const node *x) {
+  return unbroadcast(x)->op == OP_LITERAL;
 }
 
 static const node *unexpanded(const node *x) {
@@ -103,7 +112,7 @@ static bool is_term_count(const node *divisor, const node *sum) {
   for (int axis = 0; axis < node_rank(sum); axis++) {
     if (sum->as.reduce.axes & AXIS(axis)) count = expr_mul(count, node_dim(sum->inputs[0], axis));
   }
-  divisor = beneath_views(divisor);
+  divisor = unbroadcast(divisor);
   if (divisor->op == OP_CAST) divisor = divisor->inputs[0];
   if (divisor->op == OP_SIZE) return divisor->as.size == count;
   return expr_is_constant(count) && is_literal(divisor, (double)count->constant);
@@ -123,6 +132,36 @@ static const node *match_variance(const node *y) {
 static const node *pull_variance(const node *y, const node *g, const node *x) {
   (void)x;
   return op_multiply(op_times(g, 2), squared_in(y));
+}
+
+/* ---- x / sqrt(mean(x * x) + epsilon), where x may have been centred, needs only its result and
+ * the factor of each row. */
+
+/* The sum of squares beneath such a y, or NULL. */
+static const node *squares_in_norm(const node *y) {
+  if (!node_is_alu(y, ALU_MUL)) return NULL;
+  const node *factor = unexpanded(y->inputs[1]);
+  if (!node_is_alu(factor, ALU_DIV) || !is_number(factor->inputs[0], 1)) return NULL;
+  if (!node_is_alu(factor->inputs[1], ALU_SQRT)) return NULL;
+  const node *spread = factor->inputs[1]->inputs[0];
+  if (!node_is_alu(spread, ALU_ADD) || !is_constant_number(spread->inputs[1])) return NULL;
+  const node *mean = spread->inputs[0];
+  bool matches = node_is_alu(mean, ALU_DIV) && squared_in(mean->inputs[0]) == y->inputs[0] &&
+                 is_term_count(mean->inputs[1], mean->inputs[0]);
+  return matches ? mean->inputs[0] : NULL;
+}
+
+static const node *match_norm(const node *y) {
+  const node *squares = squares_in_norm(y);
+  if (!squares) return NULL;
+  return match_variance(squares) ? match_variance(squares) : y->inputs[0];
+}
+
+static const node *pull_norm(const node *y, const node *g, const node *x) {
+  axis_set axes = squares_in_norm(y)->as.reduce.axes;
+  const node *across = op_subtract(g, op_multiply(op_mean(op_multiply(g, y), axes), y));
+  if (x != y->inputs[0]) across = op_subtract(across, op_mean(across, axes));
+  return op_multiply(across, y->inputs[1]);
 }
 
 /* ---- The length of a vector is flat at 0. */
@@ -147,6 +186,7 @@ shortcut find_shortcut(const node *y) {
       {match_log_softmax, {.pull = pull_log_softmax}},
       {match_log_sum_exp, {.pull = pull_log_sum_exp}},
       {match_variance, {.pull = pull_variance}},
+      {match_norm, {.pull = pull_norm}},
       {match_length, {.pull = pull_length}},
   };
   shortcut found = {0};

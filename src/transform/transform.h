@@ -33,7 +33,8 @@ void vmap(node_list outputs, node_list placeholders, node_list batches, const no
 
 /* results[j] = outputs[j], but that their gradients with respect to `inputs` come from `rule`,
  * which must live as long as the nodes do. Compute the outputs from node_stop_gradient of each
- * input; anything else that they use is differentiated as usual. jvp transposes the rule. */
+ * input; anything else that they use is differentiated as usual. jvp transposes the rule, taking it
+ * to be linear in the cotangents. */
 void custom_gradient(node_list outputs, node_list inputs, const gradient_rule *rule,
                      const node **results);
 

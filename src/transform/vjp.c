@@ -11,6 +11,7 @@ typedef struct backward_pass {
   region active;
   cotangent *cotangents;         /* by place */
   const node ***call_cotangents; /* by the place of a call, then by output */
+  const node **arguments;        /* by place: see find_argument */
 } backward_pass;
 
 static bool has_derivative(const node *x) {
@@ -33,14 +34,14 @@ static void send(const backward_pass *pass, const node *to, share added) {
 static void apply(const backward_pass *pass, pull_rule *rule, const node *y, share g) {
   for (int i = 0; i < y->input_count; i++) {
     const node *to = y->op == OP_CONVOLVE && i == 0 ? convolved_image(y) : y->inputs[i];
-    if (cotangent_of(pass, to)) send(pass, to, (share){rule(y, g.value, i), g.mask});
+    if (cotangent_of(pass, to)) send(pass, to, (share){rule(y, g.value, i), g.mask, g.scale});
   }
 }
 
 static void pull_where(const backward_pass *pass, const node *y, share g) {
   for (int i = 1; i <= 2; i++) {
     const node *taken = i == 1 ? y->inputs[0] : op_not(y->inputs[0]);
-    send(pass, y->inputs[i], (share){g.value, g.mask ? op_and(g.mask, taken) : taken});
+    send(pass, y->inputs[i], (share){g.value, g.mask ? op_and(g.mask, taken) : taken, g.scale});
   }
 }
 
@@ -48,7 +49,7 @@ static void pull_concat(const backward_pass *pass, const node *y, const node *g)
   const expr *start = graph_number(y->graph, 0);
   for (int i = 0; i < y->input_count; i++) {
     const expr *length = node_dim(y->inputs[i], y->as.axis);
-    send(pass, y->inputs[i], (share){node_slice(g, y->as.axis, start, 1, length), NULL});
+    send(pass, y->inputs[i], (share){.value = node_slice(g, y->as.axis, start, 1, length)});
     start = expr_add(start, length);
   }
 }
@@ -69,7 +70,7 @@ static void pull_attention_part(const backward_pass *pass, const node *y, const 
   }
   const node *spelled = spell_out_attention(node_with_inputs(y, inputs));
   pull_back(NODES(&spelled, 1), NODES(&g, 1), NODES(watched, count), gradients);
-  for (int i = 0; i < count; i++) send(pass, watched[i]->inputs[0], (share){gradients[i], NULL});
+  for (int i = 0; i < count; i++) send(pass, watched[i]->inputs[0], (share){.value = gradients[i]});
 }
 
 /* A result's cotangent waits for those of the others. The call is older, so its turn comes later.
@@ -85,12 +86,42 @@ static void pull_mark(const backward_pass *pass, const node *y, share g) {
   (*waiting)[y->as.mark.number] = share_value(g);
 }
 
+/* ---- Curves: arithmetic on one node and on numbers */
+
+static const node *argument_of(const backward_pass *pass, const node *x) {
+  int place = region_place(&pass->active, x);
+  return place < 0 ? x : pass->arguments[place];
+}
+
+/* The node that y is a curve of, or else y itself. Conditions do not count. */
+static const node *find_argument(const backward_pass *pass, const node *y) {
+  const node *found = NULL;
+  for (int i = node_is_alu(y, ALU_WHERE); y->op == OP_ALU && i < y->input_count; i++) {
+    if (is_constant_number(y->inputs[i])) continue;
+    const node *argument = argument_of(pass, y->inputs[i]);
+    if (found && found != argument) return y;
+    found = argument;
+  }
+  return found ? found : y;
+}
+
+/* Where two branches of a curve meet, the cotangent steps aside until the argument is reached. */
+static share enter_or_leave_curve(const backward_pass *pass, const node *y, share g) {
+  if (argument_of(pass, y) == y) return share_scaled(g);
+  const node *a = y->inputs[y->input_count - 1];
+  const node *b = y->inputs[larger(y->input_count - 2, 0)];
+  bool joins_branches = a != b && !is_constant_number(a) && !is_constant_number(b);
+  return joins_branches && !g.scale ? (share){node_like(y, 1), g.mask, g.value} : g;
+}
+
+/* ---- The walk */
+
 static void pull_node(const backward_pass *pass, const node *y, share g) {
   shortcut way = find_shortcut(y);
   bool keeps_mask = way.operand ? way.is_elementwise : node_class(y) == CLASS_ELEMENTWISE;
-  if (!keeps_mask) g = (share){share_value(g), NULL};
+  g = keeps_mask ? enter_or_leave_curve(pass, y, g) : (share){.value = share_value(g)};
   if (way.operand) {
-    send(pass, way.operand, (share){way.pull(y, g.value, way.operand), g.mask});
+    send(pass, way.operand, (share){way.pull(y, g.value, way.operand), g.mask, g.scale});
     return;
   }
   switch (y->op) {
@@ -99,7 +130,7 @@ static void pull_node(const backward_pass *pass, const node *y, share g) {
       break;
     case OP_CAST:
     case OP_BARRIER:
-      send(pass, y->inputs[0], (share){node_cast(g.value, y->inputs[0]->dtype), g.mask});
+      send(pass, y->inputs[0], (share){node_cast(g.value, y->inputs[0]->dtype), g.mask, g.scale});
       break;
     case OP_MARK: pull_mark(pass, y, g); break;
     case OP_RESHAPE:
@@ -134,7 +165,7 @@ static void step_back(const backward_pass *pass, int place) {
   y->graph->current_origin = node_origin(y);
   if (pass->call_cotangents[place]) {
     call_shares shares = pull_call(y, pass->call_cotangents[place], &pass->active);
-    FOR_EACH (next, shares) send(pass, next->to, (share){next->value, NULL});
+    FOR_EACH (next, shares) send(pass, next->to, (share){.value = next->value});
   }
   share g = cotangent_total(&pass->cotangents[place], pass->active.memory);
   bool leads_on = has_derivative(y) && region_feeds(&pass->active, y);
@@ -149,8 +180,12 @@ void pull_back(node_list outputs, node_list cotangents, node_list watched, const
   int count = pass.active.order.count;
   pass.cotangents = NEW_ARRAY(pass.active.memory, cotangent, count);
   pass.call_cotangents = NEW_ARRAY(pass.active.memory, const node **, count);
+  pass.arguments = NEW_ARRAY(pass.active.memory, const node *, count);
+  for (int place = 0; place < count; place++) {
+    pass.arguments[place] = find_argument(&pass, pass.active.order.items[place]);
+  }
   for (int i = 0; i < outputs.count; i++) {
-    send(&pass, outputs.items[i], (share){cotangents.items[i], NULL});
+    send(&pass, outputs.items[i], (share){.value = cotangents.items[i]});
   }
   for (int place = count - 1; place >= 0; place--) step_back(&pass, place);
   owner->current_origin = caller;
