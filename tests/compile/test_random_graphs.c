@@ -44,7 +44,7 @@ static tn_dtype narrowest_type(precision chosen) {
   return chosen == PRECISION_F32 ? TN_F32 : chosen == PRECISION_F16 ? TN_F16 : TN_BF16;
 }
 
-static void compiled_graphs_agree_with_the_reference(arena *memory) {
+static void assert_compiled_agree(arena *memory, bool takes_gradients, int seed_count) {
   back_end chosen = {.settings = options_create(memory)};
   options_set(&chosen.settings, memory, "check_ir", "on");
   options_set(&chosen.settings, memory, "cache_limit_mb", "0");
@@ -56,8 +56,17 @@ static void compiled_graphs_agree_with_the_reference(arena *memory) {
       .settings = &chosen,
       .narrow = narrowest_type(chosen.settings.precision),
       .graphs_at_once = 8,
-      .usual_seed_count = 320,
+      .usual_seed_count = seed_count,
+      .takes_gradients = takes_gradients,
   });
 }
 
-TEST_MAIN(TEST(compiled_graphs_agree_with_the_reference))
+static void compiled_graphs_agree_with_the_reference(arena *memory) {
+  assert_compiled_agree(memory, false, 320);
+}
+
+static void so_do_their_gradients(arena *memory) {
+  assert_compiled_agree(memory, true, 96);
+}
+
+TEST_MAIN(TEST(compiled_graphs_agree_with_the_reference), TEST(so_do_their_gradients))

@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "graph/marks.h"
 #include "support/error_bounds.h"
 #include "support/harness.h"
 
@@ -101,9 +102,18 @@ function *assert_agrees_on(const subject *tested, const random_function *origina
   return try_function(&run, original);
 }
 
+static random_function grow_for(const subject *tested, arena *memory, recipe *recipes, int count) {
+  random_function made = random_function_create(memory, recipes, count);
+  if (tested->takes_gradients) {
+    random_function_differentiate(&made, random_function_watch(&made, NULL, NULL));
+    strip_marks(&made.whole);
+  }
+  return made;
+}
+
 static void try_recipes(void *state) {
   const trial *run = state;
-  random_function original = random_function_create(run->memory, run->recipes, run->count);
+  random_function original = grow_for(run->tested, run->memory, run->recipes, run->count);
   try_function(run, &original);
 }
 
@@ -122,12 +132,12 @@ static bool fail_together(const subject *tested, recipe *recipes, int count, cov
 static recipe shrink(const subject *tested, recipe failing, failure *caught) {
   coverage ignored = {0};
   for (uint32_t step = 1; step < failing.outputs; step *= 2) {
-    recipe smaller = {failing.seed, step, 0};
+    recipe smaller = {failing.seed, step, 0, false};
     if (fail_together(tested, &smaller, 1, &ignored, caught)) failing = smaller;
   }
   for (uint32_t step = 1U << MOST_RANDOM_STEPS; step > 0; step /= 2) {
     if (step >= failing.outputs) continue;
-    recipe smaller = {failing.seed, failing.outputs & ~step, failing.replaced | step};
+    recipe smaller = {failing.seed, failing.outputs & ~step, failing.replaced | step, false};
     if (fail_together(tested, &smaller, 1, &ignored, caught)) failing = smaller;
   }
   return failing;
@@ -142,7 +152,7 @@ static void report(const subject *tested, recipe failing, failure caught) {
   bool shrinks = from_environment("TEST_SHRINK", 1);
   if (shrinks) failing = shrink(tested, failing, &caught);
   text listing = {.memory = arena_create()};
-  random_function smallest = random_function_create(listing.memory, &failing, 1);
+  random_function smallest = grow_for(tested, listing.memory, &failing, 1);
   if (shrinks) function_print(&listing, &smallest.whole);
   fprintf(stderr, "seed %" PRIu64 ": %s\n%s", failing.seed, caught.message, text_string(&listing));
   arena_destroy(listing.memory);

@@ -16,6 +16,7 @@ typedef struct subject {
   tn_dtype narrow;    /* what f32 values may be rounded to; f32 for nothing */
   int graphs_at_once; /* in one function */
   int usual_seed_count;
+  bool takes_gradients; /* of the graphs, in their place */
 } subject;
 
 /* Fails the running test unless every graph agrees, at three bindings of its sizes. */

@@ -154,7 +154,8 @@ static void bound_elementwise(const analysis *of, const estimate *own) {
 static double *run_on_doubles(const analysis *of, node draft, const void *const *arrays) {
   const node **inputs = NEW_ARRAY(of->memory, const node *, draft.input_count);
   for (int i = 0; i < draft.input_count; i++) {
-    tn_dtype dtype = draft.op == OP_GATHER && i == 1 ? draft.inputs[i]->dtype : TN_F64;
+    bool is_index = (draft.op == OP_GATHER || draft.op == OP_SCATTER) && i == 1;
+    tn_dtype dtype = is_index ? draft.inputs[i]->dtype : TN_F64;
     inputs[i] = node_input(draft.graph, i, dtype, draft.inputs[i]->shape);
   }
   draft.dtype = TN_F64;
@@ -254,6 +255,27 @@ static void bound_reduction(const analysis *of, estimate *own) {
   }
 }
 
+/* One doubtful key or index may move anything. */
+static void spread_doubt(const estimate *own, const estimate *from) {
+  bool is_sure = true;
+  for (int64_t i = 0; i < from->count; i++) is_sure &= from->radii[i] == 0;
+  for (int64_t i = 0; i < own->count && !is_sure; i++) own->radii[i] = INFINITY;
+}
+
+static void bound_scatter(const analysis *of, estimate *own) {
+  const estimate *x = &of->estimates[own->node->inputs[0]->id];
+  const estimate *indices = &of->estimates[own->node->inputs[1]->id];
+  const estimate *updates = &of->estimates[own->node->inputs[2]->id];
+  own->radii = RUN(of, *own->node, x->radii, indices->bytes, updates->radii);
+  if (own->node->as.scatter.adds && dtype_is(own->node->dtype, FLOATING)) {
+    const double *totals = RUN(of, *own->node, map_balls(of, x->node, reach_of), indices->bytes,
+                               map_balls(of, updates->node, reach_of));
+    const expr *terms = node_dim(indices->node, own->node->as.scatter.axis);
+    add_summation(own, totals, expr_evaluate(terms, of->sizes));
+  }
+  spread_doubt(own, indices);
+}
+
 static double *narrowed_radii(const analysis *of, const node *x) {
   const estimate *found = &of->estimates[x->id];
   double *radii = NEW_ARRAY(of->memory, double, found->count);
@@ -299,6 +321,10 @@ static void bound_node(const analysis *of, estimate *own) {
   if (own->count == 0 || x->input_count == 0) return;
   if (x->op == OP_CONTRACT || x->op == OP_CONVOLVE) {
     bound_product(of, own);
+  } else if (x->op == OP_SORT) {
+    spread_doubt(own, &of->estimates[x->inputs[0]->id]);
+  } else if (x->op == OP_SCATTER) {
+    bound_scatter(of, own);
   } else if (node_class(x) == CLASS_ANCHOR) {
     bound_reduction(of, own);
   } else if (node_class(x) == CLASS_ELEMENTWISE && x->op != OP_BARRIER) {
@@ -314,6 +340,7 @@ static void bound_node(const analysis *of, estimate *own) {
 
 static const node *spell_out(const node *old, const node *rebuilt, void *state) {
   (void)state;
+  if (old->op == OP_ATTENTION_PART) return spell_out_attention(rebuilt);
   return old->op == OP_ATTENTION ? spell_attention(rebuilt) : NULL;
 }
 

@@ -5,8 +5,10 @@
 
 #include "graph/origin.h"
 #include "graph/patterns.h"
+#include "ops/elementwise.h"
 #include "support/harness.h"
 #include "support/random_steps.h"
+#include "transform/transform.h"
 
 /* ---- Draws */
 
@@ -19,6 +21,7 @@ bool one_in(grower *g, int odds) {
 }
 
 tn_dtype draw_dtype(grower *g, int families) {
+  if (families & FLOATING && g->is_smooth) return TN_F64;
   if (families & FLOATING && one_in(g, 2)) return TN_F32;
   for (;;) {
     tn_dtype dtype = (tn_dtype)draw(g, 0, DTYPE_COUNT - 1);
@@ -206,9 +209,9 @@ static const node *grow(grower *g) {
 
 static void follow_recipe(random_function *made, recipe *plan) {
   graph *owner = made->whole.graph;
-  grower g = {.made = made, .graph = owner, .seed = plan->seed};
-  g.budget = (int64_t[]){60, 600, 6000, 6000}[draw(&g, 0, 3)];
-  g.has_extremes = one_in(&g, 4);
+  grower g = {.made = made, .graph = owner, .seed = plan->seed, .is_smooth = plan->is_smooth};
+  g.budget = (int64_t[]){60, 600, 6000, 6000}[draw(&g, 0, g.is_smooth ? 1 : 3)];
+  g.has_extremes = one_in(&g, 4) && !g.is_smooth;
   int steps = (int)draw(&g, 2, MOST_RANDOM_STEPS);
   uint32_t outputs = 1U << (steps - 1);
   for (int step = 1; step < steps; step++) outputs |= (uint32_t)one_in(&g, 5) << step;
@@ -232,6 +235,56 @@ random_function random_function_create(arena *memory, recipe *recipes, int count
   graph_add_size(made.whole.graph, "m", (interval){0, LARGEST_M});
   for (int i = 0; i < count; i++) follow_recipe(&made, &recipes[i]);
   return made;
+}
+
+/* ---- Derivatives */
+
+const node *random_function_input(random_function *of, tn_dtype dtype, const shape *dims,
+                                  const expr *index_limit) {
+  grower g = {.made = of, .graph = of->whole.graph, .seed = (uint64_t)of->whole.inputs.count};
+  return new_indices(&g, dtype, dims, index_limit);
+}
+
+typedef struct watcher {
+  random_function *of;
+  const node *step;
+  node_list watched, *tangents;
+} watcher;
+
+static const node *watch_source(const node *old, const node *x, void *state) {
+  watcher *pass = state;
+  if (node_class(old) != CLASS_STORED || !dtype_is(x->dtype, FLOATING)) return NULL;
+  if (pass->step) {
+    PUSH(x->graph->memory, *pass->tangents,
+         random_function_input(pass->of, x->dtype, x->shape, NULL));
+    x = op_add(x, op_multiply(pass->step, LAST(*pass->tangents)));
+  }
+  PUSH(x->graph->memory, pass->watched, node_watch(x));
+  return LAST(pass->watched);
+}
+
+node_list random_function_watch(random_function *of, const node *step, node_list *tangents) {
+  watcher pass = {of, step, {0}, tangents};
+  function_rewrite(&of->whole, watch_source, &pass);
+  return pass.watched;
+}
+
+void random_function_differentiate(random_function *of, node_list watched) {
+  arena *memory = of->whole.graph->memory;
+  node_list outputs = {0};
+  node_list cotangents = {0};
+  FOR_EACH (output, of->whole.outputs) {
+    const node *y = output->value;
+    if (!dtype_is(y->dtype, FLOATING)) continue;
+    PUSH(memory, outputs, y);
+    PUSH(memory, cotangents, random_function_input(of, y->dtype, y->shape, NULL));
+  }
+  const node **gradients = NEW_ARRAY(memory, const node *, watched.count);
+  vjp(outputs, cotangents, watched, gradients);
+  of->whole.outputs = (port_list){0};
+  for (int i = 0; i < watched.count; i++) {
+    PUSH(memory, of->whole.outputs, (port){format_string(memory, "d%d", i), gradients[i]});
+  }
 }
 
 const void *const *random_inputs(const random_function *of, const int64_t *sizes, arena *memory) {

@@ -13,6 +13,7 @@ typedef struct recipe {
   uint64_t seed;
   uint32_t outputs;  /* the steps that are outputs; if none, the seed chooses */
   uint32_t replaced; /* the steps for which an input stands in */
+  bool is_smooth;    /* small, without extremes, and with f64 as its one floating type */
 } recipe;
 
 typedef struct input_filling {
@@ -28,6 +29,17 @@ typedef struct random_function {
 
 /* The graphs of all the recipes side by side, in one function. Fills in their `outputs`. */
 random_function random_function_create(arena *memory, recipe *recipes, int count);
+
+/* One more input, of ordinary values, or of indices if `index_limit` is not NULL. */
+const node *random_function_input(random_function *of, tn_dtype dtype, const shape *dims,
+                                  const expr *index_limit);
+
+/* Watches every floating input and weight that is used, and returns those marks. If `step`, a
+ * scalar, is not NULL, each is first moved by that times a new input, which joins `tangents`. */
+node_list random_function_watch(random_function *of, const node *step, node_list *tangents);
+
+/* Replaces the outputs by their gradients, for cotangents that are new inputs. */
+void random_function_differentiate(random_function *of, node_list watched);
 
 const void *const *random_inputs(const random_function *of, const int64_t *sizes, arena *memory);
 

@@ -238,6 +238,23 @@ static const node *attend_in_primitives(grower *g, const node *const *in, attent
   return multiply_matrices(x, is_flat ? with_one_batch_axis(in[VALUES]) : in[VALUES], dtype);
 }
 
+static const node *attend_in_part(grower *g, const node **in, double scale) {
+  attention_part which = (attention_part)draw(g, PART_LOG_TOTAL, PART_SLOPE_SUM);
+  tn_dtype dtype = in[QUERIES]->dtype;
+  int last = node_rank(in[QUERIES]) - 1;
+  in[SCORE_BIAS] = node_cast(in[SCORE_BIAS], dtype_widened(dtype));
+  if (which == PART_LOG_TOTAL) {
+    shape column = shape_with(in[VALUES]->shape, last, graph_number(g->graph, 1));
+    in[VALUES] = node_literal(g->graph, dtype, (scalar){0}, &column);
+  } else if (which == PART_SLOPE_SUM) {
+    shape left = shape_with(in[QUERIES]->shape, last, node_dim(in[VALUES], last));
+    in[SLOPE_LEFT] = draw_operand(g, dtype, &left);
+    in[SLOPE_RIGHT] = draw_operand(g, dtype, in[VALUES]->shape);
+    in[SLOPE_OFFSET] = draw_operand(g, in[SCORE_BIAS]->dtype, in[SCORE_BIAS]->shape);
+  }
+  return node_attention_part(in, which, scale);
+}
+
 static const node *attend(grower *g, const node *x) {
   if (node_rank(x) < 2 || largest_value(node_dim(x, -1)) > 130) return NULL;
   x = as_one_of(g, x, FLOATING);
@@ -251,7 +268,7 @@ static const node *attend(grower *g, const node *x) {
   shape scores = shape_with(x->shape, last, key_dims.dims[last - 1]);
   attention how = {1 / sqrt((double)largest_value(node_dim(x, last))), one_in(g, 3)};
   tn_dtype result = one_in(g, 2) ? x->dtype : dtype_widened(x->dtype);
-  const node *in[ATTENTION_INPUTS] = {x, draw_operand(g, x->dtype, &key_dims)};
+  const node *in[SLOPE_INPUTS] = {x, draw_operand(g, x->dtype, &key_dims)};
   /* Zeros times an infinite value are NaN, where a void row is simply zero. */
   g->has_extremes &= !how.zero_void_rows;
   in[VALUES] = (how.zero_void_rows ? new_input : draw_operand)(g, x->dtype, &value_dims);
@@ -260,7 +277,7 @@ static const node *attend(grower *g, const node *x) {
   in[SCORE_KEEP] = node_literal(g->graph, TN_BOOL, (scalar){.integer = true}, &scores);
   if (one_in(g, 3)) in[SCORE_KEEP] = draw_mask(g, &scores);
   if (one_in(g, 2)) in[SCORE_BIAS] = draw_bias(g, in[SCORE_BIAS]);
-  return node_attention(in, how, result);
+  return one_in(g, 3) ? attend_in_part(g, in, how.scale) : node_attention(in, how, result);
 }
 
 const weighted_step layer_steps[] = {

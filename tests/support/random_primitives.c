@@ -53,7 +53,7 @@ static const node *cast(grower *g, const node *x) {
 
 static const node *bitcast(grower *g, const node *x) {
   tn_dtype dtype = draw_dtype(g, NUMERIC);
-  bool suits = x->dtype != TN_BOOL && dtype_bytes(dtype) == dtype_bytes(x->dtype);
+  bool suits = !g->is_smooth && x->dtype != TN_BOOL && dtype_bytes(dtype) == dtype_bytes(x->dtype);
   return suits ? node_bitcast(x, dtype) : NULL;
 }
 
@@ -172,6 +172,22 @@ static const node *gather(grower *g, const node *x) {
   return node_gather(x, axis, node_expand(new_indices(g, dtype, &small, length), &dims));
 }
 
+static const node *scatter(grower *g, const node *x) {
+  const node *picked = gather(g, x);
+  if (!picked) return NULL;
+  bool adds = x->dtype != TN_BOOL && one_in(g, 2);
+  const node *updates = one_in(g, 3) ? picked : draw_operand(g, x->dtype, picked->shape);
+  const node *base = one_in(g, 3) ? node_like(x, 0) : x;
+  return node_scatter(base, picked->as.axis, picked->inputs[1], updates, adds);
+}
+
+static const node *sort(grower *g, const node *x) {
+  if (node_rank(x) == 0 || x->dtype == TN_BOOL) return NULL;
+  int axis = draw_axis(g, x);
+  const node *order = node_sort(x, axis, one_in(g, 2));
+  return one_in(g, 3) && !g->is_smooth ? order : node_gather(x, axis, order);
+}
+
 /* ---- Reductions */
 
 static alu_op draw_reducer(grower *g, const node *x) {
@@ -186,7 +202,7 @@ static const node *reduce(grower *g, const node *x) {
 }
 
 static const node *reduce_long_rows(grower *g, const node *x) {
-  if (!one_in(g, 3)) return NULL;
+  if (!one_in(g, 3) || g->is_smooth) return NULL;
   int64_t lengths[3] = {draw(g, 1, 2)};
   lengths[1] = one_in(g, 2) ? 1 : draw(g, 2, 40);
   lengths[2] = draw(g, 33000, 40000) / lengths[1];
@@ -204,10 +220,24 @@ static const node *scan(grower *g, const node *x) {
 }
 
 const weighted_step simple_steps[] = {
-    {apply_alu, 40},   {mask_by_position, 3}, {cast, 6},
-    {bitcast, 4},      {barrier, 2},          {reshape, 10},
-    {permute, 10},     {expand, 4},           {slice, 8},
-    {take_windows, 3}, {unpack, 1},           {pad, 5},
-    {concat, 6},       {gather, 5},           {reduce, 9},
-    {scan, 2},         {reduce_long_rows, 1}, {NULL, 0},
+    {apply_alu, 40},
+    {mask_by_position, 3},
+    {cast, 6},
+    {bitcast, 4},
+    {barrier, 2},
+    {reshape, 10},
+    {permute, 10},
+    {expand, 4},
+    {slice, 8},
+    {take_windows, 3},
+    {unpack, 1},
+    {pad, 5},
+    {concat, 6},
+    {gather, 5},
+    {reduce, 9},
+    {scan, 2},
+    {reduce_long_rows, 1},
+    {scatter, 4},
+    {sort, 2},
+    {NULL, 0},
 };

@@ -10,7 +10,7 @@ typedef struct grower {
   graph *graph;
   uint64_t seed;
   int64_t budget; /* elements in a new value */
-  bool has_extremes;
+  bool has_extremes, is_smooth;
   node_list values; /* of the earlier steps */
 } grower;
 
