@@ -15,7 +15,8 @@ foreach(source ${TESTS})
   add_test(NAME ${name} COMMAND ${name})
 endforeach()
 
-# add_mock_test(NAME) runs that program once more, as NAME_on_mock, with the CUDA mock as its device.
+# add_mock_test(NAME [VARIABLE=VALUE]...) runs that program once more, as NAME_on_mock, with the CUDA
+# mock as its device.
 find_program(MOCK_CXX g++)
 if(MOCK_CXX)
   add_subdirectory(cuda_mock)
@@ -27,9 +28,11 @@ function(add_mock_test name)
     add_dependencies(${name} mock_nvrtc)
     add_test(NAME ${name}_on_mock COMMAND ${name})
     set_tests_properties(${name}_on_mock PROPERTIES ENVIRONMENT
-        "TENTER_DEVICE=cuda;CUDA_VISIBLE_DEVICES=0;LD_LIBRARY_PATH=${CMAKE_CURRENT_BINARY_DIR}/cuda_mock")
+        "TENTER_DEVICE=cuda;CUDA_VISIBLE_DEVICES=0;LD_LIBRARY_PATH=${CMAKE_CURRENT_BINARY_DIR}/cuda_mock;${ARGN}")
   endif()
 endfunction()
 
 add_mock_test(runtime_drivers)
 add_mock_test(runtime_cuda)
+add_mock_test(gpu_plans CUDA_MOCK_ARCH=sm_90)
+add_mock_test(compile_random_graphs CUDA_MOCK_ARCH=sm_90 TENTER_PRECISION=bf16 TEST_SEED_COUNT=48)

@@ -22,6 +22,12 @@ typedef struct synchronisation {
   sync_scope scope;
 } synchronisation;
 
+/* How the blocks of a launch stand to each other, and to the launch before. */
+typedef struct launch_order {
+  int cluster;       /* if above 1, so many neighbouring blocks run at once and can meet */
+  bool starts_early; /* the kernel itself waits for the earlier ones to end */
+} launch_order;
+
 /* Called on the running thread, once the device has passed the latest event, if there is one. */
 typedef struct host_callback {
   const char *name;

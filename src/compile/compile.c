@@ -96,7 +96,7 @@ static void build_kernel(pipeline *run, const kernel *group, const plan *chosen)
   PUSH(run->memory, made->entry_points, (entry_point){.name = code->name});
   PUSH(run->memory, run->library.kernels,
        (built_kernel){number, render_kernel(run->memory, code), lowered_sizes(code, run->memory),
-                      code->blocks, code->threads, code->shared_bytes});
+                      code->blocks, code->threads, code->shared_bytes, code->order});
   arena_destroy(scratch);
 }
 

@@ -52,6 +52,7 @@ static void add_launches(translation *job, const kernel *of, const kernel_librar
     call.blocks = built->blocks;
     call.threads = built->threads;
     call.shared_bytes = built->shared_bytes;
+    call.order = built->order;
     PUSH(job->memory, job->made.steps, (step){STEP_LAUNCH, variant->guard, .launch = call});
     call.entry_point++;
   }

@@ -14,6 +14,7 @@ typedef struct built_kernel {
   const expr *blocks;
   int threads;
   int64_t shared_bytes;
+  launch_order order;
 } built_kernel;
 
 typedef struct kernel_library {

@@ -44,6 +44,7 @@ static burden weigh(const node *x, const burden *burdens) {
 static bool is_worth_preparing(const node *x, burden own, bool keep_weights_in_place) {
   if (x->op == OP_BARRIER) return true;
   if (x->op == OP_WEIGHT) return !keep_weights_in_place;
+  if (x->op == OP_PERMUTE && x->inputs[0]->op == OP_BARRIER) return false; /* laid out on purpose */
   if (own.cost <= MOST_FREE_COST || (node_class(x) == CLASS_VIEW && x->op != OP_PERMUTE)) {
     return false;
   }

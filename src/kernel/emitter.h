@@ -18,6 +18,7 @@ typedef struct emitter {
   node_list gathers;
   table evaluated; /* by node, guard and position */
   table given;     /* by node id */
+  table coarse;    /* by node id: those that may be approximated */
 } emitter;
 
 #define X(id, name) void generate_##name(emitter *e);
@@ -43,6 +44,17 @@ void write_results(emitter *e, value *result, const position *point, const expr 
 
 /* Asks the caches for what write_results will touch at a point, broadcast operands aside. */
 void prefetch_results(emitter *e, const position *point);
+
+/* The same, but though it reads wherever `guard` holds, it stores only if `is_stored` does too. */
+void write_results_if(emitter *e, value *result, const position *point, const expr *guard,
+                      const expr *is_stored);
+
+/* Issues the plain loads that the writes at a point will need, so that they are under way early. */
+void read_ahead(emitter *e, const position *point, const expr *guard);
+
+/* Where kernels can start early, each thread must do this before it touches any global memory but
+ * prepared values. It is done at the start, unless the generator gives its warps roles. */
+void await_earlier_kernels(emitter *e);
 
 /* Where an element lies in memory, for copies that bypass registers. It is zero unless `guard`
  * holds. `memory` is NULL if the node is more than views and zero pads of one read. */

@@ -1,6 +1,7 @@
 /* Graph nodes, one element or one vector at a time, as lowered instructions. */
 #include "graph/views.h"
 #include "kernel/emitter.h"
+#include "lowered/math.h"
 
 static bool is_zero_pad(const node *x) {
   return x->op == OP_PAD && x->as.pad.value.integer == 0;
@@ -35,7 +36,12 @@ static value *evaluate_elementwise(emitter *e, const node *x, const position *at
                                    const expr *guard) {
   value *operands[3] = {evaluate(e, x->inputs[0], at, guard)};
   for (int i = 1; i < x->input_count; i++) operands[i] = evaluate(e, x->inputs[i], at, guard);
-  if (x->op == OP_ALU) return build_alu(e->b, x->as.alu, operands);
+  if (x->op == OP_ALU) {
+    bool is_coarse =
+        dtype_widened(x->dtype) == TN_F32 && table_find(&e->coarse, &x->id, sizeof x->id);
+    value *quick = is_coarse ? math_coarse(e->b, x->as.alu, operands) : NULL;
+    return quick ? quick : build_alu(e->b, x->as.alu, operands);
+  }
   if (x->op == OP_CAST) return convert(e->b, operands[0], x->dtype);
   if (x->op == OP_BARRIER) return operands[0];
   value *bits = to_memory(e->b, operands[0], x->inputs[0]->dtype);
@@ -162,4 +168,30 @@ value *evaluate(emitter *e, const node *x, const position *at, const expr *guard
   const void **known = table_place(&e->evaluated, key, sizeof *key * (size_t)(2 + at->rank));
   if (!*known || !value_in_scope(*known)) *known = evaluate_afresh(e, x, at, guard);
   return (value *)*known;
+}
+
+/* ---- Reading ahead. The builder shares equal loads, so `evaluate` will find these. */
+
+static void load_beneath(emitter *e, const node *x, const position *at, const expr *guard,
+                         table *seen) {
+  const void **place = table_place(seen, &x->id, sizeof x->id);
+  if (*place) return;
+  *place = x;
+  location found = locate(e, x, at, guard);
+  if (found.memory) {
+    build_load(e->b, found.memory, found.index, found.guard);
+  } else if (node_class(x) == CLASS_VIEW) {
+    position source = view_source(x, at);
+    load_beneath(e, x->inputs[0], &source, guard, seen);
+  } else if (node_class(x) == CLASS_ELEMENTWISE) {
+    for (int i = 0; i < x->input_count; i++) load_beneath(e, x->inputs[i], at, guard, seen);
+  }
+}
+
+void read_ahead(emitter *e, const position *point, const expr *guard) {
+  table seen = {.memory = e->b->memory};
+  FOR_EACH (write, e->group->writes) {
+    position at = position_substitute(&write->at, &e->group->counters, point);
+    load_beneath(e, write->value, &at, guard, &seen);
+  }
 }

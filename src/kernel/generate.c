@@ -2,6 +2,7 @@
 #include "kernel/generate.h"
 
 #include "graph/views.h"
+
 #include "kernel/emitter.h"
 
 tn_dtype memory_dtype(tn_dtype dtype) {
@@ -16,16 +17,35 @@ value *from_memory(builder *b, value *loaded, tn_dtype dtype) {
   return build_cast(b, loaded, dtype_widened(dtype));
 }
 
-void write_one(emitter *e, int write, const position *point, const expr *guard) {
+static void write_one_if(emitter *e, int write, const position *point, const expr *guard,
+                         const expr *is_stored) {
   const binding *target = &e->group->writes.items[write];
   position at = position_substitute(&target->at, &e->group->counters, point);
   value *result = to_memory(e->b, evaluate(e, target->value, &at, guard), target->value->dtype);
-  build_store(e->b, e->writes[write], buffer_offset(target->buffer, &at), result, guard);
+  build_store(e->b, e->writes[write], buffer_offset(target->buffer, &at), result,
+              expr_both(guard, is_stored));
+}
+
+void write_one(emitter *e, int write, const position *point, const expr *guard) {
+  write_one_if(e, write, point, guard, NULL);
+}
+
+void write_results_if(emitter *e, value *result, const position *point, const expr *guard,
+                      const expr *is_stored) {
+  emitter_give(e, e->group->anchor, result);
+  for (int i = 0; i < e->group->writes.count; i++) write_one_if(e, i, point, guard, is_stored);
 }
 
 void write_results(emitter *e, value *result, const position *point, const expr *guard) {
-  emitter_give(e, e->group->anchor, result);
-  for (int i = 0; i < e->group->writes.count; i++) write_one(e, i, point, guard);
+  write_results_if(e, result, point, guard, NULL);
+}
+
+static bool starts_early(const builder *b) {
+  return b->code->machine->features & HAS_WARPGROUP_MATRIX;
+}
+
+void await_earlier_kernels(emitter *e) {
+  if (starts_early(e->b)) build_effect(e->b, INTRINSIC_AWAIT_PREVIOUS, 0, NULL, 0);
 }
 
 static void prefetch_operands(emitter *e, const node *x, const position *at, table *seen) {
@@ -90,7 +110,8 @@ void build_whole_or_masked(builder *b, const expr *guard, guarded_body *body, vo
 
 static value *declare_global(builder *b, const binding *bound, bool is_written) {
   const buffer *owner = bound->buffer->alias_group;
-  memory_attributes attributes = {owner->layout.alignment_bytes, 0, is_written};
+  memory_attributes attributes = {owner->layout.alignment_bytes, 0, is_written,
+                                  starts_early(b) && bound->value->op != OP_PREPARED};
   return build_global(b, is_written ? "out" : "in", memory_dtype(owner->dtype),
                       buffer_element_count(owner), attributes);
 }
@@ -107,7 +128,23 @@ static void declare_parameters(emitter *e) {
   e->gathers = kernel_gathers(group, b->memory);
   if (e->gathers.count > 0) {
     e->faults = build_global(b, "faults", TN_I64, build_number(b, 2 * (int64_t)e->gathers.count),
-                             (memory_attributes){sizeof(int64_t), 0, true});
+                             (memory_attributes){sizeof(int64_t), 0, true, starts_early(b)});
+  }
+}
+
+/* Between a product of half types and results of such a type, more accuracy would be wasted. */
+static void find_coarse_nodes(emitter *e) {
+  const node *anchor = e->group->anchor;
+  if (!(e->b->code->machine->features & HAS_WARP_MATRIX) || !anchor || anchor->op != OP_CONTRACT)
+    return;
+  bool is_coarse = dtype_is_half(anchor->inputs[0]->dtype);
+  FOR_EACH (write, e->group->writes) is_coarse &= dtype_is_half(write->value->dtype);
+  FOR_EACH (next, e->group->nodes) {
+    const node *x = *next;
+    bool follows = x == anchor;
+    for (int i = 0; i < x->input_count; i++)
+      follows |= table_find(&e->coarse, &x->inputs[i]->id, sizeof(int)) != NULL;
+    if (is_coarse && follows) *table_place(&e->coarse, &x->id, sizeof(int)) = x;
   }
 }
 
@@ -131,11 +168,20 @@ lowered_kernel *generate_kernel(arena *memory, const kernel *group, const plan *
 #undef X
   };
   expr_pool *exprs = group->writes.items[0].value->graph->exprs;
-  emitter e = {builder_create(memory, exprs, machine), group, chosen,
-               .evaluated = {.memory = memory}, .given = {.memory = memory}};
+  emitter e = {builder_create(memory, exprs, machine),
+               group,
+               chosen,
+               .evaluated = {.memory = memory},
+               .given = {.memory = memory},
+               .coarse = {.memory = memory}};
   e.b->code->index_dtype = group->index_dtype;
   e.b->code->summary = summarise(memory, group);
+  e.b->code->resident_blocks = chosen->resident;
+  e.b->code->order.starts_early = starts_early(e.b);
   declare_parameters(&e);
+  find_coarse_nodes(&e);
+  if (starts_early(e.b)) build_effect(e.b, INTRINSIC_ADMIT_NEXT, 0, NULL, 0);
+  if (chosen->generator != GENERATOR_WARPGROUP_CONTRACTION) await_earlier_kernels(&e);
   generators[chosen->generator](&e);
   return builder_finish(e.b);
 }

@@ -149,9 +149,7 @@ static void accumulate(const cursor *at) {
 static value *combine_by_shuffle(builder *b, alu_op alu, value *x, int64_t distance) {
   value *others[MAX_LANES];
   for (int lane = 0; lane < x->type.lanes; lane++) {
-    value *operands[] = {build_extract(b, x, lane), build_integer(b, TN_I32, distance)};
-    others[lane] =
-        build_custom(b, (custom_call){INTRINSIC_SHUFFLE_XOR, 0}, operands[0]->type, operands, 2);
+    others[lane] = build_shuffle_xor(b, build_extract(b, x, lane), distance);
   }
   return build_binary(b, alu, x, build_vector(b, others, x->type.lanes));
 }

@@ -99,7 +99,8 @@ value *build_shared(builder *b, const char *name, tn_dtype dtype, int64_t count)
   return build_instruction(b, &(instruction){INSTR_SHARED,
                                              {dtype, 1},
                                              .index = build_number(b, count),
-                                             .as.memory = {ALIGNMENT, (int)offset, true},
+                                             .as.memory = {ALIGNMENT, (int)offset, true,
+                                                           b->code->machine->warp_size > 0},
                                              .name = name});
 }
 
@@ -131,6 +132,12 @@ const expr *build_let(builder *b, const char *name, const expr *index, const exp
 const expr *build_let_value(builder *b, const char *name, value *index, const expr *limit) {
   instruction draft = {INSTR_LET, .operand_count = 1, .operands = &index, .name = name};
   return define_counter(b, draft, limit);
+}
+
+const expr *build_uniform(builder *b, const char *name, const expr *index) {
+  value *own = build_index(b, index, TN_I32);
+  value *agreed = build_custom(b, (custom_call){INTRINSIC_UNIFORM, 0}, own->type, &own, 1);
+  return build_let_value(b, name, agreed, build_number(b, index->bounds.max + 1));
 }
 
 void build_define(builder *b, const expr *counter, const expr *index) {
@@ -239,6 +246,15 @@ value *build_custom(builder *b, custom_call call, value_type result, value *cons
                     int count) {
   return build_instruction(b, &(instruction){INSTR_CUSTOM, result, .operand_count = count,
                                              .operands = (value **)operands, .as.custom = call});
+}
+
+void build_effect(builder *b, intrinsic which, int immediate, value *const *operands, int count) {
+  build_custom(b, (custom_call){which, immediate}, (value_type){0}, operands, count);
+}
+
+value *build_shuffle_xor(builder *b, value *x, int64_t distance) {
+  value *operands[] = {x, build_integer(b, TN_I32, distance)};
+  return build_custom(b, (custom_call){INTRINSIC_SHUFFLE_XOR, 0}, x->type, operands, 2);
 }
 
 /* ---- Finishing */

@@ -53,6 +53,9 @@ const expr *build_thread_index(builder *b, int threads);
 const expr *build_let(builder *b, const char *name, const expr *index, const expr *limit);
 const expr *build_let_value(builder *b, const char *name, value *index, const expr *limit);
 
+/* The same for a bounded index that all threads of a warp agree on, which the compiler is told. */
+const expr *build_uniform(builder *b, const char *name, const expr *index);
+
 /* Gives a value to a counter that was made elsewhere. */
 void build_define(builder *b, const expr *counter, const expr *index);
 
@@ -124,6 +127,8 @@ value *build_snapshot(builder *b, value *accumulator);
 void build_matrix(builder *b, matrix_step step, value *const *operands, int count);
 value *build_custom(builder *b, custom_call call, value_type result, value *const *operands,
                     int count);
+void build_effect(builder *b, intrinsic which, int immediate, value *const *operands, int count);
+value *build_shuffle_xor(builder *b, value *x, int64_t distance); /* of a scalar */
 
 /* ---- For passes */
 

@@ -2,10 +2,50 @@
 #ifndef TENTER_LOWERED_INTRINSICS_H
 #define TENTER_LOWERED_INTRINSICS_H
 
-/* X(id, name) */
-#define INTRINSICS(X)                                                                 \
-  X(PREFETCH, "prefetch")       /* address: into the outer caches; it cannot fault */ \
-  X(SHUFFLE_XOR, "shuffle_xor") /* scalar, distance: that of the warp's thread ^ distance */
+/* X(id, name). The comments list the operands; K is the immediate. */
+#define INTRINSICS(X)                                                           \
+  X(PREFETCH, "prefetch") /* address: into the outer caches; it cannot fault */ \
+  WARP_INTRINSICS(X)                                                            \
+  WARP_MATRIX_INTRINSICS(X)                                                     \
+  WARPGROUP_INTRINSICS(X)
+
+/* Wherever there are warps. The quick functions take and give f32. */
+#define WARP_INTRINSICS(X)                                                                     \
+  X(SHUFFLE_XOR, "shuffle_xor")   /* scalar, distance: that of the warp's thread ^ distance */ \
+  X(UNIFORM, "uniform")           /* scalar: itself, where the whole warp has the same */      \
+  X(QUICK_EXP2, "quick_exp2")     /* within 2^-22; what would be subnormal is 0 */             \
+  X(QUICK_TANH, "quick_tanh")     /* within 2^-11 */                                           \
+  X(QUICK_DIVIDE, "quick_divide") /* within 2^-22; 0 if the divisor is beyond 2^126 */
+
+/* With HAS_WARP_MATRIX. A copy moves 16 bytes from global to shared memory in the background. */
+#define WARP_MATRIX_INTRINSICS(X)                                                          \
+  X(COPY, "copy")                   /* to, from, condition: zeros unless it holds */       \
+  X(COMMIT_COPIES, "commit_copies") /* makes a batch of this thread's copies */            \
+  X(AWAIT_COPIES, "await_copies")   /* until at most K batches are under way */            \
+  X(LOAD_SQUARES, "load_squares")   /* the address of one of 32 lines; K = 1 transposes */ \
+  X(PACK_BF16, "pack_bf16")         /* low, high: both rounded, as a u32 */                \
+  X(PACK_F16, "pack_f16")
+
+/* With HAS_WARPGROUP_MATRIX. A gate is a u64 of shared memory. It opens, and enters its next phase,
+ * when all of its arrivals and all the bytes that it expects have come. */
+#define WARPGROUP_INTRINSICS(X)                                                                   \
+  X(CREATE_GATE, "create_gate")                 /* gate, arrivals */                              \
+  X(ARRIVE, "arrive")                           /* gate */                                        \
+  X(ARRIVE_AFTER_COPIES, "arrive_after_copies") /* gate: once this thread's are done */           \
+  X(AWAIT_GATE, "await_gate")                   /* gate, the present or the previous phase */     \
+  X(BULK_COPY, "bulk_copy")                     /* to, from, bytes, gate: also an arrival */      \
+  X(PUBLISH, "publish") /* shows shared memory to bulk copies and matrix steps */                 \
+  X(DESCRIBE_SWIZZLED, "describe_swizzled") /* address, bytes to add; boxes are K bytes apart */  \
+  X(DESCRIBE_PACKED, "describe_packed")     /* address, bytes to add */                           \
+  X(BEGIN_MATRICES, "begin_matrices")       /* comes before a batch of matrix steps */            \
+  X(COMMIT_MATRICES, "commit_matrices")     /* and this after it */                               \
+  X(AWAIT_MATRICES, "await_matrices")       /* finished accumulators: until K batches are left */ \
+  X(SHED_REGISTERS, "shed_registers")       /* leaves each thread of the warpgroup K */           \
+  X(CLAIM_REGISTERS, "claim_registers")                                                           \
+  X(CLUSTER_BARRIER, "cluster_barrier")                                                           \
+  X(SEND, "send")             /* address, rank, four f32: a store to that block of the cluster */ \
+  X(ADMIT_NEXT, "admit_next") /* lets the next kernel start */                                    \
+  X(AWAIT_PREVIOUS, "await_previous") /* until all earlier kernels have ended */
 
 typedef enum intrinsic {
 #define X(id, name) INTRINSIC_##id,

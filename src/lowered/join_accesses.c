@@ -83,6 +83,21 @@ static value *join_load(builder *b, joining *job, const instruction *load,
   return build_extract(b, *wide, group->own_lane);
 }
 
+/* Halves that have just been rounded are rounded together, two to an instruction. */
+static value *join_values(builder *b, value *const *lanes, int count) {
+  value_type type = {lanes[0]->type.dtype, count};
+  value *wide[MAX_LANES];
+  for (int lane = 0; lane < count; lane++) {
+    bool is_rounded = dtype_is_half(type.dtype) && lanes[lane]->opcode == INSTR_CAST;
+    wide[lane] = is_rounded ? lanes[lane]->operands[0] : NULL;
+    if (!is_rounded || wide[lane]->opcode == INSTR_ACCUMULATOR)
+      return build_vector(b, lanes, count);
+  }
+  value *whole = build_vector(b, wide, count);
+  return build_instruction(
+      b, &(instruction){INSTR_CAST, type, .operand_count = 1, .operands = &whole});
+}
+
 static instruction *join_store(builder *b, joining *job, const instruction *store,
                                const neighbours *group) {
   value *lanes[MAX_LANES];
@@ -92,7 +107,7 @@ static instruction *join_store(builder *b, joining *job, const instruction *stor
     if (!lanes[lane]) return NULL;
   }
   instruction draft = *store;
-  draft.operands = (value *[]){store->operands[0], build_vector(b, lanes, group->count)};
+  draft.operands = (value *[]){store->operands[0], join_values(b, lanes, group->count)};
   draft.index = group->lanes[0]->index;
   return build_instruction(b, &draft);
 }

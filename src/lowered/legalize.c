@@ -1,6 +1,7 @@
 /* Gives the lowered IR's operations their full meaning (see base/alu.h) in terms of the few that a
  * C-family language defines for all inputs, so that renderers decide nothing. Afterwards there is
- * no ABS, MAX, MIN or signed overflow, no trapping division, oversized shift or unbounded cast. */
+ * no ABS or signed overflow, no trapping division, oversized shift or unbounded cast, and MAX and
+ * MIN only where the machine has ones that pass NaN on. */
 #include <math.h>
 
 #include "lowered/math.h"
@@ -31,6 +32,7 @@ static value *negated(builder *b, value *x) {
 
 static value *extremum(builder *b, alu_op alu, value *x, value *y) {
   if (x->type.dtype == TN_BOOL) return build_binary(b, alu == ALU_MAX ? ALU_OR : ALU_AND, x, y);
+  if (x->type.dtype == TN_F32 && (b->code->machine->features & HAS_WARP_MATRIX)) return NULL;
   if (x->opcode == INSTR_CONSTANT && y->opcode != INSTR_CONSTANT) return extremum(b, alu, y, x);
   value *takes_y = alu == ALU_MAX ? APPLY(LT, x, y) : APPLY(LT, y, x);
   if (dtype_is(x->type.dtype, FLOATING)) takes_y = APPLY(OR, takes_y, APPLY(NE, y, y));
@@ -135,7 +137,7 @@ static value *saturate(builder *b, value *x, tn_dtype to) {
 
 static value *legalize_cast(builder *b, value *x, tn_dtype to) {
   tn_dtype from = x->type.dtype;
-  bool converts_halves = !b->code->machine->vector_bytes;
+  bool converts_halves = b->code->machine->features & HAS_WARP_MATRIX;
   if (to == TN_BOOL) return APPLY(NE, x, number_like(b, x, 0));
   if (from == TN_BOOL) return build_where(b, x, build_integer(b, to, 1), build_integer(b, to, 0));
   if (dtype_is_half(from) || dtype_is_half(to)) {

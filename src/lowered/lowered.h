@@ -59,16 +59,20 @@ typedef enum opcode {
 } opcode;
 
 /* accumulators [rows x columns] += left [rows x depth] * right [depth x columns], by a group of
- * threads, each of which holds the fragments that the target's layout gives it. */
+ * threads, each of which holds the fragments that the target's layout gives it. A warp takes 16
+ * rows. A warpgroup takes 64, is given descriptions of shared memory for both operands, and works
+ * in the background. */
 typedef struct matrix_step {
   int rows, columns, depth;
-  tn_dtype operands; /* f32 stands for tf32 */
+  tn_dtype operands;                            /* f32 stands for tf32 */
+  bool left_is_transposed, right_is_transposed; /* its lines in memory run across the depth */
 } matrix_step;
 
 typedef struct memory_attributes {
   int alignment_bytes;
   int offset_bytes; /* SHARED only */
   bool is_written;
+  bool has_other_writers; /* threads or kernels, while this one runs; a wait stands between */
 } memory_attributes;
 
 typedef struct instruction instruction;
@@ -116,6 +120,8 @@ typedef struct lowered_kernel {
   const expr *blocks;
   int threads;
   int64_t shared_bytes;
+  int resident_blocks; /* that one processor must have the registers for; 0 leaves it open */
+  launch_order order;
 } lowered_kernel;
 
 const char *opcode_name(opcode code);

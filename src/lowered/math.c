@@ -185,6 +185,36 @@ value *math_sine(builder *b, alu_op alu, value *x) {
   return result;
 }
 
+/* ---- A GPU's special-function unit. `y` is NULL for a function of one operand. */
+
+static value *quickly(builder *b, intrinsic which, value *x, value *y) {
+  int count = (int)larger(x->type.lanes, y ? y->type.lanes : 1);
+  value *lanes[MAX_LANES];
+  for (int lane = 0; lane < count; lane++) {
+    value *operands[] = {build_extract(b, x, lane), y ? build_extract(b, y, lane) : NULL};
+    lanes[lane] = build_custom(b, (custom_call){which, 0}, operands[0]->type, operands, y ? 2 : 1);
+  }
+  return build_vector(b, lanes, count);
+}
+
+value *math_quick_exp(builder *b, value *x) {
+  return quickly(b, INTRINSIC_QUICK_EXP2, APPLY(MUL, x, like(b, x, M_LOG2E)), NULL);
+}
+
+/* erf(x) = tanh(x P(x^2)), where P is held level from the point at which the result is 1. */
+static value *coarse_erf(builder *b, value *x) {
+  static const double series[] = {1.1283138, 0.10364224, -0.0016163627};
+  value *square = APPLY(MIN, APPLY(MUL, x, x), like(b, x, 25));
+  return quickly(b, INTRINSIC_QUICK_TANH, APPLY(MUL, x, POLYNOMIAL(square, series)), NULL);
+}
+
+value *math_coarse(builder *b, alu_op alu, value *const *operands) {
+  if (alu == ALU_EXP) return math_quick_exp(b, operands[0]);
+  if (alu == ALU_ERF) return coarse_erf(b, operands[0]);
+  if (alu == ALU_TANH) return quickly(b, INTRINSIC_QUICK_TANH, operands[0], NULL);
+  return alu == ALU_DIV ? quickly(b, INTRINSIC_QUICK_DIVIDE, operands[0], operands[1]) : NULL;
+}
+
 /* ---- Halves. An f16 shifted into place is an f32 that is 2^112 times too small. */
 
 value *math_widen_half(builder *b, value *x) {

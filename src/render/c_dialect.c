@@ -99,9 +99,10 @@ static const helper helpers[] = {
                                "}\n"},
     {"prefetch", .source = "#define $N(address) __builtin_prefetch(address, 0, 2)\n"},
 
-    {"sqrt", SQUARE_ROOT("vsqrtps %1, %0", "v"), DTYPE_BIT(TN_F32), 4, 64, HAS_AVX512},
-    {"sqrt", SQUARE_ROOT("vsqrtps %1, %0", "x"), DTYPE_BIT(TN_F32), 4, 32, HAS_AVX2},
-    {"sqrt", SQUARE_ROOT("fsqrt %0.4s, %1.4s", "w"), DTYPE_BIT(TN_F32), 4, 16, HAS_NEON},
+    {"sqrt", SQUARE_ROOT("vsqrtps %1, %0", "v"), DTYPE_BIT(TN_F32), 4, 64, .features = HAS_AVX512},
+    {"sqrt", SQUARE_ROOT("vsqrtps %1, %0", "x"), DTYPE_BIT(TN_F32), 4, 32, .features = HAS_AVX2},
+    {"sqrt", SQUARE_ROOT("fsqrt %0.4s, %1.4s", "w"), DTYPE_BIT(TN_F32), 4, 16,
+     .features = HAS_NEON},
     UNARY_FROM_LIBRARY("sqrt", "sqrt"),
     UNARY_FROM_LIBRARY("exp", "exp"),
     UNARY_FROM_LIBRARY("log", "log"),

@@ -6,6 +6,124 @@
 #define FROM_LIBRARY(name, function) \
   { name, .source = "#define $N " function "$F\n" }
 
+/* A function that is one statement of PTX, which stays in order with accesses to memory. */
+#define EFFECT(name, parameters, code, inputs)      \
+  {                                                 \
+    name, .source = DEVICE "void $N(" parameters    \
+                           ") {\n"                  \
+                           "  asm volatile(\"" code \
+                           "\"\n"                   \
+                           "      :: " inputs       \
+                           " : \"memory\");\n"      \
+                           "}\n"                    \
+  }
+#define FUNCTION_OF_FLOATS(name, parameters, code, inputs)     \
+  {                                                            \
+    name,                                                      \
+        DEVICE "f32 $N(" parameters                            \
+               ") {\n"                                         \
+               "  f32 result;\n"                               \
+               "  asm(\"" code "\" : \"=f\"(result) : " inputs \
+               ");\n"                                          \
+               "  return result;\n"                            \
+               "}\n",                                          \
+        .dtypes = DTYPE_BIT(TN_F32)                            \
+  }
+#define UNARY(name, code) FUNCTION_OF_FLOATS(name, "f32 x", code " %0, %1;", FLOAT("x"))
+#define BINARY(name, code) \
+  FUNCTION_OF_FLOATS(name, "f32 x, f32 y", code " %0, %1, %2;", FLOAT("x") ", " FLOAT("y"))
+
+/* Operands of PTX. */
+#define FLOAT(x) "\"f\"(" x ")"
+#define WORD(x) "\"r\"(" x ")"
+#define GLOBAL(address) "\"l\"(" address ")"
+#define SHARED(address) WORD("shared_offset(" address ")")
+
+#define ROUND_PAIR(type)                                                     \
+  DEVICE "u32 round_pair_" type                                              \
+         "(f32 low, f32 high) {\n"                                           \
+         "  u32 pair;\n"                                                     \
+         "  asm(\"cvt.rn." type                                              \
+         "x2.f32 %0, %1, %2;\" : \"=r\"(pair) : \"f\"(high), \"f\"(low));\n" \
+         "  return pair;\n"                                                  \
+         "}\n"
+
+/* ---- Helpers whose text depends on more than placeholders can say */
+
+static const char *matrix_type(tn_dtype dtype) {
+  return dtype == TN_F32 ? "tf32" : tn_dtype_name(dtype);
+}
+
+/* A matrix step is 32 bytes deep. */
+static int matrix_depth(tn_dtype dtype) {
+  return 32 / dtype_bytes(dtype);
+}
+
+static const char *numbered_list(arena *memory, const char *before, const char *after, int count) {
+  text list = {.memory = memory};
+  for (int i = 0; i < count; i++) text_print(&list, "%s%s%d%s", i ? ", " : "", before, i, after);
+  return text_string(&list);
+}
+
+static const char *warp_matrix(arena *memory, const char *layouts, tn_dtype dtype, int columns) {
+  return format_string(
+      memory,
+      DEVICE
+      "void $N(%s, %s) {\n"
+      "  asm(\"mma.sync.aligned.m16n%dk%d.%s.f32.%s.%s.f32 \"\n"
+      "      \"{%%0, %%1, %%2, %%3}, {%%4, %%5, %%6, %%7}, {%%8, %%9}, {%%0, %%1, %%2, %%3};\"\n"
+      "      : %s\n"
+      "      : %s);\n"
+      "}\n",
+      numbered_list(memory, "f32 &d", "", 4), numbered_list(memory, "u32 x", "", 6), columns,
+      matrix_depth(dtype), layouts, matrix_type(dtype), matrix_type(dtype),
+      numbered_list(memory, "\"+f\"(d", ")", 4), numbered_list(memory, "\"r\"(x", ")", 6));
+}
+
+static const char *warpgroup_matrix(arena *memory, const char *transposes, tn_dtype dtype,
+                                    int columns) {
+  int count = columns / 2;
+  return format_string(
+      memory,
+      DEVICE
+      "void $N(%s, u64 left, u64 right) {\n"
+      "  asm volatile(\"wgmma.mma_async.sync.aligned.m64n$Kk%d.f32.%s.%s \"\n"
+      "      \"{%s}, %%%d, %%%d, 1, 1, 1%s;\"\n"
+      "      : %s\n"
+      "      : \"l\"(left), \"l\"(right));\n"
+      "}\n",
+      numbered_list(memory, "f32 &d", "", count), matrix_depth(dtype), matrix_type(dtype),
+      matrix_type(dtype), numbered_list(memory, "%", "", count), count, count + 1,
+      dtype == TN_F32 ? "" : transposes, numbered_list(memory, "\"+f\"(d", ")", count));
+}
+
+static const char *load_squares(arena *memory, const char *shape, tn_dtype dtype, int transposes) {
+  (void)dtype;
+  return format_string(
+      memory,
+      DEVICE "$T $N(const void *line) {\n"
+      "  $T x;\n"
+      "  asm volatile(\"ldmatrix.sync.aligned.%s%s.shared.b16 {%%0, %%1, %%2, %%3}, [%%4];\"\n"
+      "      : %s\n"
+      "      : " SHARED("line") " : \"memory\");\n"
+      "  return x;\n"
+      "}\n",
+      shape, transposes ? ".trans" : "", numbered_list(memory, "\"=r\"(x.lane[", "])", 4));
+}
+
+/* In units of 16 bytes, a description holds the address, from bit 16 the step to the next box or
+ * piece, and from bit 32 the step to the next eight lines. Bit 62 asks for the swizzle. */
+#define DESCRIBE(name, step, swizzles)                                \
+  {                                                                   \
+    name, .source = DEVICE                                            \
+          "u64 $N(const void *tile, u32 bytes) {\n"                   \
+          "  u32 low = ((shared_offset(tile) & 0x3ffff) >> 4 | " step \
+          " >> 4 << 16) + (bytes >> 4);\n"                            \
+          "  return low | 64ull << 32 | " swizzles                    \
+          "ull << 62;\n"                                              \
+          "}\n"                                                       \
+  }
+
 static const helper helpers[] = {
     {"type", .source = "struct __align__($B) $T { $E lane[$L]; };\n"},
     {"widen",
@@ -15,13 +133,75 @@ static const helper helpers[] = {
             "  return wide;\n"
             "}\n",
      .dtypes = DTYPE_BIT(TN_F16)},
-    {"narrow", .source = DEVICE "$T $N(f32 x) {\n"
-                                "  $T narrow;\n"
-                                "  asm(\"cvt.rn.$T.f32 %0, %1;\" : \"=h\"(narrow) : \"f\"(x));\n"
-                                "  return narrow;\n"
-                                "}\n"},
+    {"narrow", "#define $N(x) (($T)round_pair_$T(x, 0))\n", .bytes = 2},
+    {"narrow", .source = "template <class Wide> " DEVICE "$T $N(Wide x) {\n"
+                         "  union { u32 pairs[$L / 2]; $T whole; } narrow;\n"
+                         "  for (int i = 0; i < $L / 2; i++) {\n"
+                         "    narrow.pairs[i] = round_pair_$E(x.lane[2 * i], x.lane[2 * i + 1]);\n"
+                         "  }\n"
+                         "  return narrow.whole;\n"
+                         "}\n"},
+    {"pack_bf16", .source = "#define $N round_pair_bf16\n"},
+    {"pack_f16", .source = "#define $N round_pair_f16\n"},
     {"shuffle_xor",
      .source = "#define $N(x, distance) (($T)__shfl_xor_sync(~0u, +(x), distance))\n"},
+    {"uniform", .source = "#define $N(x) __shfl_sync(~0u, x, 0)\n"},
+
+    EFFECT("copy", "void *to, const void *from, bool is_wanted",
+           "cp.async.cg.shared.global [%0], [%1], 16, %2;",
+           SHARED("to") ", " GLOBAL("from") ", " WORD("is_wanted ? 16 : 0")),
+    EFFECT("commit_copies", "", "cp.async.commit_group;", ""),
+    EFFECT("await_copies", "", "cp.async.wait_group $K;", ""),
+    {"load_squares", "m8n8.x4", .compose = load_squares},
+    {"matrix_m16_nn", "row.col", .compose = warp_matrix},
+
+    EFFECT("create_gate", "u64 *gate, u32 arrivals", "mbarrier.init.shared::cta.b64 [%0], %1;",
+           SHARED("gate") ", " WORD("arrivals")),
+    EFFECT("arrive", "u64 *gate", "mbarrier.arrive.shared::cta.b64 _, [%0];", SHARED("gate")),
+    EFFECT("arrive_after_copies", "u64 *gate",
+           "cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];", SHARED("gate")),
+    EFFECT("await_gate", "u64 *gate, u32 phase",
+           "{ .reg .pred open; again: "
+           "mbarrier.try_wait.parity.shared::cta.b64 open, [%0], %1; @!open bra again; }",
+           SHARED("gate") ", " WORD("phase & 1")),
+    EFFECT("bulk_copy", "void *to, const void *from, u32 bytes, u64 *gate",
+           "mbarrier.arrive.expect_tx.shared::cta.b64 _, [%3], %2; "
+           "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes "
+           "[%0], [%1], %2, [%3];",
+           SHARED("to") ", " GLOBAL("from") ", " WORD("bytes") ", " SHARED("gate")),
+    EFFECT("publish", "", "fence.proxy.async.shared::cta;", ""),
+    DESCRIBE("describe_swizzled", "$K", "1"),
+    DESCRIBE("describe_packed", "128", "0"),
+    EFFECT("begin_matrices", "", "wgmma.fence.sync.aligned;", ""),
+    EFFECT("commit_matrices", "", "wgmma.commit_group.sync.aligned;", ""),
+    {"await_matrices", .source = DEVICE
+                       "void $N() {\n"
+                       "  asm volatile(\"wgmma.wait_group.sync.aligned $K;\" ::: \"memory\");\n"
+                       "}\n"
+                       "template <class... Sums> " DEVICE "void $N(Sums &...sums) {\n"
+                       "  $N();\n"
+                       "  (keep_in_order(sums), ...);\n"
+                       "}\n"},
+    {"matrix_m64_nn", ", 0, 0", .compose = warpgroup_matrix},
+    {"matrix_m64_nt", ", 0, 1", .compose = warpgroup_matrix},
+    {"matrix_m64_tn", ", 1, 0", .compose = warpgroup_matrix},
+    {"matrix_m64_tt", ", 1, 1", .compose = warpgroup_matrix},
+    EFFECT("shed_registers", "", "setmaxnreg.dec.sync.aligned.u32 $K;", ""),
+    EFFECT("claim_registers", "", "setmaxnreg.inc.sync.aligned.u32 $K;", ""),
+    EFFECT("cluster_barrier", "", "barrier.cluster.arrive; barrier.cluster.wait;", ""),
+    EFFECT("send", "void *to, u32 rank, f32 a, f32 b, f32 c, f32 d",
+           "{ .reg .b32 far; mapa.shared::cluster.u32 far, %0, %1; "
+           "st.shared::cluster.v4.f32 [far], {%2, %3, %4, %5}; }",
+           SHARED("to") ", " WORD("rank") ", " FLOAT("a") ", " FLOAT("b") ", " FLOAT(
+               "c") ", " FLOAT("d")),
+    EFFECT("admit_next", "", "griddepcontrol.launch_dependents;", ""),
+    EFFECT("await_previous", "", "griddepcontrol.wait;", ""),
+
+    BINARY("max", "max.NaN.f32"),
+    BINARY("min", "min.NaN.f32"),
+    BINARY("quick_divide", "div.approx.ftz.f32"),
+    UNARY("quick_exp2", "ex2.approx.ftz.f32"),
+    UNARY("quick_tanh", "tanh.approx.f32"),
     FROM_LIBRARY("sqrt", "sqrt"),
     FROM_LIBRARY("exp", "exp"),
     FROM_LIBRARY("log", "log"),
@@ -65,8 +245,13 @@ const dialect cuda_dialect = {
         "ON_INDICES(floor_div, a / b - (a % b < 0))\n"
         "ON_INDICES(floor_mod, a % b + (a % b < 0 ? b : 0))\n"
         "#define min index_min\n"
-        "#define max index_max\n",
-    .kernel_head = "extern \"C\" __global__ void __launch_bounds__($K) $N",
+        "#define max index_max\n"
+        "#define shared_offset(address) ((u32)__cvta_generic_to_shared(address))\n" ROUND_PAIR(
+            "bf16") ROUND_PAIR("f16") DEVICE
+    "void keep_in_order(f32 &x) {\n"
+    "  asm volatile(\"\" : \"+f\"(x));\n"
+    "}\n",
+    .kernel_head = "extern \"C\" __global__ void __launch_bounds__($K, $R) $N",
     .has_parameter_list = true,
     .restrict_keyword = "__restrict__",
     .block_index = "blockIdx.x",

@@ -16,6 +16,8 @@ typedef struct helper {
   int element_bytes;
   int bytes;
   unsigned features;
+  /* If not NULL, this makes the text, with `source` as one part of it. */
+  const char *(*compose)(arena *memory, const char *source, tn_dtype dtype, int immediate);
 } helper;
 
 #define DTYPE_BIT(dtype) (1 << (dtype))
@@ -23,7 +25,7 @@ typedef struct helper {
 typedef struct dialect {
   const char *prelude;
   const char *element_types[DTYPE_COUNT]; /* what a vector's $E is, where not the dtype's name */
-  const char *kernel_head;                /* $N is the name and $K the thread count */
+  const char *kernel_head;                /* $N is the name, $K the threads, $R resident blocks */
   bool has_parameter_list;                /* else the parameters are unpacked from `arguments` */
   const char *restrict_keyword;
   const char *block_index, *thread_index, *shared_memory;

@@ -212,8 +212,10 @@ static void print_shuffle(printer *to, const instruction *of) {
 static void print_matrix(printer *to, const instruction *of) {
   matrix_step step = of->as.matrix;
   const char *name =
-      format_string(to->code->memory, "matrix_m%dn%dk%d", step.rows, step.columns, step.depth);
-  print_call(to, name, (value_type){step.operands, 1}, of);
+      format_string(to->code->memory, "matrix_m%d_%c%c", step.rows,
+                    step.left_is_transposed ? 't' : 'n', step.right_is_transposed ? 't' : 'n');
+  open_call(to, use_helper(to, name, (value_type){step.operands, 1}, step.columns), of);
+  text_append(to->out, ")");
 }
 
 void print_expression(printer *to, const value *of) {

@@ -29,6 +29,7 @@ static const char *placeholder(printer *to, char letter, value_type type, int im
     case 'M': return use_type(to, (value_type){TN_BOOL, type.lanes});
     case 'F': return type.dtype == TN_F32 ? "f" : "";
     case 'K': return format_string(memory, "%d", immediate);
+    case 'R': return format_string(memory, "%d", to->code->resident_blocks);
     default: UNREACHABLE();
   }
 }
@@ -59,7 +60,10 @@ static const char *define(printer *to, const char *kind, const char *name, value
   for (const helper *candidate = to->language->helpers; candidate->name; candidate++) {
     if (strcmp(candidate->name, kind) != 0) continue;
     if (!fits(candidate, type, to->code->machine->features)) continue;
-    const char *definition = fill_in(to, candidate->source, name, type, immediate);
+    const char *source = candidate->source;
+    if (candidate->compose)
+      source = candidate->compose(to->code->memory, source, type.dtype, immediate);
+    const char *definition = fill_in(to, source, name, type, immediate);
     PUSH(to->lasting, to->needs, format_string(to->lasting, "%s", definition));
     return name;
   }

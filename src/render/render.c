@@ -51,8 +51,10 @@ static void choose_inlined(printer *to, const block *contents, const int *uses) 
 static void print_block(printer *to, const block *contents);
 
 static void print_pointer(printer *to, const value *memory, const char *qualifier) {
-  text_print(to->out, "%s%s *%s %s", memory->as.memory.is_written ? "" : "const ",
-             use_type(to, memory->type), qualifier, value_name(to->given, memory));
+  if (memory->as.memory.has_other_writers) qualifier = "";
+  text_print(to->out, "%s%s *%s%s%s", memory->as.memory.is_written ? "" : "const ",
+             use_type(to, memory->type), qualifier, *qualifier ? " " : "",
+             value_name(to->given, memory));
 }
 
 static void print_variable(printer *to, const instruction *at) {

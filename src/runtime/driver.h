@@ -31,6 +31,7 @@ typedef struct command {
       int64_t blocks;
       int threads;
       int64_t shared_bytes;
+      launch_order order;
     } launch;
     struct {
       int64_t size_bytes;

@@ -53,6 +53,7 @@ typedef struct launch {
   const expr *blocks; /* nothing is launched if there are none */
   int threads;
   int64_t shared_bytes;
+  launch_order order;
 } launch;
 
 /* Copies the bytes of `from`, in any direction between host and device. */

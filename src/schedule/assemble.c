@@ -95,6 +95,7 @@ static void add_reference(kernel_key *key, const node *x) {
 static void add_binding(kernel_key *key, const binding *bound) {
   const layout *laid_out = &bound->buffer->layout;
   add_word(key, bound->value->dtype);
+  add_word(key, bound->value->op == OP_PREPARED);
   add_word(key, (intptr_t)bound->value->shape);
   add_word(key, laid_out->offset->id);
   if (key->minds_alignment) add_word(key, laid_out->alignment_bytes);

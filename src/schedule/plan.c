@@ -2,6 +2,8 @@
 #include <string.h>
 
 #include "graph/passes.h"
+#include "graph/views.h"
+#include "schedule/matrix.h"
 #include "schedule/planners.h"
 
 const char *generator_name(generator which) {
@@ -67,19 +69,22 @@ static tn_dtype choose_index_dtype(const kernel *of, graph *owner) {
   return TN_I32;
 }
 
+static plan choose_only_plan(const kernel *of, const target *machine) {
+  op anchor = of->anchor ? of->anchor->op : OP_ALU;
+  if (anchor == OP_CONTRACT) return plan_panel_contraction(of, machine);
+  if (anchor == OP_ATTENTION || anchor == OP_ATTENTION_PART)
+    return (machine->warp_size ? plan_warp_attention : plan_panel_attention)(of, machine);
+  return (machine->warp_size ? plan_thread_nest : plan_simd_nest)(of, machine);
+}
+
 void plan_kernel(kernel *planned, const schedule_request *request) {
   const target *machine = request->machine;
   graph *owner = planned->writes.items[0].value->graph;
-  op anchor = planned->anchor ? planned->anchor->op : OP_ALU;
   if (machine->warp_size) planned->index_dtype = choose_index_dtype(planned, owner);
-  if (anchor == OP_CONTRACT) {
-    PUSH(owner->memory, planned->plans, plan_panel_contraction(planned, machine));
-  } else if (anchor == OP_ATTENTION || anchor == OP_ATTENTION_PART) {
-    PUSH(owner->memory, planned->plans, plan_panel_attention(planned, machine));
+  if (machine->warp_size && planned->anchor && planned->anchor->op == OP_CONTRACT) {
+    plan_tiled_contraction(planned, request);
   } else {
-    PUSH(
-        owner->memory, planned->plans,
-        machine->warp_size ? plan_thread_nest(planned, machine) : plan_simd_nest(planned, machine));
+    PUSH(owner->memory, planned->plans, choose_only_plan(planned, machine));
   }
 }
 
@@ -91,15 +96,27 @@ typedef struct preparation {
 static const node *replace_unplanned(const node *old, const node *rebuilt, void *state) {
   const preparation *job = state;
   if (old->op != OP_ATTENTION && old->op != OP_ATTENTION_PART) return NULL;
-  bool has_plan = old->op == OP_ATTENTION || !job->request->machine->warp_size;
-  return has_plan && suits_panel_attention(old) ? NULL : spell_out_attention(rebuilt);
+  const target *machine = job->request->machine;
+  bool has_plan = machine->warp_size ? old->op == OP_ATTENTION && suits_warp_attention(old, machine)
+                                     : suits_panel_attention(old);
+  return has_plan ? NULL : spell_out_attention(rebuilt);
+}
+
+/* Not if it is a broadcast, or would be mostly padding. */
+static bool is_worth_tiling(const node *product) {
+  matrix right = operand_matrix(product, 1);
+  return right.rows->constant >= COLUMN_GROUP / 4 && right.columns->constant >= LINE_PIECES &&
+         node_element_count(right.value)->constant <=
+             2 * node_element_count(beneath_views(right.value))->constant;
 }
 
 static const node *pack_constant(const node *old, const node *rebuilt, void *state) {
   const preparation *job = state;
   if (old->op != OP_CONTRACT || job->is_constant[old->id]) return NULL;
   if (!job->is_constant[old->inputs[1]->id]) return NULL;
-  return pack_into_panels(rebuilt, job->request->machine);
+  if (!job->request->machine->warp_size) return pack_into_panels(rebuilt, job->request->machine);
+  bool packs = suits_matrix_units(old->inputs[1]->dtype, job->request) && is_worth_tiling(old);
+  return packs ? pack_into_tiles(rebuilt) : NULL;
 }
 
 void prepare_heavy_nodes(function *whole, const schedule_request *request) {

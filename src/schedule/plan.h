@@ -9,7 +9,11 @@
 #define GENERATORS(X)                                                                  \
   X(NEST, nest)                           /* maps, gathers, reductions and scans */    \
   X(PANEL_CONTRACTION, panel_contraction) /* SIMD register tiles over packed panels */ \
-  X(PANEL_ATTENTION, panel_attention)
+  X(PANEL_ATTENTION, panel_attention)                                                  \
+  X(THREAD_CONTRACTION, thread_contraction)       /* a GPU's plain arithmetic */       \
+  X(WARP_CONTRACTION, warp_contraction)           /* with HAS_WARP_MATRIX */           \
+  X(WARPGROUP_CONTRACTION, warpgroup_contraction) /* with HAS_WARPGROUP_MATRIX */      \
+  X(WARP_ATTENTION, warp_attention)
 
 typedef enum generator {
 #define X(id, name) GENERATOR_##id,
@@ -37,6 +41,18 @@ typedef struct tiled_axis {
 /* In attention ROWS are queries, COLUMNS are keys, and WIDTH is that of the values. */
 enum { BATCH, ROWS, COLUMNS, DEPTH, WIDTH, TILED_AXES };
 
+/* How a GPU brings an operand's tiles into shared memory. */
+typedef enum tile_fill {
+  FILL_COMPUTED, /* through registers */
+  FILL_COPIED,   /* in the background, piece by piece */
+  FILL_PACKED,   /* in the background, from tiles that set-up has laid out */
+} tile_fill;
+
+typedef struct staging {
+  tile_fill fill;
+  bool is_transposed; /* its pieces run across the depth of the product, not along it */
+} staging;
+
 typedef struct plan {
   generator generator;
   const expr *guard; /* the sizes that it is for; a kernel's plans cover all, without overlap */
@@ -45,6 +61,13 @@ typedef struct plan {
   int reduction;               /* reduction_plan bits */
   bool columns_outermost;      /* neighbouring blocks share columns rather than rows */
   LIST(const buffer *) locals; /* shared and register buffers */
+                               /* For tiles on a GPU: */
+  staging operands[VALUES + 1];
+  int stages;    /* of the ring of operand tiles */
+  int split;     /* blocks that share the depth of one tile */
+  int teams;     /* of consumers in a block, which take tiles in turn */
+  int resident;  /* blocks that should fit on one processor */
+  int lookahead; /* vectors of results whose loads start before the sums are made */
 } plan;
 
 const char *generator_name(generator which);

@@ -47,4 +47,24 @@ bool suits_panel_attention(const node *whole);
 plan plan_panel_contraction(const kernel *of, const target *machine);
 plan plan_panel_attention(const kernel *of, const target *machine);
 
+/* Whether a GPU multiplies such operands on its matrix units. */
+bool suits_matrix_units(tn_dtype operands, const schedule_request *request);
+bool suits_warp_attention(const node *whole, const target *machine);
+void plan_tiled_contraction(kernel *planned, const schedule_request *request);
+plan plan_warp_attention(const kernel *of, const target *machine);
+
+/* ---- Variants */
+
+/* Plans with the same axes, any of which is right for all sizes. */
+typedef struct plan_contest {
+  LIST(plan) candidates;
+  const expr *measure;     /* it grows with the sizes, and the guards are on it */
+  int64_t largest_measure; /* beyond which the winner does not change */
+  double (*cost)(const plan *candidate, const int64_t *extents, const void *state);
+  const void *state;
+} plan_contest;
+
+/* Gives the kernel the few candidates that serve all its sizes well. */
+void choose_variants(kernel *planned, const plan_contest *contest);
+
 #endif

@@ -43,6 +43,19 @@ static void print_space(text *out, const plan *of) {
   }
 }
 
+static void print_pipeline(text *out, const plan *of) {
+  static const char *const fills[] = {"computed", "copied", "packed"};
+  text_append(out, "operands");
+  for (int i = 0; i < (of->axes[WIDTH].name ? 3 : 2); i++) {
+    text_print(out, "%s %s%s", i ? "," : "", fills[of->operands[i].fill],
+               of->operands[i].is_transposed ? " transposed" : "");
+  }
+  text_print(out, "; %d stages", of->stages);
+  if (of->split > 1) text_print(out, "; depth split %d ways", of->split);
+  if (of->teams > 1) text_print(out, "; %d teams", of->teams);
+  text_append(out, "\n");
+}
+
 static void print_plan(text *out, const plan *of) {
   text_print(out, "plan %s", generator_name(of->generator));
   if (of->guard) {
@@ -52,6 +65,7 @@ static void print_plan(text *out, const plan *of) {
   text_append(out, "\n");
   out->indent++;
   print_space(out, of);
+  if (of->stages) print_pipeline(out, of);
   if (of->reduction) {
     text_print(out, "combined across%s%s%s\n", of->reduction & ACROSS_LANES ? " lanes" : "",
                of->reduction & ACROSS_WARP ? " warp" : "",

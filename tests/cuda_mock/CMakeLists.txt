@@ -23,4 +23,5 @@ target_compile_definitions(mock_nvrtc PRIVATE CXX_PATH="${MOCK_CXX}"
 add_dependencies(mock_nvrtc mock_driver)
 
 # The cache knows a compiler by its file's time, so a change to the shim must rebuild the library.
-set_source_files_properties(nvrtc.c PROPERTIES OBJECT_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/shim.h)
+set_source_files_properties(nvrtc.c PROPERTIES OBJECT_DEPENDS
+    "${CMAKE_CURRENT_SOURCE_DIR}/shim.h;${CMAKE_CURRENT_SOURCE_DIR}/instructions.h")

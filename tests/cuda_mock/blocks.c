@@ -1,5 +1,5 @@
-/* Runs a grid on the calling thread: block after block, with a fiber for each thread of the block.
- * A fiber runs until it exits or waits for its warp or block. One grid runs at a time. */
+/* Runs a grid on the calling thread: cluster after cluster, with a fiber for each of its threads.
+ * A fiber runs until it exits or waits. One grid runs at a time. */
 #include <pthread.h>
 #include <stdalign.h>
 #include <string.h>
@@ -10,7 +10,7 @@
 #include "base/integer.h"
 #include "cuda_mock/mock.h"
 
-enum { STACK_BYTES = 256 << 10, SHARED_ALIGNMENT = 128 };
+enum { STACK_BYTES = 256 << 10, SHARED_ALIGNMENT = 128, COPY_BYTES = 16, MOST_COPIES = 256 };
 
 mock_index threadIdx, blockIdx, blockDim, gridDim;
 
@@ -63,7 +63,20 @@ static void (*volatile const SWITCH)(context *from, context *to) = switch_contex
 
 /* ---- Fibers */
 
-typedef enum fiber_state { READY, AWAITS_WARP, AWAITS_BLOCK, EXITED } fiber_state;
+typedef enum fiber_state {
+  READY,
+  AWAITS_WARP,
+  AWAITS_BLOCK,
+  AWAITS_CLUSTER,
+  AWAITS_CHANGE,
+  EXITED
+} fiber_state;
+
+typedef struct copy {
+  void *to;
+  const void *from;
+  int batch;
+} copy;
 
 typedef struct fiber {
   context saved;
@@ -72,6 +85,10 @@ typedef struct fiber {
   unsigned mask; /* of the exchange that it waits in */
   const void *given;
   int given_bytes;
+  const unsigned char *watched;
+  unsigned char watched_value;
+  copy *copies; /* a ring, at the far end of the stack */
+  int copies_started, copies_done, batches;
 } fiber;
 
 static struct {
@@ -79,15 +96,19 @@ static struct {
   const grid *running;
   const char *failure;
   context scheduler;
-  fiber fibers[MOST_THREADS];
-  char *shared_store;
+  unsigned rank; /* of the running block in its cluster */
+  fiber fibers[MOST_CLUSTER][MOST_THREADS];
+  char *shared_stores[MOST_CLUSTER];
   alignas(64) char exchanged[MOCK_WARP_SIZE * MOCK_EXCHANGE_BYTES];
 } machine = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
+static fiber *this_fiber(void) {
+  return &machine.fibers[machine.rank][threadIdx.x];
+}
+
 static void suspend(fiber_state state) {
-  fiber *self = &machine.fibers[threadIdx.x];
-  self->state = state;
-  SWITCH(&self->saved, &machine.scheduler);
+  this_fiber()->state = state;
+  SWITCH(&this_fiber()->saved, &machine.scheduler);
 }
 
 static void run_fiber(void) {
@@ -99,8 +120,18 @@ void mock_sync_block(void) {
   suspend(AWAITS_BLOCK);
 }
 
+void mock_sync_cluster(void) {
+  suspend(AWAITS_CLUSTER);
+}
+
+void mock_await_change(const unsigned char *word, unsigned char value) {
+  this_fiber()->watched = word;
+  this_fiber()->watched_value = value;
+  while (*word == value) suspend(AWAITS_CHANGE);
+}
+
 const void *mock_exchange(unsigned mask, const void *given, int size_bytes) {
-  fiber *self = &machine.fibers[threadIdx.x];
+  fiber *self = this_fiber();
   if (!(mask >> threadIdx.x % MOCK_WARP_SIZE & 1)) mock_fail("a lane is not in its own mask");
   self->mask = mask;
   self->given = given;
@@ -112,6 +143,49 @@ const void *mock_exchange(unsigned mask, const void *given, int size_bytes) {
 void mock_fail(const char *reason) {
   machine.failure = reason;
   for (;;) suspend(EXITED);
+}
+
+/* ---- Shared memory. It ends at a guard page, but for the padding that aligns it. */
+
+static size_t padded_shared_bytes(void) {
+  return (size_t)round_up(machine.running->shared_bytes, SHARED_ALIGNMENT);
+}
+
+char *mock_shared_address(unsigned offset, unsigned rank) {
+  if (rank >= machine.running->cluster) mock_fail("a block that is not in the cluster");
+  return machine.shared_stores[rank] + MOST_SHARED_BYTES - padded_shared_bytes() + offset;
+}
+
+unsigned mock_shared_offset(const void *address) {
+  uintptr_t offset = (uintptr_t)address - (uintptr_t)mock_shared_memory;
+  if (offset >= machine.running->shared_bytes) mock_fail("not an address in shared memory");
+  return (unsigned)offset;
+}
+
+unsigned mock_cluster_rank(void) {
+  return machine.rank;
+}
+
+void mock_start_copy(void *to, const void *from) {
+  fiber *self = this_fiber();
+  if ((mock_shared_offset(to) | (uintptr_t)from) % COPY_BYTES) mock_fail("misaligned copy");
+  if (self->copies_started - self->copies_done == MOST_COPIES) mock_fail("too many copies");
+  self->copies[self->copies_started++ % MOST_COPIES] = (copy){to, from, self->batches};
+  memset(to, POISON, COPY_BYTES);
+}
+
+void mock_commit_copies(void) {
+  this_fiber()->batches++;
+}
+
+void mock_await_copies(int batches_left) {
+  static const char zeros[COPY_BYTES];
+  fiber *self = this_fiber();
+  for (; self->copies_done < self->copies_started; self->copies_done++) {
+    const copy *next = &self->copies[self->copies_done % MOST_COPIES];
+    if (next->batch >= self->batches - batches_left) break;
+    memcpy(next->to, next->from ? next->from : zeros, COPY_BYTES);
+  }
 }
 
 /* ---- Scheduling */
@@ -140,78 +214,123 @@ static int in_turn(int turn, int count) {
   return blockIdx.x % 2 ? count - 1 - turn : turn;
 }
 
-/* Returns when each lane has exited or waits for the block. */
+/* Returns when each lane has exited, or waits for something beyond the warp. */
 static void run_warp(int first, int count) {
-  fiber *lanes = &machine.fibers[first];
+  fiber *lanes = &machine.fibers[machine.rank][first];
   for (bool has_work = true; has_work && !machine.failure;) {
     for (int turn = 0; turn < count && !machine.failure; turn++) {
       int lane = in_turn(turn, count);
       threadIdx.x = (unsigned)(first + lane);
       if (lanes[lane].state == READY) SWITCH(&machine.scheduler, &lanes[lane].saved);
     }
-    bool is_waiting = has_work = false;
-    for (int lane = 0; lane < count && !has_work && !machine.failure; lane++) {
-      if (lanes[lane].state != AWAITS_WARP) continue;
-      is_waiting = true;
-      has_work = complete_exchange(lanes, count, &lanes[lane]);
-    }
-    if (is_waiting && !has_work) machine.failure = "a warp diverged at a warp-wide operation";
-  }
-}
-
-static void run_block(int threads) {
-  for (int i = 0; i < threads; i++) {
-    /* Stacks end at different offsets, or their tops would all share one set of the cache. */
-    prepare_context(&machine.fibers[i].saved, machine.fibers[i].stack, STACK_BYTES - i % 64 * 64);
-    machine.fibers[i].state = READY;
-  }
-  int warps = (int)ceil_divide(threads, MOCK_WARP_SIZE);
-  for (bool has_work = true; has_work && !machine.failure;) {
-    for (int turn = 0; turn < warps; turn++) {
-      int first = MOCK_WARP_SIZE * in_turn(turn, warps);
-      run_warp(first, (int)smaller(MOCK_WARP_SIZE, threads - first));
-    }
     has_work = false;
-    for (int i = 0; i < threads; i++) {
-      if (machine.fibers[i].state != AWAITS_BLOCK) continue;
-      machine.fibers[i].state = READY;
-      has_work = true;
+    for (int lane = 0; lane < count && !has_work && !machine.failure; lane++) {
+      if (lanes[lane].state == AWAITS_WARP)
+        has_work = complete_exchange(lanes, count, &lanes[lane]);
     }
   }
 }
 
-static bool reserve_memory(unsigned threads) {
-  if (!machine.shared_store) machine.shared_store = map_guarded(MOST_SHARED_BYTES);
-  for (unsigned i = 0; i < threads; i++) {
-    if (!machine.fibers[i].stack) machine.fibers[i].stack = map_guarded(STACK_BYTES);
-    if (!machine.fibers[i].stack) return false;
+static int count_fibers(unsigned first_rank, unsigned end_rank, fiber_state state) {
+  int count = 0;
+  for (unsigned rank = first_rank; rank < end_rank; rank++) {
+    for (unsigned i = 0; i < blockDim.x; i++) count += machine.fibers[rank][i].state == state;
   }
-  return machine.shared_store != NULL;
+  return count;
 }
 
-/* Shared memory ends at a guard page, but for the padding that aligns it, which is checked. */
-static void run_blocks(const grid *launched) {
-  size_t padded_bytes = (size_t)round_up(launched->shared_bytes, SHARED_ALIGNMENT);
-  mock_shared_memory = machine.shared_store + MOST_SHARED_BYTES - padded_bytes;
-  blockDim = (mock_index){launched->threads, 1, 1};
-  gridDim = (mock_index){launched->blocks, 1, 1};
-  for (unsigned left = launched->blocks; left > 0 && !machine.failure; left--) {
-    blockIdx.x = left - 1;
-    memset(mock_shared_memory, POISON, padded_bytes);
-    run_block((int)launched->threads);
-    for (size_t i = launched->shared_bytes; i < padded_bytes; i++) {
-      if ((unsigned char)mock_shared_memory[i] != POISON) {
-        machine.failure = "a write past the end of shared memory";
-      }
+/* Opens a barrier, if each thread of some blocks has reached it or exited. */
+static void open_barrier(unsigned first_rank, unsigned end_rank, fiber_state awaited) {
+  int arrived =
+      count_fibers(first_rank, end_rank, awaited) + count_fibers(first_rank, end_rank, EXITED);
+  if (arrived < (int)((end_rank - first_rank) * blockDim.x)) return;
+  for (unsigned rank = first_rank; rank < end_rank; rank++) {
+    for (fiber *next = machine.fibers[rank]; next < machine.fibers[rank] + blockDim.x; next++) {
+      if (next->state == awaited) next->state = READY;
     }
   }
+}
+
+static void enter_block(unsigned first_block, unsigned rank) {
+  machine.rank = rank;
+  blockIdx.x = first_block + rank;
+  mock_shared_memory = mock_shared_address(0, rank);
+}
+
+static void start_block(void) {
+  memset(mock_shared_memory, POISON, padded_shared_bytes());
+  for (unsigned i = 0; i < blockDim.x; i++) {
+    fiber *next = &machine.fibers[machine.rank][i];
+    *next = (fiber){.stack = next->stack, .state = READY, .copies = (void *)next->stack};
+    /* Stacks end at different offsets, or their tops would all share one set of the cache. */
+    prepare_context(&next->saved, next->stack, STACK_BYTES - i % 64 * 64);
+  }
+}
+
+static void advance_block(void) {
+  int threads = (int)blockDim.x;
+  int warps = (int)ceil_divide(threads, MOCK_WARP_SIZE);
+  for (int turn = 0; turn < warps; turn++) {
+    int first = MOCK_WARP_SIZE * in_turn(turn, warps);
+    run_warp(first, (int)smaller(MOCK_WARP_SIZE, threads - first));
+  }
+  for (fiber *next = machine.fibers[machine.rank]; threads-- > 0; next++) {
+    if (next->state == AWAITS_CHANGE && *next->watched != next->watched_value) next->state = READY;
+  }
+  open_barrier(machine.rank, machine.rank + 1, AWAITS_BLOCK);
+}
+
+static void check_block(void) {
+  for (size_t i = machine.running->shared_bytes; i < padded_shared_bytes(); i++) {
+    if ((unsigned char)mock_shared_memory[i] != POISON)
+      machine.failure = "a write past the end of shared memory";
+  }
+  if (count_fibers(machine.rank, machine.rank + 1, AWAITS_WARP) > 0) {
+    machine.failure = "a warp diverged at a warp-wide operation";
+  } else if (count_fibers(machine.rank, machine.rank + 1, EXITED) < (int)blockDim.x) {
+    machine.failure = "threads wait for each other for ever";
+  }
+}
+
+static void for_each_block(unsigned first_block, void (*action)(void)) {
+  for (unsigned rank = 0; rank < machine.running->cluster && !machine.failure; rank++) {
+    enter_block(first_block, rank);
+    action();
+  }
+}
+
+static void run_cluster(unsigned first_block) {
+  unsigned size = machine.running->cluster;
+  for_each_block(first_block, start_block);
+  while (!machine.failure && count_fibers(0, size, READY) > 0) {
+    for_each_block(first_block, advance_block);
+    open_barrier(0, size, AWAITS_CLUSTER);
+  }
+  for_each_block(first_block, check_block);
+}
+
+static bool reserve_memory(const grid *launched) {
+  for (unsigned rank = 0; rank < launched->cluster; rank++) {
+    char **store = &machine.shared_stores[rank];
+    if (!*store) *store = map_guarded(MOST_SHARED_BYTES);
+    for (unsigned i = 0; i < launched->threads; i++) {
+      char **stack = &machine.fibers[rank][i].stack;
+      if (!*stack) *stack = map_guarded(STACK_BYTES);
+      if (!*stack || !*store) return false;
+    }
+  }
+  return true;
 }
 
 const char *run_grid(const grid *launched) {
   pthread_mutex_lock(&machine.lock);
   machine.running = launched;
-  machine.failure = reserve_memory(launched->threads) ? NULL : "no memory for the threads' stacks";
-  if (!machine.failure) run_blocks(launched);
+  machine.failure = reserve_memory(launched) ? NULL : "no memory for the threads' stacks";
+  blockDim = (mock_index){launched->threads, 1, 1};
+  gridDim = (mock_index){launched->blocks, 1, 1};
+  for (unsigned left = launched->blocks; left > 0 && !machine.failure; left -= launched->cluster) {
+    run_cluster(left - launched->cluster);
+  }
   const char *failure = machine.failure;
   pthread_mutex_unlock(&machine.lock);
   return failure;

@@ -39,7 +39,7 @@ cuda_result cuGetErrorString(cuda_result error, const char **description) {
 
 /* ---- The device */
 
-static int capability(void) {
+int capability(void) {
   const char *name = getenv("CUDA_MOCK_ARCH");
   return name && strncmp(name, "sm_90", strlen("sm_90")) == 0 ? 90 : 80;
 }

@@ -22,6 +22,20 @@ typedef struct mock_kernel {
 } mock_kernel;
 
 void mock_sync_block(void);
+void mock_sync_cluster(void);
+
+/* Waits until *word is not `value`. */
+void mock_await_change(const unsigned char *word, unsigned char value);
+
+/* Between addresses in this block's shared memory and offsets; and the same place in another's. */
+unsigned mock_shared_offset(const void *address);
+char *mock_shared_address(unsigned offset, unsigned rank);
+unsigned mock_cluster_rank(void);
+
+/* A thread's copies of 16 bytes. Until one is awaited its target has all bits set. */
+void mock_start_copy(void *to, const void *from); /* zeros, from NULL */
+void mock_commit_copies(void);
+void mock_await_copies(int batches_left); /* -1 takes in those that are not committed */
 
 /* Waits for the lanes in `mask` that have not exited. Returns what each gave, as an array by lane
  * that lasts until this thread's next wait; the entries of other lanes have all bits set. */

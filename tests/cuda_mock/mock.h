@@ -23,7 +23,7 @@ enum {
   MOCK_CAPTURE_UNSUPPORTED = 900,
 };
 
-enum { POISON = 0xff, MOST_THREADS = 1024, MOST_SHARED_BYTES = 227 << 10 };
+enum { POISON = 0xff, MOST_THREADS = 1024, MOST_CLUSTER = 8, MOST_SHARED_BYTES = 227 << 10 };
 
 /* The mock's cubin is this, followed by a shared library. */
 typedef struct image_header {
@@ -48,7 +48,7 @@ typedef struct loaded_kernel {
 
 typedef struct grid {
   const loaded_kernel *kernel;
-  unsigned blocks, threads, shared_bytes;
+  unsigned blocks, threads, shared_bytes, cluster;
   const long long *arguments;
 } grid;
 
@@ -58,6 +58,8 @@ const char *run_grid(const grid *launched);
 /* Returns `result`, and keeps the reason for this thread's next cuGetErrorString. */
 __attribute__((format(printf, 2, 3))) cuda_result refuse(cuda_result result, const char *format,
                                                          ...);
+
+int capability(void); /* 80 or 90 */
 
 bool has_context(void);
 #define REQUIRE_CONTEXT() \

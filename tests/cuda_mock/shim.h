@@ -220,6 +220,8 @@ inline int read_lane_register() {
   return mock_lane();
 }
 
+#include "instructions.h"
+
 /* ---- Calling a kernel from an array of arguments */
 
 template <class T>

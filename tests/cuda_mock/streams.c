@@ -136,13 +136,30 @@ cuda_result cuStreamDestroy_v2(void *stream) {
   return result == CUDA_OK ? destroy_object(stream) : result;
 }
 
-cuda_result cuLaunchKernel(void *kernel, unsigned grid_x, unsigned grid_y, unsigned grid_z,
-                           unsigned block_x, unsigned block_y, unsigned block_z,
-                           unsigned shared_bytes, void *stream, void **parameters, void **extra) {
+/* The size of a launch's clusters; 0 if it asks for something that this GPU cannot do. Kernels run
+ * one after another, so leave to start early changes nothing. */
+static unsigned cluster_of(const cuda_launch *how) {
+  unsigned cluster = 1;
+  for (unsigned i = 0; i < how->attribute_count; i++) {
+    const cuda_launch_attribute *next = &how->attributes[i];
+    bool is_cluster =
+        next->which == CUDA_LAUNCH_CLUSTER && next->values[1] == 1 && next->values[2] == 1;
+    if (capability() < 90 || (!is_cluster && next->which != CUDA_LAUNCH_EARLY)) return 0;
+    if (is_cluster) cluster = next->values[0];
+  }
+  return cluster <= MOST_CLUSTER ? cluster : 0;
+}
+
+cuda_result cuLaunchKernelEx(const cuda_launch *how, void *kernel, void **parameters,
+                             void **extra) {
   const loaded_kernel *loaded = kernel;
-  if (grid_y != 1 || grid_z != 1 || block_y != 1 || block_z != 1 || extra) {
+  unsigned grid_x = how->grid[0], block_x = how->block[0], shared_bytes = how->shared_bytes;
+  unsigned cluster = cluster_of(how);
+  void *stream = how->stream;
+  if (how->grid[1] != 1 || how->grid[2] != 1 || how->block[1] != 1 || how->block[2] != 1 || extra) {
     return refuse(MOCK_INVALID_VALUE, "the mock takes one dimension and plain parameters");
   }
+  if (cluster == 0 || grid_x % cluster != 0) return refuse(MOCK_INVALID_VALUE, "bad attributes");
   if (grid_x == 0 || grid_x > INT32_MAX || block_x == 0 || block_x > MOST_THREADS ||
       block_x > (unsigned)loaded->description->most_threads) {
     return refuse(MOCK_INVALID_VALUE, "%u blocks of %u threads", grid_x, block_x);
@@ -154,7 +171,7 @@ cuda_result cuLaunchKernel(void *kernel, unsigned grid_x, unsigned grid_y, unsig
   size_t count = (size_t)loaded->description->parameter_count;
   for (size_t i = 0; i < count; i++) memcpy(&arguments[i], parameters[i], sizeof *arguments);
   operation added = {.kind = LAUNCH,
-                     .launched = {loaded, grid_x, block_x, shared_bytes, NULL},
+                     .launched = {loaded, grid_x, block_x, shared_bytes, cluster, NULL},
                      .held_bytes = count * sizeof *arguments};
   mock_counts.plain_launches += !((queue *)stream)->captured;
   return enqueue(stream, &added, arguments);

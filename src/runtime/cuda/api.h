@@ -20,6 +20,8 @@ typedef int cuda_result;
   X(CUDA_MINOR, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, 76)                 \
   X(CUDA_SHARED_BYTES, CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN, 97) \
   X(CUDA_KERNEL_SHARED_BYTES, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, 8) \
+  X(CUDA_LAUNCH_CLUSTER, CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION, 4)                \
+  X(CUDA_LAUNCH_EARLY, CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION, 6)  \
   X(CUDA_NON_BLOCKING, CU_STREAM_NON_BLOCKING, 1)                                 \
   X(CUDA_CAPTURE_THREAD_LOCAL, CU_STREAM_CAPTURE_MODE_THREAD_LOCAL, 1)
 
@@ -32,7 +34,20 @@ enum {
 /* What a kernel may have without asking. */
 enum { CUDA_DEFAULT_SHARED_BYTES = 48 << 10 };
 
-/* X(name, the suffix of its symbol, parameters). Every driver since CUDA 11.4 has them all. */
+typedef struct cuda_launch_attribute {
+  int which;
+  _Alignas(8) unsigned values[16];
+} cuda_launch_attribute;
+
+typedef struct cuda_launch {
+  unsigned grid[3], block[3];
+  unsigned shared_bytes;
+  void *stream;
+  cuda_launch_attribute *attributes;
+  unsigned attribute_count;
+} cuda_launch;
+
+/* X(name, the suffix of its symbol, parameters). Every driver since CUDA 11.8 has them all. */
 #define CUDA_FUNCTIONS(X)                                                                        \
   X(cuInit, , (unsigned flags))                                                                  \
   X(cuDriverGetVersion, , (int *version))                                                        \
@@ -58,10 +73,7 @@ enum { CUDA_DEFAULT_SHARED_BYTES = 48 << 10 };
   X(cuMemcpyDtoHAsync, _v2, (void *to, const void *from, size_t size_bytes, void *stream))       \
   X(cuMemcpyDtoDAsync, _v2, (void *to, const void *from, size_t size_bytes, void *stream))       \
   X(cuMemsetD8Async, , (void *to, unsigned char value, size_t size_bytes, void *stream))         \
-  X(cuLaunchKernel, ,                                                                            \
-    (void *kernel, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x,          \
-     unsigned block_y, unsigned block_z, unsigned shared_bytes, void *stream, void **parameters, \
-     void **extra))                                                                              \
+  X(cuLaunchKernelEx, , (const cuda_launch *how, void *kernel, void **parameters, void **extra)) \
   X(cuStreamCreate, , (void **stream, unsigned flags))                                           \
   X(cuStreamDestroy, _v2, (void *stream))                                                        \
   X(cuStreamSynchronize, , (void *stream))                                                       \

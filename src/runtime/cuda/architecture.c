@@ -22,7 +22,8 @@ static const gpu_model MODELS[] = {
     {120, 170, 99 << 10, 96 << 20},   /* RTX 5090 */
 };
 
-/* Hopper's own instructions need the suffix "a", and no later GPU has them. */
+/* Hopper's own instructions need the suffix "a", and no later GPU has them. Without it, a
+ * Hopper GPU runs the plans of the others. */
 enum { AMPERE = 80, HOPPER = 90 };
 
 static target describe(gpu_model model) {
@@ -69,7 +70,12 @@ static target named_target(arena *memory, const char *name) {
   for (int i = 0; i < COUNT_OF(MODELS); i++) {
     target machine = describe(MODELS[i]);
     const char *plain_name = format_string(memory, "sm_%d", MODELS[i].capability);
-    if (strcmp(name, machine.architecture) == 0 || strcmp(name, plain_name) == 0) return machine;
+    if (strcmp(name, machine.architecture) == 0) return machine;
+    if (strcmp(name, plain_name) == 0) {
+      machine.features &= ~(unsigned)HAS_WARPGROUP_MATRIX;
+      snprintf(machine.architecture, sizeof machine.architecture, "%s", plain_name);
+      return machine;
+    }
     text_print(&names, "%s%s", i ? ", " : "", machine.architecture);
   }
   raise_error(TN_ERROR_ARGUMENT, "arch %s is not one of the cuda device's: %s",

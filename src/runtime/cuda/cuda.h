@@ -37,6 +37,7 @@ typedef struct cuda_device {
   cuda_api api;
   void *context;
   size_t memory_bytes;
+  bool can_start_early; /* kernels within a graph */
 } cuda_device;
 
 /* A place for a handle, which is destroyed with the arena, on any thread, unless it is NULL. */

@@ -12,6 +12,9 @@ static void *open_device(arena *memory, const target *machine) {
   int chosen = cuda_choose_gpu(api, machine);
   cuda_check(api, api->cuDeviceTotalMem(&gpu->memory_bytes, chosen), "describe the GPU");
   cuda_check(api, api->cuDevicePrimaryCtxRetain(&gpu->context, chosen), "open the GPU");
+  int version = 0;
+  cuda_check(api, api->cuDriverGetVersion(&version), "tell its version");
+  gpu->can_start_early = version >= 12030;
   return gpu;
 }
 

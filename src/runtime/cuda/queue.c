@@ -45,9 +45,22 @@ void *cuda_create_queue(arena *memory, void *context) {
 static cuda_result issue_launch(const cuda_queue *queue, const command *next) {
   void *parameters[MOST_PARAMETERS];
   for (int i = 0; i < next->argument_count; i++) parameters[i] = &next->arguments[i];
-  return queue->api->cuLaunchKernel(
-      next->launch.kernel, (unsigned)next->launch.blocks, 1, 1, (unsigned)next->launch.threads, 1,
-      1, (unsigned)next->launch.shared_bytes, queue->stream, parameters, NULL);
+  cuda_launch_attribute attributes[2];
+  cuda_launch how = {{(unsigned)next->launch.blocks, 1, 1},
+                     {(unsigned)next->launch.threads, 1, 1},
+                     (unsigned)next->launch.shared_bytes,
+                     queue->stream,
+                     attributes,
+                     0};
+  launch_order order = next->launch.order;
+  if (order.cluster > 1) {
+    attributes[how.attribute_count++] =
+        (cuda_launch_attribute){CUDA_LAUNCH_CLUSTER, {(unsigned)order.cluster, 1, 1}};
+  }
+  if (order.starts_early && queue->gpu->can_start_early) {
+    attributes[how.attribute_count++] = (cuda_launch_attribute){CUDA_LAUNCH_EARLY, {1}};
+  }
+  return queue->api->cuLaunchKernelEx(&how, next->launch.kernel, parameters, NULL);
 }
 
 static cuda_result issue_copy(const cuda_queue *queue, const command *next) {

@@ -1,0 +1,210 @@
+#include "kernel/result_tile.h"
+
+/* ---- Sharing out */
+
+static const expr *tiles_along(const plan *of, int axis) {
+  return expr_ceil_over(of->axes[axis].extent, of->axes[axis].block);
+}
+
+const expr *count_tiles(const plan *of) {
+  return expr_mul(of->axes[BATCH].extent,
+                  expr_mul(tiles_along(of, ROWS), tiles_along(of, COLUMNS)));
+}
+
+const expr *launch_workers(emitter *e, const expr *workers, depth_share *share) {
+  builder *b = e->b;
+  int split = e->plan->split;
+  const expr *index = build_block_index(b, expr_times(workers, split));
+  const expr *steps = expr_at_least(tiles_along(e->plan, DEPTH), 1);
+  b->code->order.cluster = split;
+  share->rank = build_peel(b, "rank", &index, build_number(b, split));
+  share->first_step = expr_over(expr_mul(share->rank, steps), split);
+  const expr *end = expr_over(expr_mul(expr_plus(share->rank, 1), steps), split);
+  share->steps = expr_at_least(expr_sub(end, share->first_step), 1);
+  return index;
+}
+
+/* Tiles that run side by side share a few rows of tiles. Where the right operand is too large for
+ * the cache they go down bands of rows instead, so that they share columns too. */
+corner place_tile(emitter *e, const expr *number) {
+  enum { BAND = 16 };
+  builder *b = e->b;
+  const plan *chosen = e->plan;
+  const expr *rows = tiles_along(chosen, ROWS);
+  const expr *columns = tiles_along(chosen, COLUMNS);
+  const expr *area = expr_mul(rows, columns);
+  const expr *within = expr_is(chosen->axes[BATCH].extent, 1) ? number : expr_mod(number, area);
+  within = build_let(b, "tile", within, area);
+  const expr *row = expr_div(within, columns);
+  const expr *column = expr_mod(within, columns);
+  if (chosen->columns_outermost) {
+    const expr *top = expr_times(expr_over(row, BAND), BAND);
+    const expr *height = expr_at_least(expr_at_most(expr_sub(rows, top), BAND), 1);
+    const expr *rest = expr_mod(within, expr_times(columns, BAND));
+    row = expr_add(top, expr_mod(rest, height));
+    column = expr_div(rest, height);
+  }
+  row = build_let(b, "row_tile", row, rows);
+  column = build_let(b, "column_tile", column, columns);
+  return (corner){build_let(b, "batch", expr_div(number, area), chosen->axes[BATCH].extent),
+                  expr_times(row, chosen->axes[ROWS].block),
+                  expr_times(column, chosen->axes[COLUMNS].block)};
+}
+
+corner operand_corner(emitter *e, int input, corner tile, const depth_share *share,
+                      const expr *step) {
+  if (e->plan->split > 1) {
+    step = build_let(e->b, "step", expr_add(share->first_step, step), tiles_along(e->plan, DEPTH));
+  }
+  return (corner){tile.batch, input == 0 ? tile.row : tile.column,
+                  expr_times(step, e->plan->axes[DEPTH].block)};
+}
+
+result_tile take_only_tile(emitter *e, crew workers, depth_share *share) {
+  corner first = place_tile(e, launch_workers(e, count_tiles(e->plan), share));
+  /* A block must have started before anything is sent to it. */
+  if (e->plan->split > 1) build_effect(e->b, INTRINSIC_CLUSTER_BARRIER, 0, NULL, 0);
+  return (result_tile){e, first, .partials = declare_scratch(e, "partials"), .rank = share->rank,
+                       .workers = workers};
+}
+
+/* ---- The sums of matrix units */
+
+value **create_sums(builder *b, int64_t count) {
+  value **sums = NEW_ARRAY(b->memory, value *, count);
+  for (int64_t i = 0; i < count; i++)
+    sums[i] = build_accumulator(b, "acc", build_real(b, TN_F32, 0));
+  return sums;
+}
+
+void hold_strips(result_tile *tile, const sum_strips *strips) {
+  builder *b = tile->e->b;
+  const expr *row = expr_add(strips->first_row, expr_over(strips->lane, 4));
+  const expr *column = expr_tiled(expr_modulo(strips->lane, 4), 8, strips->first_column);
+  for (int64_t group = 0; group < strips->columns; group += COLUMN_GROUP) {
+    for (int64_t half = 0; half < 2 * strips->count; half++) {
+      value **sums = strips->sums + (half / 2 * strips->columns + group) / 2 + half % 2 * 2;
+      value *lanes[8];
+      for (int i = 0; i < COUNT_OF(lanes); i++) lanes[i] = sums[i / 2 * 4 + i % 2];
+      PUSH(b->memory, tile->held,
+           (result_vector){expr_plus(row, half / 2 * strips->spacing + half % 2 * 8),
+                           expr_plus(column, group), build_vector(b, lanes, COUNT_OF(lanes))});
+    }
+  }
+}
+
+/* Four threads transpose their pairs, exchanging one bit of the thread's number at a time. */
+void interleave_strips(builder *b, const sum_strips *strips) {
+  for (int64_t bit = 1; bit <= 2; bit *= 2) {
+    value *is_high =
+        build_condition(b, expr_plus(expr_modulo(expr_over(strips->lane, bit), 2), -1));
+    for (int64_t i = 0; i < strips->count * strips->columns / 2; i++) {
+      if (i / 4 & bit) continue;
+      value *low = strips->sums[i];
+      value *high = strips->sums[i + 4 * bit];
+      value *taken = build_shuffle_xor(b, build_where(b, is_high, low, high), bit);
+      build_assign(b, low, build_where(b, is_high, taken, low));
+      build_assign(b, high, build_where(b, is_high, high, taken));
+    }
+  }
+}
+
+/* ---- Results */
+
+/* A row past the last reads what the last does, so that loads need no guard and rows share them. */
+typedef struct outgoing_vector {
+  result_vector within;
+  position point;
+  const expr *guard, *is_stored;
+} outgoing_vector;
+
+static void add_outgoing(result_tile *tile, result_vector within, const expr *first_row,
+                         const expr *exists) {
+  builder *b = tile->e->b;
+  matrix whole = result_matrix(tile->e->group->anchor);
+  const expr *row = expr_add(first_row, within.row);
+  const expr *is_inside = expr_less(row, whole.rows);
+  if (expr_never(is_inside)) return;
+  if (is_inside) row = build_let(b, "row", expr_min(row, expr_plus(whole.rows, -1)), whole.rows);
+  const expr *first = expr_add(tile->first.column, within.column);
+  const expr *column = expr_add(first, b->lane);
+  bool is_ragged = expr_known_divisor(whole.columns) % b->lanes != 0;
+  PUSH(b->memory, tile->outgoing,
+       (outgoing_vector){within, matrix_position(&whole, tile->first.batch, row, column),
+                         expr_less(is_ragged ? column : first, whole.columns),
+                         expr_both(exists, is_inside)});
+}
+
+static int64_t rows_per_rank(const result_tile *tile) {
+  return tile->e->plan->axes[ROWS].block / tile->e->plan->split;
+}
+
+/* Each block of a cluster finishes some of the tile's rows. */
+static void share_out_rows(result_tile *tile) {
+  builder *b = tile->e->b;
+  int64_t per_row = tile->e->plan->axes[COLUMNS].block / b->lanes;
+  int64_t count = rows_per_rank(tile) * per_row;
+  for (int64_t done = 0; done < count; done += tile->workers.size) {
+    const expr *number = expr_plus(tile->workers.member, done);
+    result_vector within = {expr_modulo(expr_over(number, per_row), rows_per_rank(tile)),
+                            expr_times(expr_modulo(number, per_row), b->lanes), NULL};
+    add_outgoing(tile, within, expr_tiled(tile->rank, rows_per_rank(tile), tile->first.row),
+                 expr_less(number, build_number(b, count)));
+  }
+}
+
+static void read_up_to(result_tile *tile, int end) {
+  for (; tile->vectors_read < smaller(end, tile->outgoing.count); tile->vectors_read++) {
+    const outgoing_vector *next = &tile->outgoing.items[tile->vectors_read];
+    read_ahead(tile->e, &next->point, next->guard);
+  }
+}
+
+void begin_results(result_tile *tile) {
+  builder *b = tile->e->b;
+  build_lanes(b, tile->partials.memory ? 4 : tile->held.items[0].sums->type.lanes);
+  tile->lane = b->lane;
+  if (tile->partials.memory) {
+    share_out_rows(tile);
+  } else {
+    FOR_EACH (next, tile->held) add_outgoing(tile, *next, tile->first.row, NULL);
+  }
+  read_up_to(tile, tile->e->plan->lookahead);
+}
+
+/* Every block sends its sums to the one that finishes their row, which adds them in one order. */
+static void add_up_cluster(result_tile *tile) {
+  builder *b = tile->e->b;
+  int64_t rows = rows_per_rank(tile);
+  FOR_EACH (next, tile->held) {
+    const expr *row = expr_tiled(tile->rank, rows, expr_modulo(next->row, rows));
+    for (int lane = 0; lane < next->sums->type.lanes; lane += 4) {
+      const expr *place = expr_tiled(row, tile->partials.pitch, expr_plus(next->column, lane));
+      value *operands[6] = {build_address(b, tile->partials.memory, place),
+                            build_index(b, expr_over(next->row, rows), TN_I32)};
+      for (int i = 0; i < 4; i++) operands[2 + i] = build_extract(b, next->sums, lane + i);
+      build_effect(b, INTRINSIC_SEND, 0, operands, COUNT_OF(operands));
+    }
+  }
+  build_effect(b, INTRINSIC_CLUSTER_BARRIER, 0, NULL, 0);
+  FOR_EACH (next, tile->outgoing) {
+    result_vector *own = &next->within;
+    for (int rank = 0; rank < tile->e->plan->split; rank++) {
+      value *part = scratch_load(b, tile->partials, expr_plus(own->row, rank * rows),
+                                 expr_add(own->column, b->lane), NULL);
+      own->sums = rank ? build_binary(b, ALU_ADD, own->sums, part) : part;
+    }
+  }
+}
+
+/* The registers of each finished vector make room for the loads of more. */
+void finish_results(result_tile *tile) {
+  emitter *e = tile->e;
+  builder_use_lane(e->b, tile->lane);
+  if (tile->partials.memory) add_up_cluster(tile);
+  for (int i = 0; i < tile->outgoing.count; i++) {
+    const outgoing_vector *next = &tile->outgoing.items[i];
+    read_up_to(tile, (int)larger(e->plan->lookahead, 2) + 2 * i);
+    write_results_if(e, next->within.sums, &next->point, next->guard, next->is_stored);
+  }
+}

@@ -1,0 +1,73 @@
+/* The result's side of a product on a GPU: which tile a block takes, and how the sums that its
+ * threads hold reach the group, 16 bytes at a time. */
+#ifndef TENTER_KERNEL_RESULT_TILE_H
+#define TENTER_KERNEL_RESULT_TILE_H
+
+#include "kernel/shared_tile.h"
+
+/* ---- Sharing out a contraction */
+
+/* The part of the depth that a block takes. Where the plan splits it, the blocks of a cluster have
+ * one part each. */
+typedef struct depth_share {
+  const expr *rank;
+  const expr *first_step, *steps; /* there is at least one */
+} depth_share;
+
+const expr *count_tiles(const plan *of);
+
+/* Launches `workers` blocks or clusters, and returns which of them this is. */
+const expr *launch_workers(emitter *e, const expr *workers, depth_share *share);
+
+/* The corner of the tile with this number. */
+corner place_tile(emitter *e, const expr *number);
+
+/* Where one operand's tile begins, for a tile of the result and one of the share's steps. */
+corner operand_corner(emitter *e, int input, corner tile, const depth_share *share,
+                      const expr *step);
+
+/* ---- Results */
+
+/* Neighbours in a row, placed within the tile. */
+typedef struct result_vector {
+  const expr *row, *column;
+  value *sums;
+} result_vector;
+
+typedef struct result_tile {
+  emitter *e;
+  corner first;
+  LIST(result_vector) held;
+  /* For a split depth: */
+  scratch partials;
+  const expr *rank;
+  crew workers;
+  /* The rest is this file's own. */
+  LIST(struct outgoing_vector) outgoing;
+  const expr *lane;
+  int vectors_read;
+} result_tile;
+
+/* For a block that takes one tile, with all of its threads. */
+result_tile take_only_tile(emitter *e, crew workers, depth_share *share);
+
+/* Zeroed accumulators. Matrix units keep sum i of 16 rows in row lane/4 + 8 (i/2 % 2) and column
+ * 8 (i/4) + 2 (lane % 4) + i % 2, where `lane` is the thread's place in its warp. */
+value **create_sums(builder *b, int64_t count);
+
+/* Adds the sums of some strips of 16 rows, `spacing` rows apart, whose columns are interleaved. */
+typedef struct sum_strips {
+  value **sums;
+  int64_t count, spacing, columns;
+  const expr *first_row, *first_column, *lane;
+} sum_strips;
+void hold_strips(result_tile *tile, const sum_strips *strips);
+
+/* Moves sums between threads, to where they would be had the columns been interleaved. */
+void interleave_strips(builder *b, const sum_strips *strips);
+
+/* Comes once all vectors are held, and before the sums are made: it starts the group's loads. */
+void begin_results(result_tile *tile);
+void finish_results(result_tile *tile);
+
+#endif

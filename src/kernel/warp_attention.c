@@ -1,0 +1,276 @@
+/* Attention on a GPU. The scores only ever exist in registers.
+ *
+ *   each block takes some queries of one head, and each warp 16 of them:
+ *     for each chunk of keys, from a ring in shared memory:
+ *       scores = queries x keys
+ *       turn each row into shares, relative to its highest score so far
+ *       sums += shares x values
+ *     hand sums / total of shares to the group
+ *
+ * A thread holds parts of two rows, as matrix units deal them out, and four threads hold them
+ * whole. Half types are multiplied by those units, and f32 in plain arithmetic. */
+#include <math.h>
+
+#include "kernel/result_tile.h"
+#include "lowered/math.h"
+
+enum { SQUARE = 16, MOST_SCORES = 32 };
+
+typedef struct attention_job {
+  emitter *e;
+  builder *b;
+  const node *whole;
+  shared_tile queries, keys, values;
+  scratch shares; /* only for plain arithmetic */
+  result_tile results;
+  sum_strips sums;
+  value *peaks[2], *totals[2];
+  const expr *rows[2]; /* within the block */
+} attention_job;
+
+#define APPLY(op, x, y) build_binary(b, ALU_##op, x, y)
+
+static int64_t score_count(const attention_job *job) {
+  return job->keys.rows / 2;
+}
+
+/* Within the chunk, of one of this thread's scores. */
+static const expr *key_of(const attention_job *job, int64_t score) {
+  return expr_plus(expr_times(expr_modulo(job->sums.lane, 4), 2), score / 4 * 8 + score % 2);
+}
+
+static void fill_chunk(void *state, const expr *chunk, const expr *stage) {
+  const attention_job *job = state;
+  const expr *batch = job->results.first.batch;
+  const expr *key = expr_times(chunk, job->keys.rows);
+  const expr *zero = build_number(job->b, 0);
+  fill_tile(job->e, &job->keys, stage, (corner){batch, key, zero}, job->results.workers);
+  fill_tile(job->e, &job->values, stage, (corner){batch, zero, key}, job->results.workers);
+}
+
+/* ---- The two products, on matrix units */
+
+static void score_by_matrices(const attention_job *job, const expr *stage, value **scores) {
+  builder *b = job->b;
+  const expr *lane = job->sums.lane;
+  for (int64_t depth = 0; depth < job->keys.depth; depth += SQUARE) {
+    value *left =
+        load_fragments(b, &job->queries, build_number(b, 0), job->sums.first_row, depth, lane);
+    for (int64_t key = 0; key < job->keys.rows; key += SQUARE) {
+      value *right = load_fragments(b, &job->keys, stage, build_number(b, key), depth, lane);
+      multiply_fragments(b, job->keys.source.value->dtype, scores + key / 2, left, right);
+    }
+  }
+}
+
+/* Rounded in pairs, the sums of one product are the left fragments of the next. */
+static void sum_by_matrices(const attention_job *job, const expr *stage, value **shares) {
+  builder *b = job->b;
+  tn_dtype dtype = job->values.source.value->dtype;
+  custom_call pack = {dtype == TN_BF16 ? INTRINSIC_PACK_BF16 : INTRINSIC_PACK_F16, 0};
+  for (int64_t key = 0; key < job->keys.rows; key += SQUARE) {
+    value *pairs[4];
+    for (int64_t i = 0; i < 4; i++)
+      pairs[i] = build_custom(b, pack, (value_type){TN_U32, 1}, shares + key / 2 + 2 * i, 2);
+    for (int64_t column = 0; column < job->sums.columns; column += SQUARE) {
+      value *right =
+          load_fragments(b, &job->values, stage, build_number(b, column), key, job->sums.lane);
+      multiply_fragments(b, dtype, job->sums.sums + column / 2, build_vector(b, pairs, 4), right);
+    }
+  }
+}
+
+/* ---- And in plain arithmetic */
+
+static value *load_piece(builder *b, const shared_tile *from, const expr *stage, const expr *row,
+                         const expr *depth) {
+  return build_load(b, from->ring.memory,
+                    expr_add(tile_offset(b, from, stage, row, depth), b->lane), NULL);
+}
+
+static void add_product(builder *b, value *sum, value *x, value *y) {
+  build_assign(b, sum, build_multiply_add(b, x, y, sum));
+}
+
+static void score_plainly(const attention_job *job, const expr *stage, value **scores) {
+  builder *b = job->b;
+  build_lanes(b, 4);
+  const expr *pieces = expr_ceil_over(job->keys.source.columns, b->lanes);
+  const expr *depth = expr_times(build_unrolled_range(b, "piece", pieces, 2), b->lanes);
+  value *queries[2];
+  for (int row = 0; row < 2; row++)
+    queries[row] = load_piece(b, &job->queries, build_number(b, 0), job->rows[row], depth);
+  for (int64_t i = 0; i < score_count(job); i++) {
+    if (i / 2 % 2) continue;
+    value *key = load_piece(b, &job->keys, stage, key_of(job, i), depth);
+    for (int j = 0; j < 2 * b->lanes; j++) {
+      add_product(b, scores[i + j % 2 * INT64_C(2)], build_extract(b, queries[j % 2], j / 2),
+                  build_extract(b, key, j / 2));
+    }
+  }
+  build_end(b);
+}
+
+/* Each thread takes the columns that interleaving would give it. */
+static void sum_plainly(const attention_job *job, const expr *stage, value **shares) {
+  builder *b = job->b;
+  for (int64_t i = 0; i < score_count(job); i++)
+    scratch_store(b, job->shares, job->rows[i / 2 % 2], key_of(job, i), shares[i]);
+  build_sync(b, SYNC_BARRIER, SCOPE_WARP);
+  const expr *key = build_unrolled_range(b, "key", build_number(b, job->keys.rows), 4);
+  for (int i = 0; i < job->results.held.count; i += 2) {
+    const result_vector *upper = &job->results.held.items[i];
+    value *own[] = {scratch_load(b, job->shares, upper[0].row, key, NULL),
+                    scratch_load(b, job->shares, upper[1].row, key, NULL)};
+    for (int first = 0; first < upper->sums->type.lanes; first += b->lanes) {
+      value *piece = load_piece(b, &job->values, stage, expr_plus(upper->column, first), key);
+      for (int j = 0; j < 2 * b->lanes; j++) {
+        add_product(b, build_extract(b, upper[j % 2].sums, first + j / 2), own[j % 2],
+                    build_extract(b, piece, j / 2));
+      }
+    }
+  }
+  build_end(b);
+}
+
+/* ---- The softmax */
+
+typedef struct score_terms {
+  value *keep, *bias;
+} score_terms;
+
+/* A key past the last has a score of 0, and gets a bias that masks it. */
+static void read_terms(const attention_job *job, const expr *chunk, score_terms *terms) {
+  builder *b = job->b;
+  matrix all = operand_matrix(job->whole, SCORE_BIAS);
+  const expr *queries[2];
+  for (int row = 0; row < 2; row++) {
+    const expr *query = expr_add(job->results.first.row, job->rows[row]);
+    queries[row] = build_let(b, "query", expr_min(query, expr_plus(all.rows, -1)), all.rows);
+  }
+  for (int64_t i = 0; i < score_count(job); i++) {
+    const expr *key = expr_tiled(chunk, job->keys.rows, key_of(job, i));
+    const expr *exists = expr_less(key, all.columns);
+    position at = matrix_position(&all, job->results.first.batch, queries[i / 2 % 2], key);
+    value *bias = evaluate(job->e, all.value, &at, exists);
+    terms[i].bias =
+        build_where(b, build_condition(b, exists), bias, build_real(b, TN_F32, -INFINITY));
+    terms[i].keep = evaluate(job->e, job->whole->inputs[SCORE_KEEP], &at, exists);
+  }
+}
+
+static value *across_row(builder *b, alu_op alu, value *x) {
+  for (int distance = 1; distance <= 2; distance *= 2)
+    x = build_binary(b, alu, x, build_shuffle_xor(b, x, distance));
+  return x;
+}
+
+/* What earlier chunks added was relative to a lower peak. */
+static void raise_peak(const attention_job *job, int row, value *peak) {
+  builder *b = job->b;
+  value *factor = named("factor", math_quick_exp(b, APPLY(SUB, job->peaks[row], peak)));
+  build_assign(b, job->peaks[row], peak);
+  build_assign(b, job->totals[row], APPLY(MUL, job->totals[row], factor));
+  for (int i = row; i < job->results.held.count; i += 2) {
+    value *sums = job->results.held.items[i].sums;
+    build_assign(b, sums, APPLY(MUL, sums, factor));
+  }
+}
+
+static void turn_into_shares(const attention_job *job, value **scores, const score_terms *terms) {
+  builder *b = job->b;
+  value *peaks[] = {job->peaks[0], job->peaks[1]};
+  for (int64_t i = 0; i < score_count(job); i++) {
+    value *score = APPLY(MUL, scores[i], build_real(b, TN_F32, job->whole->as.attention.scale));
+    score = build_where(b, terms[i].keep, score, build_real(b, TN_F32, 0));
+    scores[i] = named("score", APPLY(ADD, score, terms[i].bias));
+    peaks[i / 2 % 2] = APPLY(MAX, peaks[i / 2 % 2], scores[i]);
+  }
+  for (int row = 0; row < 2; row++) {
+    peaks[row] = named("highest", across_row(b, ALU_MAX, peaks[row]));
+    raise_peak(job, row, peaks[row]);
+  }
+  for (int64_t i = 0; i < score_count(job); i++) {
+    value *total = job->totals[i / 2 % 2];
+    scores[i] = named("share", math_quick_exp(b, APPLY(SUB, scores[i], peaks[i / 2 % 2])));
+    build_assign(b, total, APPLY(ADD, total, scores[i]));
+  }
+}
+
+static void attend_to_chunk(const attention_job *job, ring_turn turn) {
+  score_terms terms[MOST_SCORES] = {{0}};
+  ENSURE(score_count(job) <= MOST_SCORES);
+  read_terms(job, turn.step, terms);
+  value **scores = create_sums(job->b, score_count(job));
+  (job->shares.memory ? score_plainly : score_by_matrices)(job, turn.stage, scores);
+  turn_into_shares(job, scores, terms);
+  (job->shares.memory ? sum_plainly : sum_by_matrices)(job, turn.stage, scores);
+}
+
+static void normalise_row(const attention_job *job, int row) {
+  builder *b = job->b;
+  value *total = across_row(b, ALU_ADD, job->totals[row]);
+  value *factor = named("factor", APPLY(DIV, build_real(b, TN_F32, 1), total));
+  value *is_sound = build_condition(b, expr_nonnegative(expr_plus(job->keys.source.rows, -1)));
+  if (job->whole->as.attention.zero_void_rows)
+    is_sound = APPLY(LT, factor, build_real(b, TN_F32, INFINITY));
+  for (int i = row; i < job->results.held.count; i += 2) {
+    value *sums = job->results.held.items[i].sums;
+    build_assign(b, sums,
+                 build_where(b, is_sound, APPLY(MUL, sums, factor), build_real(b, TN_F32, 0)));
+  }
+}
+
+static void find_share(attention_job *job) {
+  builder *b = job->b;
+  const tiled_axis *axes = job->e->plan->axes;
+  int warp_size = b->code->machine->warp_size;
+  int64_t threads = axes[ROWS].block / SQUARE * warp_size;
+  const expr *thread = build_thread_index(b, (int)threads);
+  const expr *blocks = expr_ceil_over(axes[ROWS].extent, axes[ROWS].block);
+  const expr *index = build_block_index(b, expr_mul(axes[BATCH].extent, blocks));
+  const expr *first_query =
+      expr_times(build_peel(b, "query_block", &index, blocks), axes[ROWS].block);
+  corner first = {build_let(b, "batch", index, axes[BATCH].extent), first_query,
+                  build_number(b, 0)};
+  job->results = (result_tile){job->e, first, .workers = {thread, threads}};
+  job->sums =
+      (sum_strips){create_sums(b, axes[WIDTH].block / 2),
+                   1,
+                   SQUARE,
+                   axes[WIDTH].block,
+                   expr_times(build_uniform(b, "warp", expr_over(thread, warp_size)), SQUARE),
+                   first.column,
+                   expr_modulo(thread, warp_size)};
+  hold_strips(&job->results, &job->sums);
+}
+
+void generate_warp_attention(emitter *e) {
+  builder *b = e->b;
+  attention_job job = {e, b, .whole = e->group->anchor};
+  job.queries = declare_tile(e, "queries", QUERIES, ROWS, DEPTH);
+  job.keys = declare_tile(e, "keys", KEYS, COLUMNS, DEPTH);
+  job.values = declare_tile(e, "values", VALUES, WIDTH, COLUMNS);
+  job.shares = declare_scratch(e, "shares");
+  find_share(&job);
+  for (int row = 0; row < 2; row++) {
+    /* Starting from the lowest finite number, a row that is all masked so far gets shares of 0. */
+    job.peaks[row] = build_accumulator(b, "peak", build_real(b, TN_F32, -0x1.fffffep127));
+    job.totals[row] = build_accumulator(b, "total", build_real(b, TN_F32, 0));
+    job.rows[row] = job.results.held.items[row].row;
+  }
+  fill_tile(e, &job.queries, build_number(b, 0), job.results.first, job.results.workers);
+
+  const expr *chunks = expr_at_least(expr_ceil_over(job.keys.source.rows, job.keys.rows), 1);
+  ring_turn turn = open_ring(e, chunks, fill_chunk, &job);
+  build_if(b,
+           expr_less(expr_add(job.results.first.row, job.sums.first_row), job.queries.source.rows));
+  attend_to_chunk(&job, turn);
+  build_end(b);
+  close_ring(e);
+
+  for (int row = 0; row < 2; row++) normalise_row(&job, row);
+  if (!job.shares.memory && !job.values.is_interleaved) interleave_strips(b, &job.sums);
+  begin_results(&job.results);
+  finish_results(&job.results);
+}

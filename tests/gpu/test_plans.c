@@ -1,0 +1,362 @@
+/* Every GPU plan agrees with the reference, on shapes that are chosen to reach it and to leave
+ * ragged edges. With TENTER_DEVICE=cuda the kernels run; otherwise NVRTC only compiles them.
+ *
+ * Operands are multiples of a quarter, so a product is exact in every type and in any order. */
+#include <math.h>
+#include <string.h>
+
+#include "compile/compile.h"
+#include "reference/reference.h"
+#include "support/harness.h"
+
+enum { PLAIN = 0, WARPS = HAS_WARP_MATRIX, WARPGROUPS = HAS_WARP_MATRIX | HAS_WARPGROUP_MATRIX };
+
+/* In place of an extent: the graph's one size, which takes each value of SIZES in turn. */
+enum { N = -1 };
+static const int64_t SIZES[] = {1, 37, 200, 0};
+
+typedef struct trial {
+  arena *memory;
+  function whole;
+  const expr *size;
+  uint64_t seed;
+  options settings;
+  target machine;
+  text listing;
+} trial;
+
+static bool runs_kernels(const trial *run) {
+  return run->settings.device == DEVICE_CUDA;
+}
+
+static void find_compiler(void *state) {
+  trial *run = state;
+  options settings = run->settings;
+  settings.device = DEVICE_CUDA;
+  run->machine = target_find(&settings);
+  package probe = {0};
+  PUSH(run->memory, probe.sources, "");
+  build_binaries(run->memory, &settings, &run->machine, &probe, (progress){0});
+}
+
+/* The machine is made out to have only these features and so many processors. */
+static trial start_trial(arena *memory, unsigned features, int processors) {
+  trial run = {memory,
+               {.graph = graph_create(memory)},
+               .settings = options_create(memory),
+               .listing = {.memory = memory}};
+  run.size = graph_add_size(run.whole.graph, "n", (interval){0, 256});
+  run.settings.check_ir = true;
+  run.settings.precision = PRECISION_F32;
+  run.settings.cache_limit_mb = 0;
+  if (!runs_kernels(&run))
+    run.settings.arch = features == PLAIN ? "sm_75" : features == WARPS ? "sm_80" : "sm_90a";
+  if (runs_kernels(&run)) run.machine = target_find(&run.settings);
+  if (!runs_kernels(&run) && attempt(find_compiler, &run, &(failure){0}) != TN_OK) skip();
+  if (features & ~run.machine.features) skip();
+  run.machine.features = features;
+  run.machine.processors = processors;
+  return run;
+}
+
+/* ---- Graphs */
+
+static shape dims_of(const trial *run, int rank, const int64_t *extents) {
+  shape dims = {0};
+  for (int axis = 0; axis < rank; axis++) {
+    shape_append(&dims,
+                 extents[axis] == N ? run->size : graph_number(run->whole.graph, extents[axis]));
+  }
+  return dims;
+}
+#define DIMS(...) dims_of(run, COUNT_OF(((int64_t[]){__VA_ARGS__})), (int64_t[]){__VA_ARGS__})
+
+static const void *random_array(trial *run, tn_dtype dtype, int64_t count) {
+  void *array = arena_allocate(run->memory, (size_t)count + 1, (size_t)dtype_bytes(dtype));
+  for (int64_t i = 0; i < count; i++) {
+    int64_t number = random_between(&run->seed, -4, 4);
+    scalar_store(dtype, array, i,
+                 dtype_is(dtype, FLOATING) ? scalar_of_real(dtype, (double)number / 4)
+                                           : scalar_of_integer(dtype, number));
+  }
+  return array;
+}
+
+static const node *input(trial *run, tn_dtype dtype, shape dims) {
+  const node *x = node_input(run->whole.graph, run->whole.inputs.count, dtype, &dims);
+  PUSH(run->memory, run->whole.inputs, (port){"x", x});
+  return x;
+}
+
+static const node *constant(trial *run, tn_dtype dtype, shape dims) {
+  int64_t count = shape_size(run->whole.graph->exprs, &dims)->constant;
+  weight *data = NEW(run->memory, weight);
+  *data =
+      (weight){"w", random_array(run, dtype, count), (size_t)(count * dtype_bytes(dtype)), false};
+  return node_weight(run->whole.graph, data, dtype, &dims);
+}
+
+static void add_output(trial *run, const node *x) {
+  PUSH(run->memory, run->whole.outputs, (port){"y", x});
+}
+
+typedef enum lie { AS_GIVEN, TRANSPOSED, CONSTANT } lie;
+
+static const node *operand(trial *run, tn_dtype dtype, shape dims, lie how) {
+  if (how != TRANSPOSED) return (how == CONSTANT ? constant : input)(run, dtype, dims);
+  permutation swap = permutation_moving(dims.rank, dims.rank - 1, dims.rank - 2);
+  return node_permute(input(run, dtype, shape_permuted(&dims, swap)), swap);
+}
+
+typedef struct product {
+  tn_dtype dtype;
+  int64_t batch, rows, columns, depth;
+  lie left, right;
+} product;
+
+/* With a bias and a residual, and stored both wide and in the operands' type. */
+static void add_product(trial *run, product of) {
+  const node *left = operand(run, of.dtype, DIMS(of.batch, of.rows, of.depth), of.left);
+  const node *right = operand(run, of.dtype, DIMS(of.batch, of.depth, of.columns), of.right);
+  const node *y =
+      node_contract(left, right, (contraction_axes){1, 1, 1, 1}, dtype_widened(of.dtype));
+  y = node_binary(ALU_ADD, y, node_expand(input(run, y->dtype, DIMS(1, 1, of.columns)), y->shape));
+  y = node_binary(ALU_SUB, y, node_cast(input(run, of.dtype, *y->shape), y->dtype));
+  add_output(run, y);
+  if (y->dtype != of.dtype) add_output(run, node_cast(y, of.dtype));
+}
+
+typedef struct filtering {
+  tn_dtype dtype;
+  int64_t images, channels, side, outputs, taps;
+  int stride, groups;
+} filtering;
+
+static void add_convolution(trial *run, filtering of) {
+  const node *x = input(run, of.dtype, DIMS(of.images, of.channels, of.side, of.side + 1));
+  const expr *margin = graph_number(x->graph, of.taps / 2);
+  for (int axis = 2; axis < 4; axis++) x = node_pad(x, axis, margin, margin, (scalar){0});
+  const node *filters =
+      constant(run, of.dtype, DIMS(of.outputs, of.channels / of.groups, of.taps, of.taps));
+  add_output(run,
+             node_convolve(x, filters, (convolution){of.groups, {of.stride, of.stride}, {1, 1}}));
+}
+
+typedef struct heads {
+  tn_dtype dtype;
+  int64_t count, queries, keys, depth, width;
+  lie how;
+  bool zero_void_rows;
+} heads;
+
+/* Query q is masked from its first 3q keys, so that whole chunks and whole rows are. */
+static void add_attention(trial *run, heads of) {
+  shape scores = DIMS(of.count, of.queries, of.keys);
+  const node *query = node_iota(run->whole.graph, &scores, 1);
+  const node *is_masked = node_binary(ALU_LT, node_iota(run->whole.graph, &scores, 2),
+                                      node_binary(ALU_MUL, query, node_like(query, 3)));
+  const node *bias = input(run, TN_F32, scores);
+  const node *inputs[ATTENTION_INPUTS];
+  inputs[QUERIES] = operand(run, of.dtype, DIMS(of.count, of.queries, of.depth), of.how);
+  inputs[KEYS] = operand(run, of.dtype, DIMS(of.count, of.keys, of.depth), of.how);
+  inputs[VALUES] = operand(run, of.dtype, DIMS(of.count, of.keys, of.width), of.how);
+  inputs[SCORE_BIAS] =
+      node_where(is_masked, node_like(bias, of.zero_void_rows ? -INFINITY : -0x1.fffffep127), bias);
+  inputs[SCORE_KEEP] = node_expand(input(run, TN_BOOL, DIMS(of.count, 1, of.keys)), &scores);
+  add_output(run, node_attention(inputs, (attention){0.4, of.zero_void_rows}, TN_F32));
+}
+
+/* ---- Checking */
+
+static void compare(const port_list *outputs, int number, const void *const arrays[2], int64_t size,
+                    double tolerance) {
+  const node *y = outputs->items[number].value;
+  for (int64_t i = expr_evaluate(node_element_count(y), &size) - 1; i >= 0; i--) {
+    double expected = scalar_as_real(y->dtype, scalar_load(y->dtype, arrays[0], i));
+    double actual = scalar_as_real(y->dtype, scalar_load(y->dtype, arrays[1], i));
+    if (fabs(expected - actual) <= tolerance) continue;
+    raise_error(TN_ERROR_INTERNAL, "output %d %s with n = %d: element %d is %g, not %g", number,
+                shape_string(y->graph->memory, y->shape), (int)size, (int)i, actual, expected);
+  }
+}
+
+static void run_with_size(trial *run, const function *original, execution *state, int64_t size,
+                          double tolerance) {
+  const void **inputs = NEW_ARRAY(run->memory, const void *, original->inputs.count);
+  for (int i = 0; i < original->inputs.count; i++) {
+    const node *x = original->inputs.items[i].value;
+    inputs[i] = random_array(run, x->dtype, expr_evaluate(node_element_count(x), &size));
+  }
+  const void *const *expected =
+      reference_evaluate(original, &(reference_request){&size, inputs, NULL, NULL}, run->memory);
+  execution_run(state, &(run_request){&size, inputs, NULL});
+  for (int i = 0; i < original->outputs.count; i++) {
+    compare(&original->outputs, i, (const void *[]){expected[i], execution_output(state, i)}, size,
+            tolerance);
+  }
+}
+
+static const compilation *compile_copy(trial *run, depth stop_after, text *listing) {
+  function *copy = arena_copy(run->memory, &run->whole, sizeof run->whole);
+  copy->outputs.items =
+      arena_copy(run->memory, copy->outputs.items, sizeof(port) * (size_t)copy->outputs.count);
+  options settings = run->settings;
+  settings.device = DEVICE_CUDA;
+  return compile(&(compile_request){copy, &settings, &run->machine, .stop_after = stop_after,
+                                    .listing = listing});
+}
+
+static void check(trial *run, double tolerance) {
+  compile_copy(run, DEPTH_SCHEDULE, &run->listing);
+  const compilation *compiled = compile_copy(run, DEPTH_BINARY, NULL);
+  if (!runs_kernels(run)) return;
+  device *gpu = device_open(run->memory, &run->settings, &run->machine);
+  execution *state = execution_create(
+      run->memory, executable_create(run->memory, gpu, &compiled->package, compiled->binaries));
+  bool is_symbolic = false;
+  FOR_EACH (next, run->whole.inputs) is_symbolic |= !shape_is_constant(next->value->shape);
+  for (int i = 0; i < (is_symbolic ? COUNT_OF(SIZES) : 1); i++)
+    run_with_size(run, &run->whole, state, SIZES[i], tolerance);
+}
+
+static void assert_planned(const trial *run, const char *part) {
+  if (!strstr(text_string(&run->listing), part)) fail_msg("no plan has \"%s\"", part);
+}
+
+/* ---- Contractions */
+
+static void plain_arithmetic_takes_every_type(arena *memory) {
+  trial run = start_trial(memory, PLAIN, 1);
+  add_product(&run, (product){TN_F32, 1, 250, 252, 67, AS_GIVEN, CONSTANT});
+  add_product(&run, (product){TN_F32, 2, N, 37, 20, TRANSPOSED, TRANSPOSED});
+  add_product(&run, (product){TN_F32, 1, 5, 9, N, AS_GIVEN, AS_GIVEN});
+  add_product(&run, (product){TN_F64, 3, 61, 60, 33, AS_GIVEN, TRANSPOSED});
+  add_product(&run, (product){TN_I8, 1, 30, 31, 300, TRANSPOSED, AS_GIVEN});
+  add_product(&run, (product){TN_I64, 1, 1, 70, 40, AS_GIVEN, CONSTANT});
+  add_product(&run, (product){TN_BF16, 1, 33, 1, 64, AS_GIVEN, AS_GIVEN});
+  add_convolution(&run, (filtering){TN_F32, 2, 16, 9, 20, 3, 2, 1});
+  check(&run, 0);
+  assert_planned(&run, "plan thread_contraction");
+  assert_planned(&run, "block 128, thread 8");
+}
+
+static void add_every_staging(trial *run) {
+  add_product(run, (product){TN_BF16, 1, N, 72, 136, AS_GIVEN, CONSTANT});
+  add_product(run, (product){TN_F16, 2, 70, 43, 200, AS_GIVEN, TRANSPOSED});
+  add_product(run, (product){TN_BF16, 2, 72, 136, 75, TRANSPOSED, AS_GIVEN});
+  add_product(run, (product){TN_F16, 2, 40, 50, 70, TRANSPOSED, CONSTANT});
+  add_product(run, (product){TN_F16, 1, 9, 24, 72, AS_GIVEN, AS_GIVEN});
+  add_product(run, (product){TN_BF16, 1, 24, 40, N, TRANSPOSED, AS_GIVEN});
+  add_product(run, (product){TN_BF16, 1, 35, 37, 71, AS_GIVEN, AS_GIVEN});
+  add_product(run, (product){TN_F32, 1, 70, 40, 100, AS_GIVEN, CONSTANT});
+  add_product(run, (product){TN_F32, 1, 36, 40, 44, TRANSPOSED, TRANSPOSED});
+  add_convolution(run, (filtering){TN_BF16, 2, 24, 9, 40, 3, 1, 1});
+  add_convolution(run, (filtering){TN_BF16, 2, 3, 19, 16, 7, 2, 1});
+  add_convolution(run, (filtering){TN_F16, 1, 32, 10, 24, 3, 2, 2});
+  run->settings.precision = PRECISION_TF32;
+}
+
+static void assert_every_staging(const trial *run) {
+  assert_planned(run, "operands copied, packed");
+  assert_planned(run, "operands copied, copied;");
+  assert_planned(run, "operands copied transposed, copied transposed");
+  assert_planned(run, "operands computed, computed transposed");
+}
+
+static void warps_take_operands_however_they_lie(arena *memory) {
+  trial run = start_trial(memory, WARPS, 4);
+  add_every_staging(&run);
+  check(&run, 0);
+  assert_planned(&run, "plan warp_contraction");
+  assert_every_staging(&run);
+}
+
+static void warps_take_large_tiles(arena *memory) {
+  trial run = start_trial(memory, WARPS, 1);
+  add_product(&run, (product){TN_BF16, 1, 250, 248, 328, AS_GIVEN, CONSTANT});
+  add_product(&run, (product){TN_F16, 1, 376, 56, 264, TRANSPOSED, AS_GIVEN});
+  check(&run, 0);
+  assert_planned(&run, "block 128, thread 64");
+}
+
+static void warpgroups_take_operands_however_they_lie(arena *memory) {
+  trial run = start_trial(memory, WARPGROUPS, 4);
+  add_every_staging(&run);
+  check(&run, 0);
+  assert_planned(&run, "plan warpgroup_contraction");
+  assert_every_staging(&run);
+}
+
+static void resident_blocks_take_tile_after_tile(arena *memory) {
+  trial run = start_trial(memory, WARPGROUPS, 2);
+  add_product(&run, (product){TN_BF16, 1, 250, 250, 3096, AS_GIVEN, CONSTANT});
+  add_product(&run, (product){TN_BF16, 1, 250, 184, 1096, AS_GIVEN, AS_GIVEN});
+  add_product(&run, (product){TN_F16, 3, 380, 120, 200, AS_GIVEN, CONSTANT});
+  add_product(&run, (product){TN_BF16, 1, 1200, 56, 64, AS_GIVEN, TRANSPOSED});
+  check(&run, 0);
+  assert_planned(&run, "2 teams");
+  assert_planned(&run, "block 128, thread 64");
+}
+
+static void clusters_split_the_depth_of_skinny_products(arena *memory) {
+  trial run = start_trial(memory, WARPGROUPS, 132);
+  add_product(&run, (product){TN_BF16, 1, 49, 72, 4000, AS_GIVEN, CONSTANT});
+  add_product(&run, (product){TN_F16, 1, 1, 43, 1608, AS_GIVEN, TRANSPOSED});
+  add_product(&run, (product){TN_BF16, 1, 20, 24, 1001, AS_GIVEN, AS_GIVEN});
+  add_product(&run, (product){TN_F32, 1, 19, 35, 1001, AS_GIVEN, CONSTANT});
+  check(&run, 0);
+  assert_planned(&run, "depth split 8 ways");
+}
+
+static void tiles_go_down_bands_when_the_cache_is_small(arena *memory) {
+  trial run = start_trial(memory, WARPGROUPS, 132);
+  run.machine.l2_bytes = 1024;
+  add_product(&run, (product){TN_BF16, 2, 1200, 72, 16, AS_GIVEN, CONSTANT});
+  check(&run, 0);
+}
+
+static void half_results_take_quick_functions(arena *memory) {
+  trial *run = arena_copy(memory, (trial[]){start_trial(memory, WARPS, 4)}, sizeof(trial));
+  const node *x =
+      node_contract(input(run, TN_F16, DIMS(40, 32)), constant(run, TN_F16, DIMS(32, 32)),
+                    (contraction_axes){0, 1, 1, 1}, TN_F32);
+  const node *one = node_like(x, 1);
+  add_output(run, node_cast(node_unary(ALU_ERF, x), TN_F16));
+  add_output(run, node_cast(node_unary(ALU_TANH, x), TN_F16));
+  add_output(run,
+             node_cast(node_binary(ALU_DIV, one, node_binary(ALU_ADD, one, node_unary(ALU_EXP, x))),
+                       TN_F16));
+  check(run, 0x1p-10);
+  compile_copy(run, DEPTH_SOURCE, &run->listing);
+  assert_planned(run, "quick_tanh");
+}
+
+/* ---- Attention */
+
+static void attention_runs_on_matrix_units(arena *memory) {
+  trial run = start_trial(memory, WARPS, 4);
+  add_attention(&run, (heads){TN_BF16, 2, N, N, 64, 64, AS_GIVEN, true});
+  add_attention(&run, (heads){TN_F16, 1, 72, 136, 40, 24, TRANSPOSED, false});
+  add_attention(&run, (heads){TN_F16, 2, 5, N, 19, 13, AS_GIVEN, true});
+  add_attention(&run, (heads){TN_BF16, 1, 70, 150, 128, 128, AS_GIVEN, false});
+  check(&run, 8e-3);
+  assert_planned(&run, "plan warp_attention");
+}
+
+static void attention_runs_in_plain_arithmetic(arena *memory) {
+  for (unsigned features = PLAIN; features <= WARPS; features += WARPS) {
+    trial run = start_trial(memory, features, 4);
+    add_attention(&run, (heads){TN_F32, 2, N, N, 64, 64, AS_GIVEN, true});
+    add_attention(&run, (heads){features ? TN_F32 : TN_BF16, 1, 70, 75, 19, 35, TRANSPOSED, false});
+    check(&run, 1e-5);
+    assert_planned(&run, "shares: shared");
+  }
+}
+
+TEST_MAIN(TEST(plain_arithmetic_takes_every_type), TEST(warps_take_operands_however_they_lie),
+          TEST(warps_take_large_tiles), TEST(warpgroups_take_operands_however_they_lie),
+          TEST(resident_blocks_take_tile_after_tile),
+          TEST(clusters_split_the_depth_of_skinny_products),
+          TEST(tiles_go_down_bands_when_the_cache_is_small),
+          TEST(half_results_take_quick_functions), TEST(attention_runs_on_matrix_units),
+          TEST(attention_runs_in_plain_arithmetic))
