@@ -67,6 +67,7 @@ static function optimise_graph(const pipeline *run) {
 static const schedule *schedule_one(const pipeline *run, const function *whole, bool is_set_up) {
   schedule_request request = run->scheduling;
   request.is_set_up = is_set_up;
+  request.destinations = is_set_up ? NULL : run->request->destinations;
   const schedule *planned = schedule_function(whole, &request);
   if (run->request->settings->check_ir) schedule_verify(planned);
   return planned;
@@ -172,7 +173,7 @@ const compilation *compile(const compile_request *request) {
   arena *memory = main->graph->memory;
   pipeline run = {request,
                   memory,
-                  {request->machine, request->settings->precision, false},
+                  {request->machine, .precision = request->settings->precision},
                   {.first_built = {.memory = memory}},
                   NEW(memory, compilation)};
   package *made = &run.result->package;

@@ -4,6 +4,7 @@
 
 #include "graph/function.h"
 #include "runtime/runtime.h"
+#include "schedule/destination.h"
 
 typedef enum depth { DEPTH_GRAPH, DEPTH_SCHEDULE, DEPTH_LOWERED, DEPTH_SOURCE, DEPTH_BINARY } depth;
 
@@ -13,7 +14,8 @@ typedef struct compile_request {
   const target *machine;
   progress watcher;
   depth stop_after;
-  text *listing; /* if not NULL, the last stage is printed here */
+  text *listing;                   /* if not NULL, the last stage is printed here */
+  const destination *destinations; /* one for each output, for a resident program; else NULL */
 } compile_request;
 
 typedef struct compilation {

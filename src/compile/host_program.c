@@ -10,6 +10,7 @@ static slot slot_for(const buffer *of, const int *first_steps) {
                                     [STORAGE_PREPARED] = SLOT_PREPARED};
   slot made = {kinds[of->storage], of->number, of->weight ? of->weight->bytes : NULL,
                .size_bytes = buffer_size_bytes(of)};
+  if (of->is_resident) made.kind = SLOT_RESIDENT;
   if (of->first_item >= 0) {
     made.first_step = first_steps[of->first_item];
     made.last_step = first_steps[of->last_item + 1] - 1;
@@ -88,5 +89,6 @@ program build_host_program(const schedule *planned, const kernel_library *librar
   FOR_EACH (next, planned->items) add_steps(&job, *next, library);
   job.made.first_body_step = first_steps[planned->first_body_item];
   job.made.end_body_step = first_steps[planned->end_body_item];
+  job.made.first_effect_step = first_steps[planned->first_effect_item];
   return job.made;
 }

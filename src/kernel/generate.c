@@ -125,6 +125,10 @@ static void declare_parameters(emitter *e) {
     e->reads[i] = declare_global(b, &group->reads.items[i], false);
   for (int i = 0; i < group->writes.count; i++)
     e->writes[i] = declare_global(b, &group->writes.items[i], true);
+  for (int i = 0; i < group->reads.count; i++) {
+    int write = kernel_find_overwrite(group, &group->reads.items[i]);
+    if (write >= 0) e->reads[i] = e->writes[write]; /* the pointers in use must not alias */
+  }
   e->gathers = kernel_gathers(group, b->memory);
   if (e->gathers.count > 0) {
     e->faults = build_global(b, "faults", TN_I64, build_number(b, 2 * (int64_t)e->gathers.count),

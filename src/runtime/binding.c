@@ -82,6 +82,7 @@ binding *binding_plan(arena *memory, const executable *code, const program *step
       .slot_offsets = NEW_ARRAY(memory, int64_t, steps->slots.count),
       .output_offsets = NEW_ARRAY(memory, int64_t, code->compiled->output_count),
       .work.memory = memory,
+      .effects.memory = memory,
   };
   measure_used_slots(bound);
   plan_temporaries(bound);
@@ -105,7 +106,12 @@ static bool is_on_host(const slot *held) {
 static void bind_slot(binding *bound, int number, argument *place) {
   const slot *held = &bound->steps->slots.items[number];
   switch (held->kind) {
-    case SLOT_INPUT: PUSH(bound->work.memory, bound->input_uses, {place, held->number}); break;
+    case SLOT_INPUT:
+      PUSH(bound->work.memory, bound->input_uses, {place, held->number, NULL});
+      break;
+    case SLOT_RESIDENT:
+      PUSH(bound->work.memory, bound->input_uses, {place, held->number, bound->filling});
+      break;
     case SLOT_OUTPUT:
       place->address = bound->blocks[MEMORY_HOST] + bound->output_offsets[held->number];
       break;
@@ -119,7 +125,7 @@ static void bind_slot(binding *bound, int number, argument *place) {
 }
 
 static command *add_command(binding *bound, command_kind kind, int step, int argument_count) {
-  batch *work = &bound->work;
+  batch *work = bound->filling;
   argument *arguments = NEW_ARRAY(work->memory, argument, argument_count);
   PUSH(work->memory, work->commands,
        {.kind = kind, .step = step, .arguments = arguments, .argument_count = argument_count});
@@ -190,6 +196,17 @@ static void add_fault_readback(binding *bound) {
   added->span.to_host = true;
 }
 
+/* Makes a batch of the steps from `first` up to `end`. */
+static void fill_batch(binding *bound, int first, int end) {
+  int first_body = (int)clamp(bound->steps->first_body_step, first, end);
+  int end_body = (int)clamp(bound->steps->end_body_step, first, end);
+  add_steps(bound, first, first_body);
+  bound->filling->first_body = bound->filling->commands.count;
+  add_steps(bound, first_body, end_body);
+  bound->filling->end_body = bound->filling->commands.count;
+  add_steps(bound, end_body, end);
+}
+
 void binding_place(binding *bound, char *device_block, char *host_block) {
   const program *steps = bound->steps;
   ENSURE(steps->first_body_step <= steps->end_body_step);
@@ -199,13 +216,14 @@ void binding_place(binding *bound, char *device_block, char *host_block) {
   for (int number = 0; number < steps->steps.count; number++) {
     if (steps->steps.items[number].kind == STEP_CALLBACK) bound->last_callback = number;
   }
-  if (steps->fault_sites.count) add_fault_reset(bound);
-  add_steps(bound, 0, steps->first_body_step);
-  bound->work.first_body = bound->work.commands.count;
-  add_steps(bound, steps->first_body_step, steps->end_body_step);
-  bound->work.end_body = bound->work.commands.count;
-  add_steps(bound, steps->end_body_step, steps->steps.count);
-  if (steps->fault_sites.count) add_fault_readback(bound);
+  bool can_fault = steps->fault_sites.count > 0;
+  int end = can_fault && steps->first_effect_step ? steps->first_effect_step : steps->steps.count;
+  bound->filling = &bound->work;
+  if (can_fault) add_fault_reset(bound);
+  fill_batch(bound, 0, end);
+  if (can_fault) add_fault_readback(bound);
+  bound->filling = &bound->effects;
+  fill_batch(bound, end, steps->steps.count);
 }
 
 /* ---- Running */
@@ -222,11 +240,20 @@ static void raise_first_fault(const binding *bound) {
   }
 }
 
-void binding_run(binding *bound, void *queue, const void *const *inputs,
-                 const atomic_bool *cancel) {
-  FOR_EACH (use, bound->input_uses) use->place->address = (void *)inputs[use->number];
-  if (!bound->code->on->driver->run(queue, &bound->work, cancel)) {
+static void run_batch(const binding *bound, void *queue, batch *work, const atomic_bool *cancel) {
+  if (!bound->code->on->driver->run(queue, work, cancel)) {
     raise_error(TN_ERROR_CANCELLED, "the run was cancelled");
   }
+  work->has_moved = false;
+}
+
+void binding_run(binding *bound, void *queue, const void *const *inputs,
+                 const atomic_bool *cancel) {
+  FOR_EACH (use, bound->input_uses) {
+    if (use->recorded) use->recorded->has_moved |= use->place->address != inputs[use->number];
+    use->place->address = (void *)inputs[use->number];
+  }
+  run_batch(bound, queue, &bound->work, cancel);
   raise_first_fault(bound);
+  if (bound->effects.commands.count > 0) run_batch(bound, queue, &bound->effects, NULL);
 }

@@ -22,6 +22,7 @@ typedef struct fault_record {
 typedef struct input_use {
   argument *place;
   int number;
+  batch *recorded; /* the batch that has moved if this address has; NULL for host memory */
 } input_use;
 
 /* A run works in two blocks. The device's holds the temporaries, the host's the outputs; the fault
@@ -42,6 +43,8 @@ typedef struct binding {
   /* From binding_place: */
   char *blocks[2];
   batch work;
+  batch effects;  /* what waits until `work` is known to have met no fault; often empty */
+  batch *filling; /* one of the two */
   LIST(input_use) input_uses;
   int launches;
   int last_callback; /* the step, or 0 */

@@ -41,11 +41,12 @@ typedef struct command {
   };
 } command;
 
-/* A whole program's commands, in order. Between runs, only the addresses of inputs change. */
+/* Commands, in order. Between runs, only the addresses that the caller gives can change. */
 typedef struct batch {
   arena *memory;
   LIST(command) commands;
   int first_body, end_body;
+  bool has_moved;  /* some address differs from the last run's */
   void *recording; /* the driver's own, kept in `memory`; NULL at first */
 } batch;
 

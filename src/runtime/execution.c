@@ -1,33 +1,22 @@
-/* One thread's run state: a queue, two blocks of memory that only grow, and the bindings of the
- * sizes that it saw last. What can be replaced has an arena of its own, which is no child of the
- * execution's, because a parent keeps a record of every child that it ever had. */
+/* One thread's state for running one executable: the bindings of the sizes that it saw last. Each
+ * has an arena that is no child of the execution's, because a parent keeps a record of every child
+ * that it ever had. */
 #include <string.h>
 
 #include "runtime/binding.h"
+#include "runtime/workspace.h"
 
 enum { KEPT_BINDINGS = 8 };
 
-typedef struct block {
-  arena *memory;
-  char *bytes;
-  int64_t size_bytes;
-} block;
-
 struct execution {
   const executable *code;
-  void *queue;
-  block blocks[2];                /* by memory_kind */
-  block lent;                     /* former outputs, which the last run took as inputs */
-  binding *recent[KEPT_BINDINGS]; /* the latest first; all point into the present blocks */
+  workspace *space;
+  int64_t generation;             /* of the workspace, when the bindings were placed in it */
+  binding *recent[KEPT_BINDINGS]; /* the latest first */
   int recent_count;
   arena *unfinished; /* of a binding that is being made, or could not be */
   binding *last_run; /* NULL if it could not start */
 };
-
-static void release_block(block *held) {
-  arena_destroy(held->memory);
-  *held = (block){0};
-}
 
 static void keep_bindings(execution *state, int count) {
   while (state->recent_count > count) {
@@ -35,56 +24,33 @@ static void keep_bindings(execution *state, int count) {
   }
 }
 
+static void drop_stale_bindings(execution *state) {
+  if (state->generation != state->space->generation) keep_bindings(state, 0);
+  state->generation = state->space->generation;
+}
+
 static void release_execution(void *object) {
   execution *state = object;
   keep_bindings(state, 0);
   arena_destroy(state->unfinished);
-  release_block(&state->blocks[MEMORY_DEVICE]);
-  release_block(&state->blocks[MEMORY_HOST]);
-  release_block(&state->lent);
 }
 
 /* The arguments of whatever is done on the device. */
 typedef struct errand {
   execution *state;
-  arena *memory;
   const run_request *request;
   double *seconds;
 } errand;
 
-static void create_queue(void *object) {
-  const errand *job = object;
-  const device *on = job->state->code->on;
-  job->state->queue = on->driver->create_queue(job->memory, on->context);
-}
-
-execution *execution_create(arena *memory, const executable *code) {
+execution *execution_create_in(arena *memory, const executable *code, workspace *space) {
   execution *state = NEW(memory, execution);
-  state->code = code;
-  device_perform(code->on, create_queue, &(errand){.state = state, .memory = memory});
+  *state = (execution){.code = code, .space = space};
   arena_defer(memory, release_execution, state);
   return state;
 }
 
-/* A block that grows gets an eighth to spare, so that sizes that creep up seldom replace it. */
-static char *reserve(execution *state, memory_kind kind, int64_t size_bytes) {
-  const device *on = state->code->on;
-  block *held = &state->blocks[kind];
-  if (held->bytes && size_bytes <= held->size_bytes) return held->bytes;
-  int64_t roomy_bytes = held->size_bytes + held->size_bytes / 8;
-  keep_bindings(state, 0);
-  release_block(held);
-  held->memory = arena_create();
-  if (roomy_bytes > size_bytes) {
-    held->bytes = on->driver->allocate(held->memory, on->context, kind, roomy_bytes);
-    if (held->bytes) size_bytes = roomy_bytes;
-  }
-  if (!held->bytes) {
-    const char *purpose = kind == MEMORY_HOST ? "the outputs" : "the intermediate values";
-    held->bytes = device_allocate(held->memory, on, kind, size_bytes, purpose);
-  }
-  held->size_bytes = size_bytes;
-  return held->bytes;
+execution *execution_create(arena *memory, const executable *code) {
+  return execution_create_in(memory, code, workspace_create(memory, code->on));
 }
 
 static void add_binding(execution *state, const int64_t *sizes) {
@@ -93,8 +59,10 @@ static void add_binding(execution *state, const int64_t *sizes) {
   state->unfinished = arena_create();
   binding *bound =
       binding_plan(state->unfinished, state->code, &state->code->compiled->main, sizes);
-  char *device_block = reserve(state, MEMORY_DEVICE, bound->block_bytes[MEMORY_DEVICE]);
-  char *host_block = reserve(state, MEMORY_HOST, bound->block_bytes[MEMORY_HOST]);
+  char *device_block =
+      workspace_reserve(state->space, MEMORY_DEVICE, bound->block_bytes[MEMORY_DEVICE]);
+  char *host_block = workspace_reserve(state->space, MEMORY_HOST, bound->block_bytes[MEMORY_HOST]);
+  drop_stale_bindings(state);
   binding_place(bound, device_block, host_block);
   keep_bindings(state, KEPT_BINDINGS - 1);
   state->recent[state->recent_count++] = bound;
@@ -118,30 +86,14 @@ static binding *bind_sizes(execution *state, const int64_t *sizes) {
   return found;
 }
 
-static bool holds_an_input(const block *held, const void *const *inputs, int count) {
-  for (int i = 0; i < count; i++) {
-    if ((uintptr_t)inputs[i] - (uintptr_t)held->bytes < (uintptr_t)held->size_bytes) return true;
-  }
-  return false;
-}
-
-/* A run must not write over the outputs of the last one if they are its inputs. */
-static void protect_inputs(execution *state, const void *const *inputs) {
-  int count = state->code->compiled->input_count;
-  if (!holds_an_input(&state->blocks[MEMORY_HOST], inputs, count)) return;
-  block spare = state->lent;
-  state->lent = state->blocks[MEMORY_HOST];
-  state->blocks[MEMORY_HOST] = spare;
-  keep_bindings(state, 0);
-}
-
 static void run(void *object) {
   const errand *job = object;
   execution *state = job->state;
   state->last_run = NULL;
-  protect_inputs(state, job->request->inputs);
+  workspace_protect(state->space, job->request->inputs, state->code->compiled->input_count);
+  drop_stale_bindings(state);
   state->last_run = bind_sizes(state, job->request->sizes);
-  binding_run(state->last_run, state->queue, job->request->inputs, job->request->cancel);
+  binding_run(state->last_run, state->space->queue, job->request->inputs, job->request->cancel);
 }
 
 void execution_run(execution *state, const run_request *request) {
@@ -171,7 +123,7 @@ static batch *work_to_time(const execution *state) {
 static void time_body(void *object) {
   const errand *job = object;
   const execution *state = job->state;
-  *job->seconds = state->code->on->driver->time_body(state->queue, work_to_time(state));
+  *job->seconds = state->code->on->driver->time_body(state->space->queue, work_to_time(state));
 }
 
 double execution_time_body(execution *state) {
@@ -183,7 +135,7 @@ double execution_time_body(execution *state) {
 static void time_steps(void *object) {
   const errand *job = object;
   const execution *state = job->state;
-  state->code->on->driver->time_steps(state->queue, work_to_time(state), job->seconds);
+  state->code->on->driver->time_steps(state->space->queue, work_to_time(state), job->seconds);
 }
 
 void execution_time_steps(execution *state, double *seconds) {

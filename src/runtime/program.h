@@ -9,6 +9,7 @@
 typedef enum slot_kind {
   SLOT_INPUT,     /* host memory, the caller's: input `number` */
   SLOT_OUTPUT,    /* host memory, the execution's: output `number` */
+  SLOT_RESIDENT,  /* device memory, the caller's: what it passes as input `number` */
   SLOT_WEIGHT,    /* host memory at `bytes` */
   SLOT_PREPARED,  /* device memory that set-up writes and every run reads: value `number` */
   SLOT_TEMPORARY, /* device memory in the execution's arena, from first_step to last_step */
@@ -75,12 +76,13 @@ typedef struct step {
 } step;
 
 /* The steps before first_body_step bring inputs to the device, and those from end_body_step on
- * take outputs back. The body between them leaves its inputs whole, so it can be repeated. */
+ * take outputs back. The body between them can be repeated, unless it replaces resident inputs. */
 typedef struct program {
   LIST(slot) slots;
   LIST(step) steps;
   LIST(fault_site) fault_sites;
   int first_body_step, end_body_step;
+  int first_effect_step; /* unless 0: the steps from here on are left out after a fault */
 } program;
 
 /* Everything that one compilation hands to the runtime. */

@@ -66,13 +66,31 @@ typedef struct executable executable;
 executable *executable_create(arena *memory, device *on, const package *compiled,
                               const binary *binaries);
 
-/* One thread's run state: its arena, outputs and stream. */
+/* One thread's stream, arena and outputs, which its executions may share. It must outlive them. */
+typedef struct workspace workspace;
+workspace *workspace_create(arena *memory, const device *on);
+
+/* Device memory for resident programs, on a SLOT_ALIGNMENT boundary. */
+void *workspace_allocate(const workspace *space, arena *memory, int64_t size_bytes);
+
+typedef struct copy_request {
+  void *to;
+  const void *from;
+  int64_t size_bytes;
+  bool to_host, from_host;
+} copy_request;
+
+/* Returns when the copy is done. */
+void workspace_copy(const workspace *space, copy_request request);
+
+/* One thread's state for running one executable, in a workspace of its own or a shared one. */
 typedef struct execution execution;
 execution *execution_create(arena *memory, const executable *code);
+execution *execution_create_in(arena *memory, const executable *code, workspace *space);
 
 typedef struct run_request {
   const int64_t *sizes;      /* by size_number; the graph's requirements hold for them */
-  const void *const *inputs; /* host memory */
+  const void *const *inputs; /* host memory; or all the addresses that a resident program takes */
   const atomic_bool *cancel; /* once true, the run soon raises TN_ERROR_CANCELLED; may be NULL */
 } run_request;
 
@@ -80,7 +98,7 @@ typedef struct run_request {
  * a recent run, nothing is planned or hashed. After a failure the execution still works. */
 void execution_run(execution *state, const run_request *request);
 
-/* Valid until the next run, which may take it as an input. */
+/* Valid until the workspace's next run, which may take it as an input. */
 const void *execution_output(const execution *state, int number);
 
 /* Repeats the body of the last run, on inputs that are already on the device, and waits for it.

@@ -111,6 +111,7 @@ void find_twin(kernel *of, table *known, const target *machine) {
   FOR_EACH (read, of->reads) {
     number_node(&key, read->value);
     add_binding(&key, read);
+    add_word(&key, kernel_find_overwrite(of, read));
   }
   FOR_EACH (next, of->nodes) {
     int64_t signature[SIGNATURE_WORDS];

@@ -37,6 +37,8 @@ struct buffer {
   storage storage;
   int number; /* of the input, output or prepared value */
   const weight *weight;
+  bool is_resident;          /* an input or output on the device; `number` is that of its address */
+  buffer *replaced;          /* the input whose memory this output takes over, or NULL */
   buffer *alias_group;       /* the buffer that owns the memory: itself, unless it is a part */
   int first_item, last_item; /* the lifetime of an owner, inclusive */
 };

@@ -10,6 +10,13 @@ const binding *kernel_find_read(const kernel *in, const node *value) {
   return NULL;
 }
 
+int kernel_find_overwrite(const kernel *in, const binding *read) {
+  for (int i = 0; i < in->writes.count; i++) {
+    if (in->writes.items[i].buffer->replaced == read->buffer) return i;
+  }
+  return -1;
+}
+
 node_list kernel_gathers(const kernel *of, arena *memory) {
   node_list gathers = {0};
   FOR_EACH (next, of->nodes) {

@@ -24,7 +24,8 @@ static void print_buffer(text *out, const buffer *of) {
   if (of->weight) {
     text_print(out, " %s", quoted_string(out->memory, of->weight->name));
   } else if (of->storage != STORAGE_TEMPORARY) {
-    text_print(out, " %d", of->number);
+    text_print(out, of->is_resident ? " at address %d" : " %d", of->number);
+    if (of->replaced) text_print(out, ", over b%d", of->replaced->id);
   } else if (of->first_item >= 0) {
     text_print(out, ", live #%d to #%d", of->first_item, of->last_item);
   }

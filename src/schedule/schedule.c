@@ -3,6 +3,7 @@
 #include "base/pages.h"
 #include "schedule/assemble.h"
 #include "schedule/planners.h"
+#include "schedule/updates.h"
 
 enum { OWN_ALIGNMENT = 128 };
 
@@ -13,13 +14,18 @@ typedef struct scheduler {
   buffer **buffers;        /* by node id: where kernels find a stored value */
   int *reads_left;         /* by node id: kernels that have yet to read a weight */
   LIST(item_list) writers; /* by buffer id */
+  LIST(item_list) readers; /* likewise */
   table twins;
+  update_plan updates;
+  buffer **places;    /* by output: where it must end up */
+  buffer **set_aside; /* by node id: a copy of an input that is both replaced and an output */
 } scheduler;
 
 static buffer *list_buffer(scheduler *job, buffer *added) {
   added->id = job->made->buffers.count;
   PUSH(job->made->graph->memory, job->made->buffers, added);
   PUSH(job->fused.scratch, job->writers, (item_list){0});
+  PUSH(job->fused.scratch, job->readers, (item_list){0});
   return added;
 }
 
@@ -41,6 +47,13 @@ typedef struct use {
   item *user;
 } use;
 
+static void follow_readers(const use *by, const buffer *replaced) {
+  FOR_EACH (reader, by->job->readers.items[replaced->id]) {
+    if (*reader == by->user) continue;
+    PUSH(by->job->made->graph->memory, by->user->control_dependencies, *reader);
+  }
+}
+
 static void record_use(buffer *touched, bool is_written, void *state) {
   const use *by = state;
   buffer *owner = touched->alias_group;
@@ -49,8 +62,10 @@ static void record_use(buffer *touched, bool is_written, void *state) {
   owner->last_item = by->user->id;
   if (is_written) {
     PUSH(by->job->fused.scratch, *writers, by->user);
+    if (owner->replaced) follow_readers(by, owner->replaced);
     return;
   }
+  PUSH(by->job->fused.scratch, by->job->readers.items[owner->id], by->user);
   FOR_EACH (writer, *writers)
     PUSH(by->job->made->graph->memory, by->user->data_dependencies, *writer);
 }
@@ -76,23 +91,34 @@ static void add_transfer(scheduler *job, buffer *from, buffer *to) {
   add_item(job, (item){ITEM_TRANSFER, .transfer = {from, to}});
 }
 
+/* The callback comes once the latest item is done. */
+static void add_callback(scheduler *job, host_callback callback) {
+  int latest = (int)larger(0, job->made->items.count - 1);
+  if (!job->request->machine->shares_host_memory) {
+    add_after(job, latest, (item){ITEM_SYNC, .sync = {SYNC_EVENT, SCOPE_DEVICE}});
+    latest = job->made->items.count - 1;
+  }
+  add_after(job, latest, (item){ITEM_CALLBACK, .callback = callback});
+}
+
 /* Follows the last reader of a weight, so that weights are never resident twice over. */
 static void release_weight(scheduler *job, const weight *done) {
   if (!job->request->is_set_up || !done->is_mapped) return;
-  if (!job->request->machine->shares_host_memory) {
-    add_after(job, job->made->items.count - 1,
-              (item){ITEM_SYNC, .sync = {SYNC_EVENT, SCOPE_DEVICE}});
-  }
-  host_callback release = {"drop_pages", drop_pages, done->bytes, done->size_bytes};
-  add_after(job, job->made->items.count - 1, (item){ITEM_CALLBACK, .callback = release});
+  add_callback(job, (host_callback){"drop_pages", drop_pages, done->bytes, done->size_bytes});
 }
 
 /* ---- Buffers */
 
 static buffer *source_buffer(scheduler *job, const node *source) {
   if (source->op == OP_WEIGHT) return add_buffer(job, source, STORAGE_WEIGHT, 0);
-  return add_buffer(job, source, source->op == OP_INPUT ? STORAGE_INPUT : STORAGE_PREPARED,
-                    source->as.number);
+  if (source->op == OP_PREPARED)
+    return add_buffer(job, source, STORAGE_PREPARED, source->as.number);
+  buffer *input = add_buffer(job, source, STORAGE_INPUT, source->as.number);
+  input->is_resident = job->request->destinations;
+  if (input->is_resident && !job->request->machine->shares_host_memory) {
+    input->layout.alignment_bytes = OWN_ALIGNMENT;
+  }
+  return input;
 }
 
 static buffer *upload(scheduler *job, const node *source, buffer *to) {
@@ -102,7 +128,8 @@ static buffer *upload(scheduler *job, const node *source, buffer *to) {
 }
 
 static bool must_upload(const scheduler *job, const node *x) {
-  return !job->request->machine->shares_host_memory && (x->op == OP_INPUT || x->op == OP_WEIGHT);
+  bool is_on_host = x->op == OP_WEIGHT || (x->op == OP_INPUT && !job->request->destinations);
+  return is_on_host && !job->request->machine->shares_host_memory;
 }
 
 static buffer *buffer_of(scheduler *job, const node *x) {
@@ -113,20 +140,71 @@ static buffer *buffer_of(scheduler *job, const node *x) {
   return must_upload(job, x) ? upload(job, x, *found) : *found;
 }
 
-/* A computed output goes straight to its place, if kernels can reach that. */
-static buffer **place_outputs(scheduler *job) {
+static buffer *add_place(scheduler *job, int output) {
+  const function *whole = job->fused.whole;
+  const node *x = whole->outputs.items[output].value;
+  if (job->request->is_set_up) return add_buffer(job, x, STORAGE_PREPARED, output);
+  buffer *place = add_buffer(job, x, STORAGE_OUTPUT, output);
+  const destination *to = job->request->destinations ? &job->request->destinations[output] : NULL;
+  if (!to || to->kind == TO_HOST) return place;
+  place->is_resident = true;
+  place->number = to->kind == TO_INPUT ? to->input : whole->inputs.count + output;
+  if (to->kind == TO_INPUT) place->replaced = buffer_of(job, whole->inputs.items[to->input].value);
+  return place;
+}
+
+/* A computed output goes straight to its place, if kernels can reach that and it is safe. */
+static void place_outputs(scheduler *job) {
   const port_list *outputs = &job->fused.whole->outputs;
-  bool is_set_up = job->request->is_set_up;
-  buffer **places = NEW_ARRAY(job->fused.scratch, buffer *, outputs->count);
+  job->places = NEW_ARRAY(job->fused.scratch, buffer *, outputs->count);
   for (int i = 0; i < outputs->count; i++) {
     const node *x = outputs->items[i].value;
-    places[i] = add_buffer(job, x, is_set_up ? STORAGE_PREPARED : STORAGE_OUTPUT, i);
-    if (job->buffers[x->id] || !(is_set_up || job->request->machine->shares_host_memory)) continue;
-    if (must_upload(job, x)) job->buffers[x->id] = upload(job, x, places[i]);
-    if (node_class(x) != CLASS_STORED) job->buffers[x->id] = places[i];
+    buffer *place = job->places[i] = add_place(job, i);
+    if (job->updates.is_in_place[i]) job->buffers[x->id] = place;
+    bool is_reached =
+        job->request->is_set_up || place->is_resident || job->request->machine->shares_host_memory;
+    if (job->buffers[x->id] || place->replaced || !is_reached) continue;
+    if (must_upload(job, x)) job->buffers[x->id] = upload(job, x, place);
+    if (node_class(x) != CLASS_STORED) job->buffers[x->id] = place;
   }
-  return places;
 }
+
+/* ---- Outputs that no kernel has put in their places */
+
+static void set_replaced_outputs_aside(scheduler *job) {
+  const function *whole = job->fused.whole;
+  bool *is_replaced = NEW_ARRAY(job->fused.scratch, bool, whole->inputs.count);
+  for (int i = 0; i < whole->outputs.count; i++) {
+    if (job->places[i]->replaced) is_replaced[job->places[i]->number] = true;
+  }
+  FOR_EACH (output, whole->outputs) {
+    const node *x = output->value;
+    if (x->op != OP_INPUT || !is_replaced[x->as.number] || job->set_aside[x->id]) continue;
+    job->set_aside[x->id] = add_buffer(job, x, STORAGE_TEMPORARY, 0);
+    add_transfer(job, buffer_of(job, x), job->set_aside[x->id]);
+  }
+}
+
+static void deliver_output(scheduler *job, int output) {
+  const node *x = job->fused.whole->outputs.items[output].value;
+  if (job->buffers[x->id] == job->places[output] || expr_is(node_element_count(x), 0)) return;
+  buffer *copy = job->set_aside[x->id];
+  add_transfer(job, copy ? copy : buffer_of(job, x), job->places[output]);
+}
+
+static void deliver_to_host(scheduler *job) {
+  const destination *destinations = job->request->destinations;
+  for (int i = 0; i < job->fused.whole->outputs.count; i++) {
+    if (job->places[i]->is_resident) continue;
+    deliver_output(job, i);
+    if (destinations) add_callback(job, destinations[i].callback);
+  }
+  sync_kind kind = job->request->machine->shares_host_memory ? SYNC_FENCE : SYNC_BARRIER;
+  int last = (int)larger(0, smaller(job->made->end_body_item, job->made->items.count - 1));
+  add_after(job, last, (item){ITEM_SYNC, .sync = {kind, SCOPE_SYSTEM}});
+}
+
+/* ---- The body */
 
 static void bind_pieces(scheduler *job, const node *whole) {
   const expr *start = graph_number(whole->graph, 0);
@@ -163,7 +241,13 @@ static void add_body(scheduler *job, kernel_list kernels) {
     FOR_EACH (read, (*next)->reads) job->reads_left[read->value->id]++;
   }
   job->made->first_body_item = job->made->items.count;
-  FOR_EACH (next, kernels) add_kernel(job, *next);
+  for (int i = 0; i < job->updates.first_late; i++) add_kernel(job, kernels.items[i]);
+  set_replaced_outputs_aside(job);
+  if (job->request->destinations) job->made->first_effect_item = job->made->items.count;
+  for (int i = job->updates.first_late; i < kernels.count; i++) add_kernel(job, kernels.items[i]);
+  for (int i = 0; i < job->fused.whole->outputs.count; i++) {
+    if (job->places[i]->is_resident) deliver_output(job, i);
+  }
   job->made->end_body_item = job->made->items.count;
 
   /* The body can be run again without its uploads. */
@@ -171,18 +255,6 @@ static void add_body(scheduler *job, kernel_list kernels) {
     job->made->items.items[id]->transfer.to->last_item =
         (int)larger(id, job->made->end_body_item - 1);
   }
-}
-
-static void deliver_outputs(scheduler *job, buffer *const *places) {
-  const port_list *outputs = &job->fused.whole->outputs;
-  for (int i = 0; i < outputs->count; i++) {
-    const node *x = outputs->items[i].value;
-    if (job->buffers[x->id] == places[i] || expr_is(node_element_count(x), 0)) continue;
-    add_transfer(job, buffer_of(job, x), places[i]);
-  }
-  sync_kind kind = job->request->machine->shares_host_memory ? SYNC_FENCE : SYNC_BARRIER;
-  int last = (int)larger(0, smaller(job->made->end_body_item, job->made->items.count - 1));
-  add_after(job, last, (item){ITEM_SYNC, .sync = {kind, SCOPE_SYSTEM}});
 }
 
 schedule *schedule_function(const function *whole, const schedule_request *request) {
@@ -195,6 +267,7 @@ schedule *schedule_function(const function *whole, const schedule_request *reque
       .made = NEW(owner->memory, schedule),
       .buffers = NEW_ARRAY(scratch, buffer *, owner->node_count),
       .reads_left = NEW_ARRAY(scratch, int, owner->node_count),
+      .set_aside = NEW_ARRAY(scratch, buffer *, owner->node_count),
       .twins = {.memory = scratch},
   };
   job.made->graph = owner;
@@ -202,9 +275,10 @@ schedule *schedule_function(const function *whole, const schedule_request *reque
   choose_stored_values(&job.fused);
   kernel_list kernels = assemble_kernels(&job.fused);
 
-  buffer **places = place_outputs(&job);
+  job.updates = plan_updates(&job.fused, kernels, request->destinations);
+  place_outputs(&job);
   add_body(&job, kernels);
-  deliver_outputs(&job, places);
+  deliver_to_host(&job);
   arena_destroy(scratch);
   return job.made;
 }

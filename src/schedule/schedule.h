@@ -7,6 +7,7 @@
 #include "base/sync.h"
 #include "base/target.h"
 #include "graph/function.h"
+#include "schedule/destination.h"
 #include "schedule/plan.h"
 
 /* A value that a kernel loads or stores. */
@@ -57,12 +58,14 @@ typedef struct schedule {
   LIST(buffer *) buffers; /* the global ones */
   item_list items;
   int first_body_item, end_body_item;
+  int first_effect_item; /* of a resident program: inputs are replaced from here on; else 0 */
 } schedule;
 
 typedef struct schedule_request {
   const target *machine;
   precision precision;
-  bool is_set_up; /* its outputs are prepared values, not the caller's */
+  bool is_set_up;                  /* its outputs are prepared values, not the caller's */
+  const destination *destinations; /* one for each output, if the program is resident; else NULL */
 } schedule_request;
 
 /* A graph pass: decides which variable operand of a product supplies a CPU's vectors. */
@@ -78,12 +81,15 @@ schedule *schedule_function(const function *whole, const schedule_request *reque
 void schedule_print(text *out, const schedule *whole);
 
 /* Raises TN_ERROR_INTERNAL for a read before its write, a missing dependency, a use outside a
- * lifetime, or a kernel that lacks an operand. */
+ * lifetime, a read of what has been overwritten, or a kernel that lacks an operand. */
 void schedule_verify(const schedule *whole);
 
 /* ---- Kernels */
 
 const binding *kernel_find_read(const kernel *in, const node *value);
+
+/* The place of the write that overwrites what `read` reads, or -1. */
+int kernel_find_overwrite(const kernel *in, const binding *read);
 
 /* The gathers and scatters in a kernel, in order. Each can fail a run. */
 node_list kernel_gathers(const kernel *of, arena *memory);

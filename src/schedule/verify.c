@@ -4,8 +4,10 @@
 typedef struct checker {
   const item *current;
   arena *scratch;
-  item_list *writers; /* by buffer id, so far */
-  bool *is_read;      /* likewise */
+  item_list *writers;   /* by buffer id, so far */
+  item_list *readers;   /* likewise */
+  bool *is_overwritten; /* likewise */
+  int first_effect_item;
 } checker;
 
 static void require(const checker *check, bool holds, const char *rule) {
@@ -14,11 +16,43 @@ static void require(const checker *check, bool holds, const char *rule) {
               rule);
 }
 
-static bool depends_on(const item *user, const item *writer) {
-  FOR_EACH (dependency, user->data_dependencies) {
-    if (*dependency == writer) return true;
+static bool is_among(item_list items, const item *wanted) {
+  FOR_EACH (next, items) {
+    if (*next == wanted) return true;
   }
   return false;
+}
+
+/* Whether a kernel reaches `old` only through elementwise operations, so at its own point. */
+static bool reads_in_step(const kernel *in, const buffer *old, arena *scratch) {
+  table reached = {.memory = scratch};
+  FOR_EACH (read, in->reads) {
+    if (read->buffer == old) *table_place(&reached, &read->value->id, sizeof(int)) = old;
+  }
+  FOR_EACH (next, in->nodes) {
+    for (int i = 0; i < (*next)->input_count; i++) {
+      if (!table_find(&reached, &(*next)->inputs[i]->id, sizeof(int))) continue;
+      if (node_class(*next) != CLASS_ELEMENTWISE) return false;
+      *table_place(&reached, &(*next)->id, sizeof(int)) = old;
+    }
+  }
+  return !in->anchor;
+}
+
+static void check_overwrite(checker *check, const buffer *old) {
+  const item *writer = check->current;
+  require(check, writer->id >= check->first_effect_item, "inputs are replaced last");
+  require(check, !check->is_overwritten[old->id], "an input is replaced once");
+  FOR_EACH (reader, check->readers[old->id]) {
+    if (*reader != writer) {
+      require(check, is_among(writer->control_dependencies, *reader), "overwrites follow reads");
+      continue;
+    }
+    require(check,
+            writer->kind == ITEM_KERNEL && reads_in_step(writer->kernel, old, check->scratch),
+            "a kernel reads what it overwrites only in step");
+  }
+  check->is_overwritten[old->id] = true;
 }
 
 static void check_use(buffer *touched, bool is_written, void *state) {
@@ -30,15 +64,18 @@ static void check_use(buffer *touched, bool is_written, void *state) {
   require(check, owner->alias_group == owner && owner->dtype == touched->dtype, "aliases agree");
   if (is_written) {
     require(check, owner->storage != STORAGE_INPUT && !owner->weight, "sources are not written");
-    require(check, !check->is_read[owner->id], "nothing is written after it is read");
+    require(check, check->readers[owner->id].count == 0, "nothing is written after it is read");
+    if (owner->replaced) check_overwrite(check, owner->replaced);
     PUSH(check->scratch, *writers, (item *)check->current);
     return;
   }
   bool needs_writer = owner->storage == STORAGE_TEMPORARY || owner->storage == STORAGE_OUTPUT;
   require(check, writers->count > 0 || !needs_writer, "values are written before they are read");
   FOR_EACH (writer, *writers)
-    require(check, depends_on(check->current, *writer), "readers depend on writers");
-  check->is_read[owner->id] = true;
+    require(check, is_among(check->current->data_dependencies, *writer),
+            "readers depend on writers");
+  require(check, !check->is_overwritten[owner->id], "nothing is read after it is overwritten");
+  PUSH(check->scratch, check->readers[owner->id], (item *)check->current);
 }
 
 static bool is_available(const kernel *in, const node *x, int computed) {
@@ -68,8 +105,12 @@ static void check_kernel(const checker *check, const kernel *of) {
 
 void schedule_verify(const schedule *whole) {
   arena *scratch = arena_create_child(whole->graph->memory);
-  checker check = {NULL, scratch, NEW_ARRAY(scratch, item_list, whole->buffers.count),
-                   NEW_ARRAY(scratch, bool, whole->buffers.count)};
+  checker check = {NULL,
+                   scratch,
+                   NEW_ARRAY(scratch, item_list, whole->buffers.count),
+                   NEW_ARRAY(scratch, item_list, whole->buffers.count),
+                   NEW_ARRAY(scratch, bool, whole->buffers.count),
+                   whole->first_effect_item};
   FOR_EACH (next, whole->items) {
     check.current = *next;
     require(&check, (*next)->id == next - whole->items.items, "items are numbered in order");

@@ -1,5 +1,6 @@
 /* Runs commands on a stream. A batch is issued command by command the first time, which is cheapest
- * if its sizes never come back. From the second time on, its body is one launch of a CUDA graph. */
+ * if its sizes never come back. From the second time on, and while its addresses stay the same, its
+ * body is one launch of a CUDA graph. */
 #include <string.h>
 
 #include "runtime/cuda/cuda.h"
@@ -191,7 +192,11 @@ static bool issue_body(const cuda_queue *queue, const batch *work, const atomic_
 bool cuda_run(void *state, batch *work, const atomic_bool *cancel) {
   const cuda_queue *queue = state;
   recording *body = recording_of(queue, work);
-  if (body->has_run) record_body(queue, work, body);
+  if (work->has_moved && *body->graph) {
+    queue->api->cuGraphExecDestroy(*body->graph);
+    *body->graph = NULL;
+  }
+  if (body->has_run && !work->has_moved) record_body(queue, work, body);
   bool is_complete = issue_range(queue, work, 0, work->first_body, cancel) &&
                      issue_body(queue, work, cancel) &&
                      issue_range(queue, work, work->end_body, work->commands.count, cancel);
