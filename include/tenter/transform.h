@@ -13,7 +13,8 @@ extern "C" {
 #endif
 
 /* `call` reads input_count tensors and sets output_count. It may also use and assign tensors that
- * it reaches through `user`. It fails by returning a failed tensor, or if an assignment fails. */
+ * it reaches through `user`. It fails by returning a failed tensor, or if it makes a call that
+ * fails with a status, as tn_assign and tn_read can. */
 typedef struct tn_function {
   void (*call)(void *user, tn_tensor *const *inputs, tn_tensor **outputs);
   void *user;
@@ -47,7 +48,7 @@ TN_API tn_tensor *tn_stop_gradient(tn_tensor *tensor);
 
 /* Calls `forward`, whose gradients are then given by `backward`. That takes forward's inputs, its
  * outputs and a cotangent for each output, in this order, and gives a gradient for each input (NULL
- * for none). It is called before this returns. */
+ * for none). If a derivative is being taken, it is called before this returns; else never. */
 TN_API tn_status tn_custom_gradient(tn_context *context, tn_function forward, tn_function backward,
                                     tn_list inputs, tn_tensor **outputs);
 

@@ -28,6 +28,10 @@ typedef struct interval {
   int64_t min, max;
 } interval;
 
+/* These give the one for no bound where they would overflow. */
+int64_t saturating_add(int64_t a, int64_t b);
+int64_t saturating_multiply(int64_t a, int64_t b);
+
 typedef enum expr_kind {
   EXPR_CONSTANT,
   EXPR_VARIABLE,

@@ -37,8 +37,6 @@ bool term_divide(term value, term divisor, term *quotient);
 /* Undoes one split of an index into quotient and remainder, if `sum` holds both halves. */
 bool rejoin_remainder(polynomial *sum);
 
-int64_t saturating_add(int64_t a, int64_t b);
-int64_t saturating_multiply(int64_t a, int64_t b);
 interval bounds_of_sum(const term *terms, int count, int64_t constant);
 interval bounds_of_pair(expr_kind kind, interval left, interval right);
 

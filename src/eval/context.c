@@ -52,7 +52,12 @@ static void read_environment(void *state) {
 
 tn_context *tn_context_create(void) {
   tn_context *context = calloc(1, sizeof *context);
-  if (context && attempt(read_environment, context, &context->error) != TN_OK) {
+  if (context) context->tensors = store_create(context);
+  if (!context || !context->tensors) {
+    free(context);
+    return NULL;
+  }
+  if (attempt(read_environment, context, &context->error) != TN_OK) {
     arena_destroy(context->memory);
     context->memory = NULL;
   }
@@ -61,6 +66,7 @@ tn_context *tn_context_create(void) {
 
 void tn_context_free(tn_context *context) {
   if (!context) return;
+  store_destroy(context->tensors);
   arena_destroy(context->memory);
   arena_destroy(context->report_memory);
   free(context);

@@ -6,13 +6,20 @@
 #include "base/progress.h"
 #include "tenter/context.h"
 
+typedef struct tensor_store tensor_store;
+
 struct tn_context {
   arena *memory; /* of the settings; NULL if the environment spoilt them */
   options settings;
   progress watcher;
   failure error;
   arena *report_memory;
+  tensor_store *tensors;
 };
+
+/* NULL if memory ran out. Destroying accepts that. */
+tensor_store *store_create(tn_context *context);
+void store_destroy(tensor_store *store);
 
 /* The work behind a public function. `scratch` goes when it ends, whichever way. */
 typedef void entry_body(arena *scratch, void *state);

@@ -46,5 +46,6 @@ origin_list origin_members(const origin *set, arena *memory) {
 const char *origin_string(const origin *set, arena *memory) {
   if (!set) return "an unnamed operation";
   while (!set->name) set = set->left;
+  if (!set->kind) return set->name;
   return format_string(memory, "node %s (%s)", quoted_string(memory, set->name), set->kind);
 }

@@ -25,7 +25,7 @@ void node_add_origin(const node *to, const origin *added);
 /* The single operations in a set, each once, oldest first. */
 origin_list origin_members(const origin *set, arena *memory);
 
-/* `node "encoder/MatMul_3" (MatMul)`, for the first member. */
+/* `node "encoder/MatMul_3" (MatMul)`, for the first member; its bare name if it has no kind. */
 const char *origin_string(const origin *set, arena *memory);
 
 #endif

@@ -1,0 +1,233 @@
+/* An excerpt of a context's history is copied into a graph of its own and compiled there, or on the
+ * reference device interpreted. Routines are found again by their structure. */
+#include "eval/routine.h"
+
+#include <string.h>
+
+#include "reference/reference.h"
+
+typedef struct observer {
+  const routine *in;
+  int output;
+  tn_host_callback *callback;
+  void *user;
+} observer;
+
+struct routine {
+  arena *memory;
+  machinery *devices;
+  function main;
+  destination *destinations;
+  execution *run;                 /* NULL on the reference device */
+  const int64_t *sizes;           /* of the run under way */
+  const void *const *interpreted; /* its outputs, on the reference device */
+};
+
+static void show_to_host(const void *bytes, size_t size_bytes) {
+  (void)size_bytes;
+  const observer *to = bytes;
+  const routine *code = to->in;
+  const node *shown = routine_output(code, to->output);
+  int64_t dims[MAX_RANK];
+  for (int axis = 0; axis < node_rank(shown); axis++) {
+    dims[axis] = expr_evaluate(node_dim(shown, axis), code->sizes);
+  }
+  const void *elements =
+      code->run ? execution_output(code->run, to->output) : code->interpreted[to->output];
+  to->callback(to->user, &(tn_array){shown->dtype, node_rank(shown), dims, elements});
+}
+
+/* ---- Building */
+
+typedef struct construction {
+  const routine_request *request;
+  arena *scratch, *memory;
+  routine *made;
+} construction;
+
+static void add_output(routine *made, const outlet *wanted, const node *copy) {
+  int number = made->main.outputs.count;
+  PUSH(made->memory, made->main.outputs, (port){"output", copy});
+  made->destinations[number] = (destination){wanted->kind, .input = wanted->input};
+  if (wanted->kind != TO_HOST) return;
+  observer to = {made, number, wanted->callback, wanted->user};
+  made->destinations[number].callback =
+      (host_callback){"host", show_to_host, arena_copy(made->memory, &to, sizeof to), sizeof to};
+}
+
+static void copy_function(routine *made, const routine_request *request, arena *scratch) {
+  history *nodes = request->nodes;
+  graph *own = made->main.graph = graph_create(made->memory);
+  copier job = copier_create(own, scratch);
+  FOR_EACH (size, request->sizes) copy_expr(&job, *size);
+  const node **copies = excerpt_copy(nodes, request->part, &job, scratch);
+  FOR_EACH (leaf, request->part->leaves) {
+    PUSH(made->memory, made->main.inputs, (port){"input", copies[history_place(nodes, *leaf)]});
+  }
+  made->destinations = NEW_ARRAY(made->memory, destination, request->outlets.count);
+  FOR_EACH (next, request->outlets)
+    add_output(made, next, copies[history_place(nodes, next->value)]);
+  int end = request->sizes.count > 0 ? nodes->graph->requirements.count : 0;
+  for (int i = request->first_requirement; i < end; i++) {
+    graph_require(own, copy_expr(&job, nodes->graph->requirements.items[i].condition));
+  }
+  if (own->sizes.count > request->sizes.count) {
+    raise_error(TN_ERROR_ARGUMENT, "a traced tensor has no value, since its size %s is symbolic",
+                quoted_string(scratch, LAST(own->sizes)->name));
+  }
+}
+
+static void construct(void *state) {
+  construction *job = state;
+  const routine_request *request = job->request;
+  const engine *on = request->on;
+  routine *made = job->made = NEW(job->memory, routine);
+  *made = (routine){job->memory, .devices = request->devices};
+  copy_function(made, request, job->scratch);
+  if (!on->opened) return;
+  options settings = request->context->settings;
+  settings.device = on->settings.device;
+  const compilation *built = compile(&(compile_request){.main = &made->main,
+                                                        .settings = &settings,
+                                                        .machine = &on->machine,
+                                                        .watcher = request->context->watcher,
+                                                        .stop_after = DEPTH_BINARY,
+                                                        .destinations = made->destinations});
+  executable *code = executable_create(made->memory, on->opened, &built->package, built->binaries);
+  made->run = execution_create_in(made->memory, code, on->space);
+}
+
+routine *routine_create(const routine_request *request, arena *scratch) {
+  construction job = {request, scratch, arena_create(), NULL};
+  failure caught;
+  if (attempt(construct, &job, &caught) != TN_OK) {
+    arena_destroy(job.memory);
+    raise_again(&caught);
+  }
+  request->devices->compilations++;
+  return job.made;
+}
+
+void routine_destroy(routine *done) {
+  if (done) arena_destroy(done->memory);
+}
+
+/* ---- The cache */
+
+typedef struct key_writer {
+  digest so_far;
+  int count;
+  int64_t words[256];
+} key_writer;
+
+static digest finish_key(const key_writer *key) {
+  return digest_add(key->so_far, key->words, (size_t)key->count * sizeof *key->words);
+}
+
+static void add_word(key_writer *key, int64_t word) {
+  if (key->count == COUNT_OF(key->words)) {
+    key->so_far = finish_key(key);
+    key->count = 0;
+  }
+  key->words[key->count++] = word;
+}
+
+/* A leaf is spelled as an input of its dtype and shape, whatever it was computed from. */
+static void add_node(key_writer *key, history *nodes, const node *x, bool is_leaf) {
+  node spelled = is_leaf ? (node){.op = OP_INPUT, .dtype = x->dtype, .shape = x->shape} : *x;
+  int64_t words[MOST_PORTABLE_WORDS];
+  int count = node_portable_signature(&spelled, words);
+  if (count == 0) {
+    raise_error(TN_ERROR_ARGUMENT, "a traced tensor has no value, since its size is symbolic");
+  }
+  for (int i = 0; i < count; i++) add_word(key, words[i]);
+  add_word(key, spelled.input_count);
+  for (int i = 0; i < spelled.input_count; i++) add_word(key, history_place(nodes, x->inputs[i]));
+}
+
+static digest find_key(const routine_request *request) {
+  const excerpt *part = request->part;
+  key_writer key = {0};
+  add_word(&key, (intptr_t)request->on);
+  add_word(&key, part->order.count);
+  int leaf = 0;
+  FOR_EACH (next, part->order) {
+    bool is_leaf = leaf < part->leaves.count && part->leaves.items[leaf] == *next;
+    add_node(&key, request->nodes, *next, is_leaf);
+    leaf += is_leaf;
+  }
+  FOR_EACH (next, request->outlets) add_word(&key, history_place(request->nodes, next->value));
+  return finish_key(&key);
+}
+
+routine *routine_find(const routine_request *request, arena *scratch) {
+  cached_routine *recent = request->devices->recent;
+  digest key = find_key(request);
+  int place = 0;
+  while (place < KEPT_ROUTINES - 1 && memcmp(&recent[place].key, &key, sizeof key) != 0) place++;
+  cached_routine found = recent[place];
+  if (!found.code || memcmp(&found.key, &key, sizeof key) != 0) {
+    found = (cached_routine){key, routine_create(request, scratch)};
+    routine_destroy(recent[place].code);
+  }
+  memmove(recent + 1, recent, (size_t)place * sizeof *recent);
+  recent[0] = found;
+  return found.code;
+}
+
+/* ---- Running */
+
+bool routine_serves(const routine *code, const int64_t *sizes) {
+  FOR_EACH (required, code->main.graph->requirements) {
+    if (required->condition && expr_evaluate(required->condition, sizes) < 0) return false;
+  }
+  return true;
+}
+
+const node *routine_output(const routine *code, int number) {
+  return code->main.outputs.items[number].value;
+}
+
+static void interpret(routine *code, void *const *addresses, arena *scratch) {
+  reference_request request = {.sizes = code->sizes, .inputs = (const void *const *)addresses};
+  code->interpreted = reference_evaluate(&code->main, &request, scratch);
+  for (int i = 0; i < code->main.outputs.count; i++) {
+    const destination *to = &code->destinations[i];
+    const node *output = routine_output(code, i);
+    size_t size_bytes = (size_t)dtype_bytes(output->dtype);
+    for (int axis = 0; axis < node_rank(output); axis++) {
+      size_bytes *= (size_t)expr_evaluate(node_dim(output, axis), code->sizes);
+    }
+    if (to->kind == TO_HOST) {
+      to->callback.call(to->callback.bytes, to->callback.size_bytes);
+    } else if (size_bytes > 0) {
+      int number = to->kind == TO_INPUT ? to->input : code->main.inputs.count + i;
+      memcpy(addresses[number], code->interpreted[i], size_bytes);
+    }
+  }
+}
+
+typedef struct errand {
+  routine *code;
+  void *const *addresses;
+  arena *scratch;
+} errand;
+
+static void run(void *state) {
+  const errand *job = state;
+  if (!job->code->run) {
+    interpret(job->code, job->addresses, job->scratch);
+    return;
+  }
+  run_request request = {job->code->sizes, .inputs = (const void *const *)job->addresses};
+  execution_run(job->code->run, &request);
+}
+
+void routine_run(routine *code, const int64_t *sizes, void *const *addresses, arena *scratch) {
+  code->sizes = sizes;
+  code->devices->is_running = true;
+  failure caught;
+  attempt(run, &(errand){code, addresses, scratch}, &caught);
+  code->devices->is_running = false;
+  if (caught.status != TN_OK) raise_again(&caught);
+}
