@@ -64,6 +64,16 @@ typedef struct location {
 } location;
 location locate(emitter *e, const node *x, const position *at, const expr *guard);
 
+/* If x compares sums of iotas, sizes and literals: sets the condition that it is true. */
+bool compares_positions(const emitter *e, const node *x, const position *at, const expr **holds);
+
+/* Narrows a span of attention's keys to those that its bias may show to some of these queries.
+ * The rest are masked by -infinity, as far as their position says, and need not be read. */
+typedef struct span {
+  const expr *first, *end;
+} span;
+span visible_keys(const emitter *e, const position *batch, span queries, span keys);
+
 /* Between a value that is computed with, and what memory holds. */
 tn_dtype memory_dtype(tn_dtype dtype);
 value *to_memory(builder *b, value *computed, tn_dtype dtype);

@@ -34,6 +34,8 @@ static value *convert(builder *b, value *x, tn_dtype dtype) {
 
 static value *evaluate_elementwise(emitter *e, const node *x, const position *at,
                                    const expr *guard) {
+  const expr *holds = NULL;
+  if (compares_positions(e, x, at, &holds)) return build_condition(e->b, holds);
   value *operands[3] = {evaluate(e, x->inputs[0], at, guard)};
   for (int i = 1; i < x->input_count; i++) operands[i] = evaluate(e, x->inputs[i], at, guard);
   if (x->op == OP_ALU) {

@@ -4,7 +4,7 @@
  *     for each chunk of keys:
  *       pack the keys, transposed, and the values
  *       for each tile of queries:
- *         scores = queries x keys
+ *         scores = queries x the keys that a causal or banded mask leaves them
  *         turn each row into shares, relative to its highest score so far
  *         sums += shares x values
  *     hand sums / total of shares to the group
@@ -37,6 +37,7 @@ typedef struct attention_job {
   row_share rows;
   /* Where the loops stand. Rows count from the block's first query, and keys from the chunk's. */
   const expr *chunk, *key_count, *tile_row, *part_row, *panel, *row, *column;
+  const expr *first_panel, *seen_count; /* the keys that this tile may see; columns count these */
   value *running; /* the accumulator of the loop along a row, or the factor for its results */
 } attention_job;
 
@@ -56,6 +57,10 @@ static value *element_of(const attention_job *job, int input, const expr *row, c
 
 static const expr *key_number(const attention_job *job, const expr *key) {
   return expr_tiled(job->chunk, job->key_axis->block, key);
+}
+
+static const expr *seen_key(const attention_job *job, const expr *column) {
+  return expr_tiled(job->first_panel, job->key_axis->thread, column);
 }
 
 /* Opens a loop over the vectors that cover `count` columns, and returns the column of a lane. */
@@ -168,8 +173,10 @@ static value *read_query(const void *state, int64_t row, const expr *step) {
 
 static value *read_keys(const void *state, const expr *step, const expr *column) {
   const attention_job *job = state;
-  return scratch_load(job->b, job->current->right,
-                      expr_tiled(job->panel, job->current->left.pitch, step), column, NULL);
+  return scratch_load(
+      job->b, job->current->right,
+      expr_tiled(expr_add(job->first_panel, job->panel), job->current->left.pitch, step), column,
+      NULL);
 }
 
 static value *read_share(const void *state, int64_t row, const expr *step) {
@@ -179,8 +186,9 @@ static value *read_share(const void *state, int64_t row, const expr *step) {
 
 static value *read_values(const void *state, const expr *step, const expr *column) {
   const attention_job *job = state;
-  return scratch_load(job->b, job->values, expr_tiled(job->panel, job->key_axis->block, step),
-                      column, NULL);
+  return scratch_load(job->b, job->values,
+                      expr_tiled(job->panel, job->key_axis->block, seen_key(job, step)), column,
+                      NULL);
 }
 
 /* Runs a product over all the panels that cover `columns`. */
@@ -203,7 +211,7 @@ static void multiply_pairing(attention_job *job, const pairing *of, const expr *
                           .sums = of->result,
                           .first_row = build_number(job->b, 0),
                           .resumes = build_number(job->b, -1)};
-  multiply_panels(job, product, rows, job->key_count);
+  multiply_panels(job, product, rows, job->seen_count);
 }
 
 /* ---- The shares of one row */
@@ -211,7 +219,7 @@ static void multiply_pairing(attention_job *job, const pairing *of, const expr *
 /* Of an input that is shaped as the scores. */
 static value *current_element(const attention_job *job, int input, const expr *mask) {
   const expr *query = expr_add(job->rows.first, expr_add(job->tile_row, job->row));
-  return element_of(job, input, query, key_number(job, job->column), mask);
+  return element_of(job, input, query, key_number(job, seen_key(job, job->column)), mask);
 }
 
 static value *where_kept(const attention_job *job, value *x, const expr *mask) {
@@ -273,8 +281,8 @@ static void share_out_row(attention_job *job) {
                                scratch_load(b, job->peaks, row, build_number(b, 0), resumes),
                                build_real(b, TN_F32, -0x1.fffffep127));
   job->running = build_accumulator(b, "peak", build_splat(b, earlier, b->lanes));
-  job->column = along_columns(b, job->key_count);
-  build_whole_or_masked(b, expr_less(job->column, job->key_count), finish_scores, job);
+  job->column = along_columns(b, job->seen_count);
+  build_whole_or_masked(b, expr_less(job->column, job->seen_count), finish_scores, job);
   build_end(b);
   value *peak = named("highest", build_all_lanes(b, higher, job->running));
   scratch_store(b, job->peaks, row, build_number(b, 0), peak);
@@ -283,7 +291,7 @@ static void share_out_row(attention_job *job) {
   build_if(b, resumes);
   rescale_earlier(job, row, math_exp_quickly(b, build_binary(b, ALU_SUB, earlier, peak)), total);
   build_end(b);
-  const expr *column = along_columns(b, job->key_count);
+  const expr *column = along_columns(b, job->seen_count);
   value *share = math_exp_quickly(
       b,
       build_binary(b, ALU_SUB, scratch_load(b, job->scores.result, job->row, column, NULL), peak));
@@ -293,24 +301,38 @@ static void share_out_row(attention_job *job) {
   scratch_store(b, job->totals, row, b->lane, total);
 }
 
+static void find_seen_keys(attention_job *job, const expr *rows) {
+  builder *b = job->b;
+  const expr *query = expr_add(job->rows.first, job->tile_row);
+  span all = {key_number(job, build_number(b, 0)), key_number(job, job->key_count)};
+  span seen = visible_keys(job->e, &job->batch, (span){query, expr_add(query, rows)}, all);
+  job->first_panel = expr_over(expr_sub(seen.first, all.first), job->key_axis->thread);
+  job->seen_count = job->key_count;
+  if (seen.first == all.first && seen.end == all.end) return;
+  const expr *count = expr_sub(seen.end, key_number(job, seen_key(job, build_number(b, 0))));
+  job->seen_count =
+      build_let(b, "seen", expr_at_least(count, 0), build_number(b, job->key_axis->block + 1));
+}
+
 static void attend_to_chunk(attention_job *job) {
   builder *b = job->b;
   int64_t height = job->query_axis->thread;
   job->tile_row =
       expr_times(build_range(b, "tile", expr_ceil_over(job->rows.count, height)), height);
   const expr *rows = expr_at_most(expr_sub(job->rows.count, job->tile_row), height);
+  find_seen_keys(job, rows);
   multiply_pairing(job, &job->scores, rows);
   if (is_part(job, PART_SLOPE_SUM)) multiply_pairing(job, &job->slopes, rows);
   job->row = build_range(b, "row", rows);
   if (is_normalised(job)) {
     share_out_row(job);
   } else {
-    job->column = along_columns(b, job->key_count);
-    build_whole_or_masked(b, expr_less(job->column, job->key_count), finish_plain_shares, job);
+    job->column = along_columns(b, job->seen_count);
+    build_whole_or_masked(b, expr_less(job->column, job->seen_count), finish_plain_shares, job);
     build_end(b);
   }
   build_end(b);
-  tile_product sums = {.depth = job->key_count,
+  tile_product sums = {.depth = job->seen_count,
                        .left = read_share,
                        .right = read_values,
                        .sums = job->sums,

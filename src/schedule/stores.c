@@ -49,7 +49,7 @@ static bool is_written_in_pieces(const node *x) {
 
 static double own_cost(const node *x) {
   if (x->op == OP_ALU) return alu_ops[x->as.alu].cost;
-  if (x->op == OP_LITERAL || node_class(x) == CLASS_VIEW) return 0;
+  if (node_class(x) == CLASS_GENERATED || node_class(x) == CLASS_VIEW) return 0;
   return x->op == OP_GATHER ? 2 * LOAD_COST : 1;
 }
 

@@ -99,7 +99,25 @@ static void add_attention(sketch *s, int64_t queries, int64_t keys, int64_t dept
                            op_number(inputs[VALUES], -9), NULL));
 }
 
+/* Each query sees the keys from `behind` before its own place up to `ahead` after it. */
+static void add_banded_attention(sketch *s, int64_t tokens, int64_t behind, int64_t ahead) {
+  const expr *count = sketch_size(s, "tokens", tokens);
+  shape rows = {2, {count, graph_number(s->graph, 16)}};
+  shape scores = {2, {count, count}};
+  const node *distance =
+      op_subtract(node_iota(s->graph, &scores, 1), node_iota(s->graph, &scores, 0));
+  const node *is_seen = op_and(op_less_equal(distance, op_number(distance, (double)ahead)),
+                               op_not(op_less(distance, op_number(distance, (double)-behind))));
+  const node *bias = node_cast(distance, TN_F32);
+  const node *x = sketch_input(s, TN_F32, &rows, NULL);
+  const node *inputs[] = {x, x, x,
+                          op_where(is_seen, op_number(bias, 0), op_number(bias, -INFINITY)),
+                          node_like(is_seen, 1)};
+  sketch_output(s, node_attention(inputs, (attention){0.5, true}, TN_F32));
+}
+
 static void build_attention(sketch *s) {
+  add_banded_attention(s, 601, 70, -3);
   add_attention(s, 283, 37, 64, false);
   add_attention(s, 15, 700, 21, true);
 }
