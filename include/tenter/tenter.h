@@ -13,6 +13,7 @@
 #include "tenter/context.h"
 #include "tenter/jit.h"
 #include "tenter/model.h"
+#include "tenter/ops.h"
 #include "tenter/runner.h"
 #include "tenter/tensor.h"
 #include "tenter/transform.h"
