@@ -24,11 +24,13 @@ endif()
 
 find_package(Threads REQUIRED)
 find_path(XXHASH_INCLUDE xxhash.h REQUIRED)
+find_path(JANSSON_INCLUDE jansson.h REQUIRED) # the library itself is opened at run time
+find_package(ZLIB REQUIRED)
 set(SYSTEM_LIBRARIES Threads::Threads ${CMAKE_DL_LIBS} m)
 
 file(GLOB_RECURSE SOURCES CONFIGURE_DEPENDS src/*.c)
 add_library(tenter_objects OBJECT ${SOURCES})
-target_include_directories(tenter_objects PUBLIC include src PRIVATE ${XXHASH_INCLUDE})
+target_include_directories(tenter_objects PUBLIC include src PRIVATE ${XXHASH_INCLUDE} ${JANSSON_INCLUDE})
 target_link_libraries(tenter_objects PUBLIC ${SYSTEM_LIBRARIES})
 
 add_library(tenter_shared SHARED $<TARGET_OBJECTS:tenter_objects>)
@@ -55,9 +57,10 @@ file(GLOB EXAMPLES CONFIGURE_DEPENDS examples/*.c)
 foreach(source ${EXAMPLES})
   get_filename_component(name ${source} NAME_WE)
   add_executable(${name} ${source})
-  target_link_libraries(${name} PRIVATE tenter_shared)
-  set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY examples)
+  target_link_libraries(${name} PRIVATE tenter_shared m)
+  set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY examples BUILD_RPATH_USE_ORIGIN ON)
 endforeach()
+target_link_libraries(fashion_mnist PRIVATE ZLIB::ZLIB)
 
 if(TENTER_TESTS)
   enable_testing()

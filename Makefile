@@ -10,8 +10,8 @@ PYTHON = $(VENV)/bin/python
 CONFIGURE = cmake -S . -B $(BUILD) --log-level=WARNING -DCMAKE_RULE_MESSAGES=OFF $(CMAKE_FLAGS)
 COMPILE = MAKEFLAGS=--no-print-directory cmake --build $(BUILD) --parallel $(JOBS)
 PYTEST = -m pytest -q --junitxml=$(BUILD)/$@.xml $(PYTEST_FLAGS)
-BUILD_PACKAGES = gcc libc6-dev binutils cmake libxxhash-dev
-TEST_PACKAGES = $(BUILD_PACKAGES) g++ libcmocka-dev locales python3-venv
+BUILD_PACKAGES = gcc libc6-dev binutils cmake libxxhash-dev libjansson-dev zlib1g-dev
+TEST_PACKAGES = $(BUILD_PACKAGES) g++ libcmocka-dev locales python3-venv dataset-fashion-mnist
 export TENTER_BUILD = $(BUILD)
 
 .PHONY: all demo test test-programs test-full test-gpu gpu-bundle bench clean
@@ -43,6 +43,7 @@ test-full: all $(VENV)/has-full
 	@$(PYTHON) $(PYTEST) -m full
 
 bench: all $(VENV)/has-full
+	@tools/install-packages dataset-fashion-mnist
 	@$(PYTHON) -m bench $(BENCH_FLAGS)
 
 # $(VENV)/has-NAME: the environment holds requirements/NAME.txt.

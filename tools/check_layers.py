@@ -22,6 +22,7 @@ USES = {
     "src/formats": ["src/base"],
     "src/compile": ["src/kernel", "src/render", "src/runtime", "src/reference"],
     "src/eval": ["src/compile", "src/transform"],
+    "src/nn": ["src/eval", "src/formats"],
     "src/model": ["src/onnx", "src/eval", "src/formats"],
     "cli": ["include/tenter"],
     "examples": ["include/tenter"],

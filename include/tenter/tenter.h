@@ -10,6 +10,7 @@
 #define TENTER_TENTER_H
 
 #include "tenter/array.h"
+#include "tenter/checkpoint.h"
 #include "tenter/context.h"
 #include "tenter/jit.h"
 #include "tenter/model.h"

@@ -66,6 +66,7 @@ tn_context *tn_context_create(void) {
 
 void tn_context_free(tn_context *context) {
   if (!context) return;
+  arena_destroy(context->module_memory);
   store_destroy(context->tensors);
   arena_destroy(context->memory);
   arena_destroy(context->report_memory);

@@ -15,6 +15,7 @@ struct tn_context {
   failure error;
   arena *report_memory;
   tensor_store *tensors;
+  arena *module_memory; /* the parent of each module tree's; NULL until there is one */
 };
 
 /* NULL if memory ran out. Destroying accepts that. */
