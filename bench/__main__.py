@@ -9,7 +9,7 @@ import sys
 from dataclasses import replace
 from importlib import metadata
 
-from bench import service, speed, zoo
+from bench import service, speed, training, zoo
 from bench.binding import BUILD, library
 from bench.contenders import ONNX_PEERS, PYTORCH_PEERS, Workload
 
@@ -18,6 +18,7 @@ SECTIONS = {
     "start": service.run_start,
     "memory": service.run_memory,
     "callers": service.run_callers,
+    "training": training.run,
 }
 DEFAULTS: dict[str, dict[str, object]] = {
     "cpu": {
@@ -55,7 +56,8 @@ def read_arguments() -> argparse.Namespace:
     parser.add_argument("--no-floor", action="store_true", help="skip measuring the limits")
     parser.set_defaults(**DEFAULTS[parser.parse_args().device])
     arguments = parser.parse_args()
-    needs_cpu = set(arguments.sections) - {"speed"} | set(arguments.peers) & set(ONNX_PEERS)
+    needs_cpu = set(arguments.sections) - {"speed", "training"}
+    needs_cpu |= set(arguments.peers) & set(ONNX_PEERS)
     if arguments.device != "cpu" and needs_cpu:
         parser.error(f"only on the CPU: {', '.join(sorted(needs_cpu))}")
     if min(arguments.threads, arguments.rounds, *arguments.batches) < 1:
