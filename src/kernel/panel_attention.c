@@ -241,7 +241,7 @@ static void finish_plain_shares(void *state, const expr *mask) {
   builder *b = job->b;
   value *score = named("score", current_score(job, mask));
   value *share = build_where(b, build_binary(b, ALU_LT, lanes_of(b, 88.3), score),
-                             lanes_of(b, INFINITY), math_exp_quickly(b, score));
+                             lanes_of(b, INFINITY), math_quick_exp(b, score));
   if (is_part(job, PART_SLOPE_SUM)) {
     value *slope = scratch_load(b, job->slopes.result, job->row, job->column, NULL);
     slope = build_binary(b, ALU_SUB, slope, current_element(job, SLOPE_OFFSET, mask));
@@ -289,10 +289,10 @@ static void share_out_row(attention_job *job) {
 
   value *total = build_accumulator(b, "total", lanes_of(b, 0));
   build_if(b, resumes);
-  rescale_earlier(job, row, math_exp_quickly(b, build_binary(b, ALU_SUB, earlier, peak)), total);
+  rescale_earlier(job, row, math_quick_exp(b, build_binary(b, ALU_SUB, earlier, peak)), total);
   build_end(b);
   const expr *column = along_columns(b, job->seen_count);
-  value *share = math_exp_quickly(
+  value *share = math_quick_exp(
       b,
       build_binary(b, ALU_SUB, scratch_load(b, job->scores.result, job->row, column, NULL), peak));
   scratch_store(b, job->scores.result, job->row, column, share);

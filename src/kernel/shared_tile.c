@@ -6,7 +6,7 @@ static int64_t piece_length(const shared_tile *of) {
 
 shared_tile declare_tile(emitter *e, const char *name, int input, int row_axis, int depth_axis) {
   staging how = e->plan->operands[input];
-  bool gives_result_columns = input == (e->group->anchor->op == OP_ATTENTION ? VALUES : 1);
+  bool gives_result_columns = input == (e->group->anchor->op == OP_CONTRACT ? 1 : VALUES);
   return (shared_tile){declare_scratch(e, name),
                        how,
                        operand_matrix(e->group->anchor, input),

@@ -8,7 +8,8 @@
  *     hand sums / total of shares to the group
  *
  * A thread holds parts of two rows, as matrix units deal them out, and four threads hold them
- * whole. Half types are multiplied by those units, and f32 in plain arithmetic. */
+ * whole. Half types are multiplied by those units, and f32 in plain arithmetic.
+ * The parts of its gradients are the same loop with other shares, or without the second product. */
 #include <math.h>
 
 #include "kernel/result_tile.h"
@@ -21,7 +22,8 @@ typedef struct attention_job {
   builder *b;
   const node *whole;
   shared_tile queries, keys, values;
-  scratch shares; /* only for plain arithmetic */
+  shared_tile lefts, rights; /* only for a sum of slopes */
+  scratch shares;            /* only for plain arithmetic */
   result_tile results;
   sum_strips sums;
   value *peaks[2], *totals[2];
@@ -29,6 +31,10 @@ typedef struct attention_job {
 } attention_job;
 
 #define APPLY(op, x, y) build_binary(b, ALU_##op, x, y)
+
+static bool is_part(const attention_job *job, attention_part which) {
+  return job->whole->op == OP_ATTENTION_PART && job->whole->as.part.which == which;
+}
 
 static int64_t score_count(const attention_job *job) {
   return job->keys.rows / 2;
@@ -45,19 +51,23 @@ static void fill_chunk(void *state, const expr *chunk, const expr *stage) {
   const expr *key = expr_times(chunk, job->keys.rows);
   const expr *zero = build_number(job->b, 0);
   fill_tile(job->e, &job->keys, stage, (corner){batch, key, zero}, job->results.workers);
+  if (is_part(job, PART_SLOPE_SUM)) {
+    fill_tile(job->e, &job->rights, stage, (corner){batch, key, zero}, job->results.workers);
+  }
+  if (is_part(job, PART_LOG_TOTAL)) return;
   fill_tile(job->e, &job->values, stage, (corner){batch, zero, key}, job->results.workers);
 }
 
 /* ---- The two products, on matrix units */
 
-static void score_by_matrices(const attention_job *job, const expr *stage, value **scores) {
+static void score_by_matrices(const attention_job *job, const shared_tile *lefts,
+                              const shared_tile *rights, const expr *stage, value **scores) {
   builder *b = job->b;
   const expr *lane = job->sums.lane;
   for (int64_t depth = 0; depth < job->keys.depth; depth += SQUARE) {
-    value *left =
-        load_fragments(b, &job->queries, build_number(b, 0), job->sums.first_row, depth, lane);
+    value *left = load_fragments(b, lefts, build_number(b, 0), job->sums.first_row, depth, lane);
     for (int64_t key = 0; key < job->keys.rows; key += SQUARE) {
-      value *right = load_fragments(b, &job->keys, stage, build_number(b, key), depth, lane);
+      value *right = load_fragments(b, rights, stage, build_number(b, key), depth, lane);
       multiply_fragments(b, job->keys.source.value->dtype, scores + key / 2, left, right);
     }
   }
@@ -92,17 +102,18 @@ static void add_product(builder *b, value *sum, value *x, value *y) {
   build_assign(b, sum, build_multiply_add(b, x, y, sum));
 }
 
-static void score_plainly(const attention_job *job, const expr *stage, value **scores) {
+static void score_plainly(const attention_job *job, const shared_tile *lefts,
+                          const shared_tile *rights, const expr *stage, value **scores) {
   builder *b = job->b;
   build_lanes(b, 4);
   const expr *pieces = expr_ceil_over(job->keys.source.columns, b->lanes);
   const expr *depth = expr_times(build_unrolled_range(b, "piece", pieces, 2), b->lanes);
   value *queries[2];
   for (int row = 0; row < 2; row++)
-    queries[row] = load_piece(b, &job->queries, build_number(b, 0), job->rows[row], depth);
+    queries[row] = load_piece(b, lefts, build_number(b, 0), job->rows[row], depth);
   for (int64_t i = 0; i < score_count(job); i++) {
     if (i / 2 % 2) continue;
-    value *key = load_piece(b, &job->keys, stage, key_of(job, i), depth);
+    value *key = load_piece(b, rights, stage, key_of(job, i), depth);
     for (int j = 0; j < 2 * b->lanes; j++) {
       add_product(b, scores[i + j % 2 * INT64_C(2)], build_extract(b, queries[j % 2], j / 2),
                   build_extract(b, key, j / 2));
@@ -136,7 +147,7 @@ static void sum_plainly(const attention_job *job, const expr *stage, value **sha
 /* ---- The softmax */
 
 typedef struct score_terms {
-  value *keep, *bias;
+  value *keep, *bias, *offset;
 } score_terms;
 
 /* A key past the last has a score of 0, and gets a bias that masks it. */
@@ -156,6 +167,9 @@ static void read_terms(const attention_job *job, const expr *chunk, score_terms 
     terms[i].bias =
         build_where(b, build_condition(b, exists), bias, build_real(b, TN_F32, -INFINITY));
     terms[i].keep = evaluate(job->e, job->whole->inputs[SCORE_KEEP], &at, exists);
+    if (!is_part(job, PART_SLOPE_SUM)) continue;
+    terms[i].offset = evaluate(job->e, job->whole->inputs[SLOPE_OFFSET], &at, exists);
+    terms[i].keep = APPLY(AND, terms[i].keep, build_condition(b, exists));
   }
 }
 
@@ -177,15 +191,46 @@ static void raise_peak(const attention_job *job, int row, value *peak) {
   }
 }
 
-static void turn_into_shares(const attention_job *job, value **scores, const score_terms *terms) {
+static value **multiply_rows_by_keys(const attention_job *job, const shared_tile *lefts,
+                                     const shared_tile *rights, const expr *stage) {
+  value **products = create_sums(job->b, score_count(job));
+  (job->shares.memory ? score_plainly : score_by_matrices)(job, lefts, rights, stage, products);
+  return products;
+}
+
+static value **make_scores(const attention_job *job, const expr *stage, const score_terms *terms) {
+  builder *b = job->b;
+  const attributes *as = &job->whole->as;
+  value *scale =
+      build_real(b, TN_F32, job->whole->op == OP_ATTENTION ? as->attention.scale : as->part.scale);
+  value **scores = multiply_rows_by_keys(job, &job->queries, &job->keys, stage);
+  for (int64_t i = 0; i < score_count(job); i++) {
+    value *score =
+        build_where(b, terms[i].keep, APPLY(MUL, scores[i], scale), build_real(b, TN_F32, 0));
+    scores[i] = named("score", APPLY(ADD, score, terms[i].bias));
+  }
+  return scores;
+}
+
+static void turn_into_plain_shares(const attention_job *job, value **scores, const expr *stage,
+                                   const score_terms *terms) {
+  builder *b = job->b;
+  for (int64_t i = 0; i < score_count(job); i++)
+    scores[i] = named("share", math_quick_exp(b, scores[i]));
+  if (!is_part(job, PART_SLOPE_SUM)) return;
+  value **slopes = multiply_rows_by_keys(job, &job->lefts, &job->rights, stage);
+  for (int64_t i = 0; i < score_count(job); i++) {
+    value *slope = APPLY(SUB, slopes[i], terms[i].offset);
+    scores[i] =
+        APPLY(MUL, scores[i], build_where(b, terms[i].keep, slope, build_real(b, TN_F32, 0)));
+  }
+}
+
+static void turn_into_shares(const attention_job *job, value **scores) {
   builder *b = job->b;
   value *peaks[] = {job->peaks[0], job->peaks[1]};
-  for (int64_t i = 0; i < score_count(job); i++) {
-    value *score = APPLY(MUL, scores[i], build_real(b, TN_F32, job->whole->as.attention.scale));
-    score = build_where(b, terms[i].keep, score, build_real(b, TN_F32, 0));
-    scores[i] = named("score", APPLY(ADD, score, terms[i].bias));
+  for (int64_t i = 0; i < score_count(job); i++)
     peaks[i / 2 % 2] = APPLY(MAX, peaks[i / 2 % 2], scores[i]);
-  }
   for (int row = 0; row < 2; row++) {
     peaks[row] = named("highest", across_row(b, ALU_MAX, peaks[row]));
     raise_peak(job, row, peaks[row]);
@@ -201,9 +246,13 @@ static void attend_to_chunk(const attention_job *job, ring_turn turn) {
   score_terms terms[MOST_SCORES] = {{0}};
   ENSURE(score_count(job) <= MOST_SCORES);
   read_terms(job, turn.step, terms);
-  value **scores = create_sums(job->b, score_count(job));
-  (job->shares.memory ? score_plainly : score_by_matrices)(job, turn.stage, scores);
-  turn_into_shares(job, scores, terms);
+  value **scores = make_scores(job, turn.stage, terms);
+  if (job->whole->op == OP_ATTENTION || is_part(job, PART_LOG_TOTAL)) {
+    turn_into_shares(job, scores);
+  } else {
+    turn_into_plain_shares(job, scores, turn.stage, terms);
+  }
+  if (is_part(job, PART_LOG_TOTAL)) return;
   (job->shares.memory ? sum_plainly : sum_by_matrices)(job, turn.stage, scores);
 }
 
@@ -219,6 +268,25 @@ static void normalise_row(const attention_job *job, int row) {
     build_assign(b, sums,
                  build_where(b, is_sound, APPLY(MUL, sums, factor), build_real(b, TN_F32, 0)));
   }
+}
+
+static void take_log_total(const attention_job *job, int row) {
+  builder *b = job->b;
+  value *total = across_row(b, ALU_ADD, job->totals[row]);
+  build_assign(b, job->results.held.items[row].sums,
+               APPLY(ADD, job->peaks[row], build_unary(b, ALU_LOG, total)));
+}
+
+/* Whether this warp has queries, and a causal or banded mask leaves them any of a chunk's keys. */
+static const expr *has_work(const attention_job *job, const expr *chunk) {
+  const expr *query = expr_add(job->results.first.row, job->sums.first_row);
+  const expr *key = expr_times(chunk, job->keys.rows);
+  position batch = {0};
+  append_unflattened(&batch, job->whole->shape, 0, node_rank(job->whole) - 2,
+                     job->results.first.batch);
+  span seen = visible_keys(job->e, &batch, (span){query, expr_plus(query, SQUARE)},
+                           (span){key, expr_plus(key, job->keys.rows)});
+  return expr_both(expr_less(query, job->queries.source.rows), expr_less(seen.first, seen.end));
 }
 
 static void find_share(attention_job *job) {
@@ -261,15 +329,23 @@ void generate_warp_attention(emitter *e) {
   }
   fill_tile(e, &job.queries, build_number(b, 0), job.results.first, job.results.workers);
 
+  if (is_part(&job, PART_SLOPE_SUM)) {
+    job.lefts = declare_tile(e, "lefts", SLOPE_LEFT, ROWS, DEPTH);
+    job.rights = declare_tile(e, "rights", SLOPE_RIGHT, COLUMNS, DEPTH);
+    fill_tile(e, &job.lefts, build_number(b, 0), job.results.first, job.results.workers);
+  }
+
   const expr *chunks = expr_at_least(expr_ceil_over(job.keys.source.rows, job.keys.rows), 1);
   ring_turn turn = open_ring(e, chunks, fill_chunk, &job);
-  build_if(b,
-           expr_less(expr_add(job.results.first.row, job.sums.first_row), job.queries.source.rows));
+  build_if(b, has_work(&job, turn.step));
   attend_to_chunk(&job, turn);
   build_end(b);
   close_ring(e);
 
-  for (int row = 0; row < 2; row++) normalise_row(&job, row);
+  for (int row = 0; row < 2; row++) {
+    if (job.whole->op == OP_ATTENTION) normalise_row(&job, row);
+    if (is_part(&job, PART_LOG_TOTAL)) take_log_total(&job, row);
+  }
   if (!job.shares.memory && !job.values.is_interleaved) interleave_strips(b, &job.sums);
   begin_results(&job.results);
   finish_results(&job.results);

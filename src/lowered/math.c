@@ -93,7 +93,7 @@ value *math_exp(builder *b, value *x) {
   return named("exponential", build_where(b, is_far, limit, result));
 }
 
-value *math_exp_quickly(builder *b, value *x) {
+static value *exp_in_range(builder *b, value *x) {
   static const double series[] = {1,           0.999999702,  0.499991506,
                                   0.166676372, 0.0418979637, 0.00829030853};
   /* At the floor, n + 127 is 0, and so is the power of two. */
@@ -198,6 +198,7 @@ static value *quickly(builder *b, intrinsic which, value *x, value *y) {
 }
 
 value *math_quick_exp(builder *b, value *x) {
+  if (b->code->machine->vector_bytes) return exp_in_range(b, x);
   return quickly(b, INTRINSIC_QUICK_EXP2, APPLY(MUL, x, like(b, x, M_LOG2E)), NULL);
 }
 

@@ -16,14 +16,11 @@ value *math_tanh(builder *b, value *x);             /* 5e-7 */
 value *math_erf(builder *b, value *x);              /* 5e-7 */
 value *math_sine(builder *b, alu_op alu, value *x); /* SIN or COS; 3e-7 */
 
-/* exp(x) for x below 88.3, within 3e-7, at half the cost. What would be subnormal is 0. */
-value *math_exp_quickly(builder *b, value *x);
-
 /* On a GPU, for f32 results that end up rounded to a half type: within 6e-4, in a few instructions.
  * NULL if there is no such way to do the operation. */
 value *math_coarse(builder *b, alu_op alu, value *const *operands);
 
-/* On a GPU, exp(x) within 2e-7 (1 + |x|). What would be subnormal is 0. */
+/* exp(x) for x below 88.3, within 3e-7 (1 + |x|), at half the cost. Subnormals become 0. */
 value *math_quick_exp(builder *b, value *x);
 
 /* Between f32 and the half types, by integer arithmetic. */

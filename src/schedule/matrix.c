@@ -24,7 +24,7 @@ matrix matrix_flipped(matrix of) {
 
 matrix operand_matrix(const node *anchor, int input) {
   const node *x = anchor->inputs[input];
-  if (anchor->op == OP_ATTENTION) {
+  if (anchor->op != OP_CONTRACT) {
     matrix plain = matrix_of(x, node_rank(x) - 2, 1);
     return input == VALUES ? matrix_flipped(plain) : plain;
   }

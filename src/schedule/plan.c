@@ -97,8 +97,8 @@ static const node *replace_unplanned(const node *old, const node *rebuilt, void 
   const preparation *job = state;
   if (old->op != OP_ATTENTION && old->op != OP_ATTENTION_PART) return NULL;
   const target *machine = job->request->machine;
-  bool has_plan = machine->warp_size ? old->op == OP_ATTENTION && suits_warp_attention(old, machine)
-                                     : suits_panel_attention(old);
+  bool has_plan =
+      machine->warp_size ? suits_warp_attention(old, machine) : suits_panel_attention(old);
   return has_plan ? NULL : spell_out_attention(rebuilt);
 }
 

@@ -62,7 +62,7 @@ typedef struct plan {
   bool columns_outermost;      /* neighbouring blocks share columns rather than rows */
   LIST(const buffer *) locals; /* shared and register buffers */
                                /* For tiles on a GPU: */
-  staging operands[VALUES + 1];
+  staging operands[SLOPE_INPUTS];
   int stages;    /* of the ring of operand tiles */
   int split;     /* blocks that share the depth of one tile */
   int teams;     /* of consumers in a block, which take tiles in turn */

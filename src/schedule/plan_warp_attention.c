@@ -33,10 +33,14 @@ static plan plan_with_chunks(const node *whole, const target *machine, int64_t k
 
   int64_t depth = round_up(axes[DEPTH].block, line);
   int64_t lines = round_up(keys, line);
-  plan_add_local(&made, owner,
-                 buffer_local(owner, "queries", dtype, 1, axes[ROWS].block * depth, MEMORY_SHARED));
-  plan_add_local(&made, owner,
-                 buffer_local(owner, "keys", dtype, stages, lines * depth, MEMORY_SHARED));
+  static const char *const pairs[][2] = {{"queries", "keys"}, {"lefts", "rights"}};
+  for (int i = 0; i <= (whole->input_count == SLOPE_INPUTS); i++) {
+    plan_add_local(
+        &made, owner,
+        buffer_local(owner, pairs[i][0], dtype, 1, axes[ROWS].block * depth, MEMORY_SHARED));
+    plan_add_local(&made, owner,
+                   buffer_local(owner, pairs[i][1], dtype, stages, lines * depth, MEMORY_SHARED));
+  }
   plan_add_local(&made, owner,
                  buffer_local(owner, "values", dtype, stages,
                               lines * round_up(axes[WIDTH].block, line), MEMORY_SHARED));
@@ -61,13 +65,16 @@ bool suits_warp_attention(const node *whole, const target *machine) {
   if (!expr_is_constant(depth) || !expr_is_constant(width) || dtype_widened(whole->dtype) != TN_F32)
     return false;
   if (larger(depth->constant, width->constant) > LARGEST_HEAD) return false;
+  if (whole->input_count == SLOPE_INPUTS && node_dim(whole->inputs[SLOPE_LEFT], -1) != depth)
+    return false;
   plan sized = size_plan(whole, machine);
   return local_bytes(&sized) <= machine->shared_bytes;
 }
 
 plan plan_warp_attention(const kernel *of, const target *machine) {
   plan made = size_plan(of->anchor, machine);
-  for (int input = QUERIES; input <= VALUES; input++) {
+  for (int input = QUERIES; input < of->anchor->input_count; input++) {
+    if (input > VALUES && input != SLOPE_LEFT && input != SLOPE_RIGHT) continue;
     staging how = choose_staging(of, input);
     /* Plain arithmetic reads every tile along the last axis. */
     bool is_turned =

@@ -156,7 +156,7 @@ static void add_attention(trial *run, heads of) {
   const node *is_masked = node_binary(ALU_LT, node_iota(run->whole.graph, &scores, 2),
                                       node_binary(ALU_MUL, query, node_like(query, 3)));
   const node *bias = input(run, TN_F32, scores);
-  const node *inputs[ATTENTION_INPUTS];
+  const node *inputs[SLOPE_INPUTS];
   inputs[QUERIES] = operand(run, of.dtype, DIMS(of.count, of.queries, of.depth), of.how);
   inputs[KEYS] = operand(run, of.dtype, DIMS(of.count, of.keys, of.depth), of.how);
   inputs[VALUES] = operand(run, of.dtype, DIMS(of.count, of.keys, of.width), of.how);
@@ -164,6 +164,21 @@ static void add_attention(trial *run, heads of) {
       node_where(is_masked, node_like(bias, of.zero_void_rows ? -INFINITY : -0x1.fffffep127), bias);
   inputs[SCORE_KEEP] = node_expand(input(run, TN_BOOL, DIMS(of.count, 1, of.keys)), &scores);
   add_output(run, node_attention(inputs, (attention){0.4, of.zero_void_rows}, TN_F32));
+  if (of.depth != 64) return;
+  inputs[SLOPE_LEFT] = operand(run, of.dtype, DIMS(of.count, of.queries, of.depth), of.how);
+  inputs[SLOPE_RIGHT] = inputs[VALUES];
+  inputs[SLOPE_OFFSET] = bias;
+  inputs[SCORE_BIAS] =
+      node_where(node_binary(ALU_LT, query, node_iota(run->whole.graph, &scores, 2)),
+                 node_like(bias, -INFINITY), bias);
+  for (attention_part which = PART_WEIGHTED_SUM; which <= PART_SLOPE_SUM; which++) {
+    const node *sums = node_attention_part(inputs, which, 0.1);
+    add_output(run,
+               node_binary(ALU_MUL, sums, node_like(sums, 0.01))); /* to the size of the rest */
+  }
+  shape column = DIMS(of.count, of.keys, 1);
+  inputs[VALUES] = node_literal(run->whole.graph, of.dtype, (scalar){0}, &column);
+  add_output(run, node_attention_part(inputs, PART_LOG_TOTAL, 0.1));
 }
 
 /* ---- Checking */
