@@ -30,7 +30,7 @@ static const node *remove_padding(const node *convolve, const expr **before) {
 }
 
 const node *convolved_image(const node *convolve) {
-  const expr *before[MAX_SPATIAL_RANK];
+  const expr *before[MAX_SPATIAL_RANK] = {0};
   return remove_padding(convolve, before);
 }
 
@@ -77,7 +77,7 @@ static const node *interleave_phases(const node *y, const node *x, const node *t
 /* g is padded or cropped so that only the q which touch the image itself are computed. */
 static const node *pull_to_image(const node *y, const node *g) {
   int spatial = spatial_rank(y);
-  const expr *before[MAX_SPATIAL_RANK];
+  const expr *before[MAX_SPATIAL_RANK] = {0};
   const node *image = remove_padding(y, before);
   const node *filters = turn_filters(y);
   convolution how = {.groups = y->as.convolve.groups};
@@ -89,6 +89,7 @@ static const node *pull_to_image(const node *y, const node *g) {
         expr_times(expr_plus(node_dim(filters, 3 + spatial + i), -1), how.dilations[i]);
     const expr *first = expr_over(before[i], taps.stride);
     const expr *end = expr_ceil_over(expr_add(before[i], node_dim(image, 2 + i)), taps.stride);
+    end = expr_max(end, expr_plus(first, 1)); /* the image may be empty, but no convolution is */
     const expr *front = expr_sub(reach, first);
     const expr *back = expr_sub(end, node_dim(g, 2 + i));
     const node *padded =
@@ -110,7 +111,7 @@ static const node *pull_to_image(const node *y, const node *g) {
  * reads them freely. */
 static const node *take_patches(const node *y) {
   int spatial = spatial_rank(y);
-  const expr *before[MAX_SPATIAL_RANK];
+  const expr *before[MAX_SPATIAL_RANK] = {0};
   const node *x = node_permute(remove_padding(y, before), to_channels_last(node_rank(y)));
   for (int i = 0; i < spatial; i++) {
     x = place_in_zeros(x, 1 + i, before[i], node_dim(y->inputs[0], 2 + i));

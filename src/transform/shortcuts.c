@@ -4,6 +4,9 @@
 #include "ops/reductions.h"
 #include "transform/rules.h"
 
+/* The analyzer takes a failed match for a null input.
+ * NOLINTBEGIN(clang-analyzer-core.NullDereference) */
+
 /* A broadcast is an expansion of a reshape. */
 static const node *unbroadcast(const node *x) {
   if (x->op == OP_EXPAND) x = x->inputs[0];
@@ -39,8 +42,9 @@ static const node *squared_in(const node *y) {
 static const node *match_relu(const node *y) {
   if (!node_is_alu(y, ALU_WHERE) || !node_is_alu(y->inputs[0], ALU_LE)) return NULL;
   const node *const *compared = y->inputs[0]->inputs;
-  bool matches = compared[0] == y->inputs[2] && compared[1] == y->inputs[1];
-  return matches && is_number(y->inputs[1], 0) ? y->inputs[2] : NULL;
+  bool matches =
+      is_number(y->inputs[1], 0) && compared[0] == y->inputs[2] && compared[1] == y->inputs[1];
+  return matches ? y->inputs[2] : NULL;
 }
 
 static const node *pull_relu(const node *y, const node *g, const node *x) {
@@ -66,7 +70,7 @@ static const node *pull_sigmoid(const node *y, const node *g, const node *x) {
 static const node *match_softmax(const node *y) {
   if (!node_is_alu(y, ALU_DIV)) return NULL;
   const node *sum = unexpanded(y->inputs[1]);
-  return softmax_operand(sum) && sum->inputs[0] == y->inputs[0] ? softmax_operand(sum) : NULL;
+  return is_sum(sum) && sum->inputs[0] == y->inputs[0] ? softmax_operand(sum) : NULL;
 }
 
 static const node *pull_softmax(const node *y, const node *g, const node *x) {
@@ -174,6 +178,8 @@ static const node *pull_length(const node *y, const node *g, const node *x) {
   const node *zero = node_like(y, 0);
   return op_multiply(node_where(op_equal(y, zero), zero, op_divide(g, y)), x);
 }
+
+/* NOLINTEND(clang-analyzer-core.NullDereference) */
 
 shortcut find_shortcut(const node *y) {
   static const struct {

@@ -83,11 +83,11 @@ static void apply_to_items(void *state, const gradient_call *call, const node **
   const gradient_rule *rule = state;
   arena *scratch = arena_create_child(call->outputs.items[0]->graph->memory);
   node_list batches = {0};
-  node_list items = {0};
   FOR_EACH (input, call->inputs) PUSH(scratch, batches, *input);
   FOR_EACH (output, call->outputs) PUSH(scratch, batches, *output);
   FOR_EACH (cotangent, call->cotangents) PUSH(scratch, batches, *cotangent);
-  FOR_EACH (batch, batches) PUSH(scratch, items, vmap_placeholder(*batch));
+  node_list items = NODES(NEW_ARRAY(scratch, const node *, batches.count), batches.count);
+  for (int i = 0; i < batches.count; i++) items.items[i] = vmap_placeholder(batches.items[i]);
   int inputs = call->inputs.count;
   int outputs = call->outputs.count;
   gradient_call each = {NODES(items.items, inputs), NODES(items.items + inputs, outputs),
@@ -199,16 +199,13 @@ void vmap(node_list outputs, node_list placeholders, node_list batches, const no
     shape dims = with_batch(&pass, placeholders.items[i]->shape);
     if (place >= 0) pass.batches[place] = node_conform(batches.items[i], &dims);
   }
-  node_list inputs = {0};
   for (int place = 0; place < pass.mapped.order.count; place++) {
     const node *y = pass.mapped.order.items[place];
     if (pass.batches[place]) continue;
     owner->current_origin = node_origin(y);
-    inputs.count = 0;
-    for (int i = 0; i < y->input_count; i++) {
-      PUSH(pass.mapped.memory, inputs, batch_of(&pass, y->inputs[i]));
-    }
-    pass.batches[place] = map_node(&pass, y, inputs.items);
+    const node **inputs = NEW_ARRAY(pass.mapped.memory, const node *, y->input_count);
+    for (int i = 0; i < y->input_count; i++) inputs[i] = batch_of(&pass, y->inputs[i]);
+    pass.batches[place] = map_node(&pass, y, inputs);
   }
   owner->current_origin = caller;
   for (int j = 0; j < outputs.count; j++) results[j] = batch_of(&pass, outputs.items[j]);

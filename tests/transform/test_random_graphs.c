@@ -1,5 +1,6 @@
 /* The transformations on seeded random graphs in f64, run by the reference interpreter.
- * TEST_FIRST_SEED and TEST_SEED_COUNT choose other graphs. */
+ * TEST_FIRST_SEED and TEST_SEED_COUNT choose other graphs. About one in a thousand of those has no
+ * derivative worth the name, such as that of sqrt(0 * x), and fails. */
 #include <inttypes.h>
 #include <math.h>
 #include <stdio.h>

@@ -116,6 +116,18 @@ static void a_row_that_sees_nothing_has_no_gradient(arena *memory) {
   assert_values(s, gradient_of(y, x), NUMBERS(1, 0));
 }
 
+static void an_image_may_be_all_padding(arena *memory) {
+  sketch *s = sketch_create(memory);
+  shape dims = shape_with(DIMS(s, 1, 1, 1), 2, sketch_size(s, "width", 0));
+  const node *x = node_watch(sketch_input(s, TN_F32, &dims, NULL));
+  filter_bank bank = {sketch_input(s, TN_F32, DIMS(s, 1, 1, 3), NULL), NULL, 1};
+  const node *y = op_convolve(x, bank, &(sliding){.axes = {{{3, 1, 1}, 1, 2}}});
+  assert_values(s, op_sum(gradient_of(y, x), AXIS(2)), NUMBERS(0));
+  FOR_EACH (required, s->graph->requirements) {
+    assert_true(expr_evaluate(required->condition, s->sizes.items) >= 0);
+  }
+}
+
 static void casts_and_unreached_values(arena *memory) {
   ASSERT_GRADIENT(op_times(op_cast(x, TN_BF16), 3), NUMBERS(1.001F), NUMBERS(3));
   ASSERT_GRADIENT(op_cast(op_cast(x, TN_I32), TN_F32), NUMBERS(1.5F), NUMBERS(0));
@@ -283,7 +295,8 @@ static void the_slices_of_a_sequence_are_joined_once(arena *memory) {
 TEST_MAIN(TEST(ties_and_kinks), TEST(powers_and_products_of_zero),
           TEST(tails_and_branches_not_taken_make_no_nan), TEST(repeated_indices_add_up),
           TEST(shared_heads_add_up), TEST(a_row_that_sees_nothing_has_no_gradient),
-          TEST(casts_and_unreached_values), TEST(custom_gradients_compose),
+          TEST(an_image_may_be_all_padding), TEST(casts_and_unreached_values),
+          TEST(custom_gradients_compose),
           TEST(what_a_custom_gradient_captures_is_differentiated_too),
           TEST(recomputation_changes_no_derivative), TEST(mistakes_are_named),
           TEST(depth_needs_no_stack), TEST(older_nodes_cost_nothing),
