@@ -28,12 +28,14 @@ static const node *exp_from(const node *scores, const node *peak) {
   return node_unary(ALU_EXP, node_binary(ALU_SUB, scores, node_expand(peak, scores->shape)));
 }
 
+/* A row that sees nothing gives -inf without log(0), whose derivative would spread NaN. */
 static const node *log_total(const node *scores) {
   const node *peak = reduce_rows(scores, ALU_MAX);
-  peak =
-      node_where(node_binary(ALU_EQ, peak, node_like(peak, -INFINITY)), node_like(peak, 0), peak);
-  return node_binary(ALU_ADD, peak,
-                     node_unary(ALU_LOG, reduce_rows(exp_from(scores, peak), ALU_ADD)));
+  const node *is_void = node_binary(ALU_EQ, peak, node_like(peak, -INFINITY));
+  const node *shift = node_where(is_void, node_like(peak, 0), peak);
+  const node *total = reduce_rows(exp_from(scores, shift), ALU_ADD);
+  total = node_where(is_void, node_like(peak, 1), total);
+  return node_binary(ALU_ADD, peak, node_unary(ALU_LOG, total));
 }
 
 static const node *softmax(const node *scores, bool zero_void_rows) {
