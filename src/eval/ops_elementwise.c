@@ -210,13 +210,13 @@ tn_tensor *tn_elu(tn_tensor *x, double alpha) {
   return operate("elu", TN_LIST(x), build_elu, &alpha);
 }
 
-/* An element that is on its bound keeps its whole gradient. */
+/* Unlike a maximum, this gives an element that is on its bound no gradient. */
 static const node *at_least(const node *x, const node *low) {
-  return op_where(op_less(x, low), low, x);
+  return op_where(op_less_equal(x, low), low, x);
 }
 
 static const node *at_most(const node *x, const node *high) {
-  return op_where(op_less(high, x), high, x);
+  return op_where(op_less_equal(high, x), high, x);
 }
 
 static const node *build_clip(const operation *call) {

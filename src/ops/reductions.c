@@ -1,5 +1,6 @@
 #include "ops/reductions.h"
 
+#include "graph/patterns.h"
 #include "ops/indexing.h"
 
 /* ---- Reductions */
@@ -54,6 +55,7 @@ const node *op_l1_norm(const node *x, axis_set axes) {
 }
 
 const node *op_l2_norm(const node *x, axis_set axes) {
+  if (!(axes & long_axes(x->shape))) return op_abs(x);
   return op_cast(op_sqrt(op_sum_of_squares(as_real(x), axes)), x->dtype);
 }
 
