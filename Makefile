@@ -59,10 +59,12 @@ $(VENV)/has-%: requirements/%.txt requirements/test.txt
 MOCK_PROGRAMS = $(shell sed -n 's/^add_mock_test.\([a-z0-9_]*\).*/\1/p' tests/CMakeLists.txt)
 GPU_PROGRAMS = $(sort compile_random_graphs $(MOCK_PROGRAMS))
 gpu-bundle: test-programs
-	@rm -rf $(BUILD)/gpu && mkdir -p $(BUILD)/gpu/tests
+	@rm -rf $(BUILD)/gpu && mkdir -p $(BUILD)/gpu/tests $(BUILD)/gpu/examples
+	@cp $(BUILD)/examples/fashion_mnist $(BUILD)/examples/train_gpt $(BUILD)/gpu/examples
 	@cp $(BUILD)/tenter $(BUILD)/libtenter.so $(BUILD)/gpu
 	@cp $(addprefix $(BUILD)/tests/,$(GPU_PROGRAMS)) $(BUILD)/gpu/tests
-	@cp "$$(cc -print-file-name=libcmocka.so.0)" $(BUILD)/gpu
+	@cp "$$(cc -print-file-name=libcmocka.so.0)" "$$(cc -print-file-name=libjansson.so.4)" \
+	  $(BUILD)/gpu
 
 ifdef BUNDLE
 test-gpu: PYTHON = python3

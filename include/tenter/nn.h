@@ -144,7 +144,7 @@ typedef struct tn_recurrent_layer {
 } tn_recurrent_layer;
 
 /* From [batch, tokens, inputs] to [batch, tokens, directions * hidden]. The tokens are unrolled, so
- * their number cannot be symbolic. tn_forward starts from a state of zeros. */
+ * each number of them is a new trace. tn_forward starts from a state of zeros. */
 TN_API tn_module *tn_nn_lstm(tn_module *parent, const char *name, int64_t inputs, int64_t hidden,
                              tn_recurrent_layer options);
 TN_API tn_module *tn_nn_gru(tn_module *parent, const char *name, int64_t inputs, int64_t hidden,

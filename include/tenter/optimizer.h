@@ -23,11 +23,11 @@ typedef enum tn_algorithm {
 
 /* Zero stands for the default. */
 typedef struct tn_optimizer_options {
-  tn_list parameters;       /* those to train; by default all that the module has now */
   double max_gradient_norm; /* of all the gradients together; by default there is no clipping */
   double weight_decay;      /* by default none, in AdamW too */
   /* Asked once about each parameter. By default all of them decay. */
   bool (*decays)(const char *name, const tn_tensor *parameter);
+  tn_list parameters; /* those to train; by default all that the module has now */
 
   double momentum; /* SGD */
   bool nesterov;
