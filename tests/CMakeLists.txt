@@ -39,3 +39,5 @@ add_mock_test(compile_random_graphs CUDA_MOCK_ARCH=sm_90 TENTER_PRECISION=bf16 T
 add_mock_test(eval_jit)
 add_mock_test(eval_in_place)
 add_mock_test(eval_tensors)
+add_mock_test(api_random)
+add_mock_test(api_errors)

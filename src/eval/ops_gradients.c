@@ -40,6 +40,23 @@ static const node *pull_softplus(point at) {
   return op_multiply(at.gradient, op_sigmoid(at.x));
 }
 
+/* A GELU's slope is finished before it meets the gradient. The product that feeds the GELU then
+ * computes it beside the value, from the same gate, and stores it in place of its several parts. */
+static const node *pull_gelu(point at) {
+  const node *scaled = op_times(at.x, M_SQRT1_2);
+  const node *bell = op_exp(op_negate(op_multiply(scaled, scaled)));
+  const node *rise = op_multiply(op_times(scaled, M_2_SQRTPI), bell);
+  return op_multiply(at.gradient, op_times(op_add(op_plus(op_erf(scaled), 1), rise), 0.5));
+}
+
+static const node *pull_gelu_tanh(point at) {
+  const node *curve = op_gelu_curve(at.x);
+  const node *gate = op_tanh(op_multiply(at.x, curve));
+  const node *steepness = op_plus(op_times(curve, 3), -2 * GELU_SLOPE);
+  const node *rise = op_multiply(op_multiply(at.x, one_minus_square(gate)), steepness);
+  return op_multiply(at.gradient, op_times(op_add(op_plus(gate, 1), rise), 0.5));
+}
+
 static const node *pull_expm1(point at) {
   return op_multiply(at.gradient, op_plus(at.y, 1));
 }
@@ -142,11 +159,13 @@ static void apply_standardize(void *state, const gradient_call *call, const node
   const node *inverse = given[NORM_INVERSE_DEVIATION];
   axis_set axes = short_axes(inverse);
   const node *count = op_reduced_count(gradient, axes);
-  const node *centred = op_subtract(given[NORM_X], given[NORM_MEAN]);
+  /* Mirrored, so that it is not the forward pass's node, which would then be stored. */
+  const node *below = op_subtract(given[NORM_MEAN], given[NORM_X]);
+  const node *against = op_multiply(op_sum(op_multiply(gradient, below), axes), inverse);
   gradients[NORM_SHIFT] = op_sum(gradient, axes);
-  gradients[NORM_SCALE] = op_multiply(op_sum(op_multiply(gradient, centred), axes), inverse);
-  const node *slope = op_divide(op_multiply(gradients[NORM_SCALE], inverse), count);
-  const node *trend = op_add(op_multiply(centred, slope), op_divide(gradients[NORM_SHIFT], count));
+  gradients[NORM_SCALE] = op_negate(against);
+  const node *slope = op_divide(op_multiply(against, inverse), count);
+  const node *trend = op_add(op_multiply(below, slope), op_divide(gradients[NORM_SHIFT], count));
   gradients[NORM_X] =
       op_multiply(op_subtract(gradient, trend), op_multiply(inverse, given[NORM_SCALE]));
 }

@@ -10,6 +10,8 @@
 /* X(name): differentiable_name is op_name. */
 #define CURVES(X) \
   X(softplus)     \
+  X(gelu)         \
+  X(gelu_tanh)    \
   X(expm1)        \
   X(log1p)        \
   X(tan)          \

@@ -1,5 +1,6 @@
 /* Views, parts and indexing: the operations that move elements. */
 #include "eval/ops_support.h"
+#include "eval/store.h"
 #include "ops/indexing.h"
 #include "ops/losses.h"
 
@@ -152,13 +153,12 @@ tn_tensor *tn_pad(tn_tensor *x, int axis, tn_pad_options options) {
 /* ---- Parts */
 
 /* Rows cut from stored data are as a rule one batch of many. With the first of them as a run-time
- * number, all the batches share a program. */
+ * number, all the batches share a program. `part` is the first operand, or a slice of it. */
 static const node *at_any_start(const operation *call, const node *part) {
   const node *x = call->operands[0];
-  if (part->op != OP_SLICE || x->op != OP_INPUT || part->as.slice.axis != 0 ||
-      !expr_is_constant(part->as.slice.start)) {
-    return part;
-  }
+  bool is_rows = part != x && part->as.slice.axis == 0 && !expr_is(node_dim(part, 0), 0);
+  bool is_data = x->op != OP_MARK && history_value(&call->context->tensors->nodes, x);
+  if (!is_rows || !is_data || !expr_is_constant(part->as.slice.start)) return part;
   const node *start = operation_integer(call, part->as.slice.start->constant);
   if (start->op == OP_LITERAL) return part;
   const node *step = op_size(call->graph, graph_number(call->graph, part->as.slice.step));

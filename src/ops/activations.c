@@ -48,11 +48,13 @@ const node *op_gelu(const node *x) {
   return op_cast(op_multiply(op_times(wide, 0.5), gate), x->dtype);
 }
 
+const node *op_gelu_curve(const node *x) {
+  return op_plus(op_times(op_multiply(x, x), 0.044715 * GELU_SLOPE), GELU_SLOPE);
+}
+
 const node *op_gelu_tanh(const node *x) {
-  const double slope = M_2_SQRTPI * M_SQRT1_2;
   const node *wide = as_real(x);
-  const node *curve = op_plus(op_times(op_multiply(wide, wide), 0.044715 * slope), slope);
-  const node *gate = op_plus(op_tanh(op_multiply(wide, curve)), 1);
+  const node *gate = op_plus(op_tanh(op_multiply(wide, op_gelu_curve(wide))), 1);
   return op_cast(op_multiply(op_times(wide, 0.5), gate), x->dtype);
 }
 

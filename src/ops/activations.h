@@ -2,10 +2,16 @@
 #ifndef TENTER_OPS_ACTIVATIONS_H
 #define TENTER_OPS_ACTIVATIONS_H
 
+#include <math.h>
+
 #include "ops/elementwise.h"
 
 unary_op op_relu, op_sigmoid, op_softplus, op_softsign, op_mish, op_hard_swish;
 unary_op op_gelu, op_gelu_tanh;
+
+/* GELU_SLOPE + b x^2, where op_gelu_tanh's gate is tanh(x times this). */
+#define GELU_SLOPE (M_2_SQRTPI * M_SQRT1_2)
+unary_op op_gelu_curve;
 
 /* x where it is positive, else slope * x. The slope broadcasts to x. */
 const node *op_leaky_relu(const node *x, const node *slope);

@@ -182,7 +182,7 @@ def applicable(cases, question):
 def test_every_case_matches(cases, question, device):
     cases = applicable(cases, question)
     if device != "reference" and ORDERS[question] > 1 and not os.environ.get("EVERY_CASE"):
-        cases = cases[list(ORDERS).index(question) :: 6]  # The C compiler needs minutes for all.
+        cases = cases[list(ORDERS).index(question) :: 3]  # Compiling all of them takes a minute.
     answers = [(case, ask(case, question)) for case in cases]
     # One program for all. If that fails, reading each tensor finds the case at fault.
     tn.evaluate([tensor for _, tensors in answers for tensor in tensors])

@@ -56,7 +56,8 @@ static void integer_division_is_pythons_and_never_traps(arena *memory) {
 
 static void new_numbers_and_new_rows_compile_nothing(arena *memory) {
   tn_context *context = open_context(memory);
-  tn_tensor *data = INTEGERS(context, 0, 10, 20, 30, 40, 50, 60, 70);
+  tn_tensor *data = tn_times(tn_arange(context, 8), 10);
+  assert_int_equal(tn_evaluate(context, TN_LIST(data)), TN_OK);
   int64_t compilations = 0;
   for (int step = 0; step < 6; step++) {
     tn_tensor *batch = tn_cast(tn_slice(data, 0, step, step + 2, 1), TN_F32);
@@ -67,7 +68,16 @@ static void new_numbers_and_new_rows_compile_nothing(arena *memory) {
   assert_int_equal(tn_compilation_count(context), compilations);
 }
 
-TEST_MAIN(TEST(dtypes_promote_as_documented), TEST(a_number_takes_the_dtype_that_holds_it),
+static void a_slice_of_a_slice_is_taken_once(arena *memory) {
+  tn_context *context = open_context(memory);
+  tn_tensor *tail = tn_slice(tn_plus(INTEGERS(context, 0, 1, 2, 3), 1), 0, 2, TN_END, 1);
+  assert_int_equal(tn_evaluate(context, TN_LIST(tail)), TN_OK);
+  assert_memory_equal(elements_of(memory, tn_slice(tail, 0, 0, TN_END, 1)), ((int64_t[]){3, 4}),
+                      2 * sizeof(int64_t));
+}
+
+TEST_MAIN(TEST(a_slice_of_a_slice_is_taken_once), TEST(dtypes_promote_as_documented),
+          TEST(a_number_takes_the_dtype_that_holds_it),
           TEST(a_number_beside_a_half_type_is_not_rounded),
           TEST(integer_division_is_pythons_and_never_traps),
           TEST(new_numbers_and_new_rows_compile_nothing))
