@@ -221,12 +221,12 @@ static const node *build_split(const operation *call) {
   const splitting *how = call->arguments;
   const node *x = call->operands[0];
   int axis = op_axis(how->axis, node_rank(x));
-  const node *even =
-      how->lengths ? NULL : op_split_axis(x, axis, graph_number(call->graph, call->result_count));
+  const expr *count = graph_number(call->graph, call->result_count);
   expr_list lengths = {0};
   for (int i = 0; i < call->result_count; i++) {
     PUSH(call->scratch, lengths,
-         even ? node_dim(even, axis + 1) : operation_size(call, how->lengths[i]));
+         how->lengths ? operation_size(call, how->lengths[i])
+                      : node_dim(op_split_axis(x, axis, count), axis + 1));
   }
   node_list parts = op_split(x, axis, lengths);
   for (int i = 1; i < parts.count; i++) call->results[i] = parts.items[i];

@@ -349,8 +349,9 @@ const node *op_adaptive_average_pool(const node *x, const shape *counts) {
   for (int i = counts->rank - 1; i >= 0; i--) {
     adaptive_axis along = adapt_axis(y, 2 + i, counts->dims[i]);
     y = along.is_own ? op_where(along.is_own, along.windows, op_number(y, 0)) : along.windows;
-    sizes = op_multiply(sizes, along.is_own ? op_sum(op_cast(along.is_own, y->dtype), AXIS(1))
-                                            : op_reduced_count(y, AXIS(3 + i)));
+    sizes =
+        op_multiply(sizes, along.is_own ? op_sum(op_cast(along.is_own, y->dtype), AXIS(1))
+                                        : op_cast(op_size(y->graph, node_dim(y, 3 + i)), y->dtype));
   }
   return op_cast(op_squeeze(op_divide(op_sum(y, taps), sizes), taps), x->dtype);
 }

@@ -615,3 +615,26 @@ case(
     lambda x: x.sort().values,
     reals(9),
 )
+
+# ---- The layers of a training step, in the other floating types
+
+
+def in_dtype(usual, name, dtype, tolerance):
+    """Inputs are rounded beforehand, so that PyTorch, in f64, sees the same ones."""
+
+    def ours(*xs):
+        pairs = zip(xs, usual.inputs, strict=True)
+        result = usual.ours(*(tn.cast(x, dtype) if a.dtype == "f4" else x for x, a in pairs))
+        return tn.cast(result, "f4")
+
+    inputs = [
+        torch.tensor(x).bfloat16().float().numpy() if x.dtype == "f4" else x for x in usual.inputs
+    ]
+    case(f"{usual.name} in {name}", ours, usual.theirs, *inputs, order=1, tolerance=tolerance)
+
+
+LAYERS = ["linear", "convolve {'padding': 1}", "max_pool dilated", "embedding", "layer_norm"]
+LAYERS += ["batch_norm (6, 4)", "attention causal", "softmax", "dropout", "cross_entropy mean"]
+for usual in [each for each in CASES if each.name in LAYERS]:
+    in_dtype(usual, "bf16", BF16, 2e-2)
+    in_dtype(usual, "f64", "f8", 2e-7)
