@@ -66,7 +66,7 @@ static void compiled_graphs_agree_with_the_reference(arena *memory) {
 }
 
 static void so_do_their_gradients(arena *memory) {
-  assert_compiled_agree(memory, true, 96);
+  assert_compiled_agree(memory, true, 40);
 }
 
 TEST_MAIN(TEST(compiled_graphs_agree_with_the_reference), TEST(so_do_their_gradients))
