@@ -7,7 +7,8 @@
 
 expr_pool *expr_pool_create(arena *memory) {
   expr_pool *pool = NEW(memory, expr_pool);
-  *pool = (expr_pool){.memory = memory, .interned = {.memory = memory}};
+  *pool = (expr_pool){
+      .memory = memory, .interned = {.memory = memory}, .divisions = {.memory = memory}};
   return pool;
 }
 

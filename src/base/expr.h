@@ -20,6 +20,7 @@ typedef LIST(const expr *) expr_list;
 typedef struct expr_pool {
   arena *memory;
   table interned;
+  table divisions; /* the quotients and remainders found so far */
   int count;
 } expr_pool;
 

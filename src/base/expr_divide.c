@@ -120,8 +120,7 @@ static bool acts_as_one(const expr *divisor) {
   return divisor->bounds.max <= 1;
 }
 
-const expr *expr_div(const expr *a, const expr *divisor) {
-  if (acts_as_one(divisor)) return a;
+static const expr *find_quotient(const expr *a, const expr *divisor) {
   division parts;
   if (divide_outright(a, divisor, &parts)) return parts.quotient;
   division inner_parts;
@@ -131,8 +130,7 @@ const expr *expr_div(const expr *a, const expr *divisor) {
   return expr_add(parts.quotient, rest ? rest : atom_create(EXPR_DIV, parts.remainder, divisor));
 }
 
-const expr *expr_mod(const expr *a, const expr *divisor) {
-  if (acts_as_one(divisor)) return expr_constant(a->pool, 0);
+static const expr *find_remainder(const expr *a, const expr *divisor) {
   division parts;
   if (divide_outright(a, divisor, &parts)) return parts.remainder;
   const expr *rest = parts.remainder;
@@ -147,6 +145,23 @@ const expr *expr_mod(const expr *a, const expr *divisor) {
     return expr_mod(expr_add(expr_sub(rest, nested), nested->left), divisor);
   }
   return atom_create(EXPR_MOD, rest, divisor);
+}
+
+/* Dividing makes sums, and every sum tries its divisions again to rejoin them. Unless the answers
+ * are kept, that takes time exponential in their nesting. */
+static const expr *divide_once(expr_kind kind, const expr *a, const expr *divisor) {
+  int key[] = {(int)kind, a->id, divisor->id};
+  const void **known = table_place(&a->pool->divisions, key, sizeof key);
+  if (!*known) *known = kind == EXPR_DIV ? find_quotient(a, divisor) : find_remainder(a, divisor);
+  return *known;
+}
+
+const expr *expr_div(const expr *a, const expr *divisor) {
+  return acts_as_one(divisor) ? a : divide_once(EXPR_DIV, a, divisor);
+}
+
+const expr *expr_mod(const expr *a, const expr *divisor) {
+  return acts_as_one(divisor) ? expr_constant(a->pool, 0) : divide_once(EXPR_MOD, a, divisor);
 }
 
 /* ---- Rejoining */

@@ -60,11 +60,19 @@ static void print_pair(const printer *to, const expr *a, const char *call, const
   if (is_call(a)) text_append(to->out, ")");
 }
 
+/* A user's name is quoted if it would break a line, or if a terminal would obey it. */
+static void print_variable(const printer *to, const expr *variable) {
+  const char *name = to->namer ? to->namer(variable, to->state) : variable->name;
+  bool is_plain = true;
+  for (const char *at = name; *at; at++) is_plain &= (unsigned char)*at >= ' ' && *at != 0x7f;
+  (is_plain ? text_append : text_quoted)(to->out, name);
+}
+
 static void print(const printer *to, const expr *a) {
   polynomial sum;
   switch (a->kind) {
     case EXPR_CONSTANT: text_print(to->out, "%" PRId64, a->constant); return;
-    case EXPR_VARIABLE: text_append(to->out, to->namer ? to->namer(a, to->state) : a->name); return;
+    case EXPR_VARIABLE: print_variable(to, a); return;
     case EXPR_DIV: print_pair(to, a, "floor_div", " / "); return;
     case EXPR_MOD: print_pair(to, a, "floor_mod", " % "); return;
     case EXPR_MIN: print_pair(to, a, "min", NULL); return;
