@@ -61,6 +61,11 @@ static outcome time_runs(const invocation *call, timer *time_one, measurement *f
 static outcome measure(const invocation *call, measurement *found) {
   double first = 0, warm = 0;
   tn_status status = time_whole_run(call->runner, &first);
+  if (status == TN_ERROR_ARGUMENT && call->has_guessed_lengths) {
+    erase_progress();
+    return complain(FAILED, "%s (bench guessed the lengths of dynamic axes; set them with --dim)",
+                    tn_runner_error_message(call->runner));
+  }
   if (status == TN_OK) status = time_whole_run(call->runner, &warm);
   if (check_runner(call, status) != DONE) return FAILED;
   found->first_answer_seconds = call->load_seconds + first;

@@ -53,6 +53,7 @@ struct invocation {
   tn_model *model;
   tn_runner *runner;
   double load_seconds;
+  bool has_guessed_lengths; /* for the dynamic axes of random inputs */
 };
 
 static inline bool is_floating(tn_dtype dtype) {
@@ -76,7 +77,7 @@ outcome command_bench(invocation *call);
 /* ---- random.c */
 
 /* Gives seeded random values to the inputs that are not set. */
-outcome set_random_inputs(const invocation *call);
+outcome set_random_inputs(invocation *call);
 
 /* ---- summary.c */
 

@@ -21,7 +21,7 @@ static float random_value(tn_dtype dtype, uint64_t *seed) {
 }
 
 /* The length that an input which is set gives an axis of this name; else the default one. */
-static int64_t choose_length(const invocation *call, const tn_axis *axis, int position) {
+static int64_t choose_length(invocation *call, const tn_axis *axis, int position) {
   for (int n = 0; axis->name && n < tn_model_input_count(call->model); n++) {
     const tn_array *given = tn_runner_input(call->runner, n);
     const tn_axis *axes = tn_model_input(call->model, n)->axes;
@@ -29,11 +29,12 @@ static int64_t choose_length(const invocation *call, const tn_axis *axis, int po
       if (axes[at].name && strcmp(axes[at].name, axis->name) == 0) return given->shape[at];
     }
   }
+  call->has_guessed_lengths |= axis->min != axis->max;
   int64_t length = position == 0 ? DEFAULT_BATCH : DEFAULT_LENGTH;
   return length < axis->min ? axis->min : length > axis->max ? axis->max : length;
 }
 
-static outcome set_random_input(const invocation *call, const tn_port *input, uint64_t seed) {
+static outcome set_random_input(invocation *call, const tn_port *input, uint64_t seed) {
   int rank = input->rank > 0 ? input->rank : 0;
   int64_t *shape = calloc((size_t)rank + 1, sizeof *shape);
   if (!shape) return complain(FAILED, "out of memory");
@@ -54,7 +55,7 @@ static outcome set_random_input(const invocation *call, const tn_port *input, ui
   return result;
 }
 
-outcome set_random_inputs(const invocation *call) {
+outcome set_random_inputs(invocation *call) {
   outcome result = DONE;
   for (int n = 0; n < tn_model_input_count(call->model) && result == DONE; n++) {
     if (tn_runner_input(call->runner, n)) continue;
