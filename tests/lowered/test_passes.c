@@ -14,7 +14,8 @@ static lowered_kernel *build_sample(arena *memory, const target *machine, int64_
   const expr *count = expr_times(rows, width);
   value *in = build_global(b, "in", TN_F32, count, (memory_attributes){.alignment_bytes = 16});
   value *bias = build_global(b, "in", TN_F32, rows, (memory_attributes){.alignment_bytes = 16});
-  value *out = build_global(b, "out", TN_F32, count, (memory_attributes){16, .is_written = true});
+  value *out = build_global(b, "out", TN_F32, count,
+                            (memory_attributes){.alignment_bytes = 16, .is_written = true});
   const expr *row = build_range(b, "row", rows);
   const expr *lane = build_lanes(b, 4);
   const expr *column =
@@ -76,7 +77,7 @@ static void the_verifier_finds_broken_kernels(arena *memory) {
   for (int fault = 0; fault < COUNT_OF(rules); fault++) {
     builder *b = builder_create(memory, expr_pool_create(memory), &simd);
     value *out = build_global(b, "out", TN_I32, build_number(b, 8),
-                              (memory_attributes){4, .is_written = true});
+                              (memory_attributes){.alignment_bytes = 4, .is_written = true});
     const expr *i = build_range(b, "i", build_number(b, 8));
     value *inner = build_index(b, i, TN_I32);
     build_end(b);
