@@ -37,6 +37,14 @@ static int add_fault_records(translation *job, node_list gathers) {
   return job->made.slots.count - 1;
 }
 
+static expr_list size_arguments(translation *job, const kernel *of, expr_list parameters) {
+  late_number start = of->writes.items[0].buffer->layout.start;
+  expr_list arguments = {0};
+  FOR_EACH (size, parameters)
+    PUSH(job->memory, arguments, *size == start.variable ? start.value : *size);
+  return arguments;
+}
+
 static void add_launches(translation *job, const kernel *of, const kernel_library *library) {
   launch call = {0};
   FOR_EACH (read, of->reads)
@@ -49,7 +57,7 @@ static void add_launches(translation *job, const kernel *of, const kernel_librar
   call.entry_point = *(const int *)table_find(&library->first_built, &of->twin, sizeof(kernel *));
   FOR_EACH (variant, of->twin->plans) {
     const built_kernel *built = &library->kernels.items[call.entry_point];
-    call.sizes = built->sizes;
+    call.sizes = size_arguments(job, of, built->sizes);
     call.blocks = built->blocks;
     call.threads = built->threads;
     call.shared_bytes = built->shared_bytes;

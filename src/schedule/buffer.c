@@ -3,7 +3,7 @@
 buffer *buffer_create(graph *owner, tn_dtype dtype, const shape *dims, memory_scope scope) {
   buffer *made = NEW(owner->memory, buffer);
   *made = (buffer){.dtype = dtype, .scope = scope, .alias_group = made, .first_item = -1};
-  made->layout = (layout){*dims, *dims, graph_number(owner, 0), dtype_bytes(dtype), 1};
+  made->layout = (layout){*dims, *dims, graph_number(owner, 0), {0}, dtype_bytes(dtype), 1};
   const expr *stride = graph_number(owner, 1);
   for (int axis = dims->rank - 1; axis >= 0; axis--) {
     made->layout.strides.dims[axis] = stride;
@@ -25,6 +25,13 @@ buffer *buffer_part(graph *owner, buffer *whole, const shape *dims, int axis, co
   part->layout.dims = *dims;
   part->layout.offset =
       expr_add(whole->layout.offset, expr_mul(start, whole->layout.strides.dims[axis]));
+  return part;
+}
+
+buffer *buffer_movable_part(graph *owner, buffer *whole, const shape *dims, int axis,
+                            late_number start) {
+  buffer *part = buffer_part(owner, whole, dims, axis, start.variable);
+  part->layout.start = start;
   return part;
 }
 

@@ -19,10 +19,16 @@ typedef enum storage {
   STORAGE_PREPARED, /* the device, from set-up on */
 } storage;
 
+/* A number that a kernel knows only as a variable, and that its launch supplies. */
+typedef struct late_number {
+  const expr *variable, *value;
+} late_number;
+
 /* Element `at` lies at offset + sum(at * strides), counted in elements. */
 typedef struct layout {
   shape dims, strides;
   const expr *offset;
+  late_number start;   /* of a part, if its offset is in terms of a variable */
   int alignment_bytes; /* of element 0 of the alias group */
   int vector_width;    /* the most elements that one access may take */
 } layout;
@@ -52,6 +58,10 @@ buffer *buffer_local(graph *owner, const char *name, tn_dtype dtype, int64_t row
 
 /* The part of `whole` that has these dims and begins at `start` on one axis. */
 buffer *buffer_part(graph *owner, buffer *whole, const shape *dims, int axis, const expr *start);
+
+/* Likewise, for one of many: parts that share a variable for their start can share a kernel. */
+buffer *buffer_movable_part(graph *owner, buffer *whole, const shape *dims, int axis,
+                            late_number start);
 
 const expr *buffer_offset(const buffer *in, const position *at);
 const expr *buffer_element_count(const buffer *of);

@@ -18,6 +18,7 @@ typedef struct fusion_note {
   const position *at; /* its element at each such point */
   int latest;         /* the highest group that it depends on or is in, or -1 */
   uint64_t sources;   /* a bit, by id, for each whole value that computing it would load */
+  int merges;         /* reshapes that merge axes, on the longest way down to memory */
   bool is_stored;
   LIST(kernel *) writers; /* of a stored node: one, or one for each piece of a concatenation */
 } fusion_note;

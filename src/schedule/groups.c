@@ -6,7 +6,7 @@
 #include "graph/views.h"
 #include "schedule/fusion.h"
 
-enum { MOST_MEMBERS = 160 };
+enum { MOST_MEMBERS = 160, MOST_MERGES = 4 };
 
 kernel *kernel_create(graph *owner, const node *anchor, const shape *space, axis_set reduced) {
   kernel *made = NEW(owner->memory, kernel);
@@ -83,7 +83,7 @@ static bool try_to_join(fusion *state, const node *next) {
   for (int i = 0; i < next->input_count; i++) {
     const fusion_note *input = &state->notes[next->inputs[i]->id];
     if (input->latest != note->latest) continue;
-    if (!input->home || ends_its_group(next->inputs[i])) return false;
+    if (!input->home || input->is_stored || ends_its_group(next->inputs[i])) return false;
     if (source && !shape_equal(source->at, input->at)) return false;
     source = input;
   }
@@ -116,6 +116,31 @@ static bool try_to_join_sibling(fusion *state, const node *next) {
   return false;
 }
 
+static bool merges_axes(const node *x) {
+  if (x->op != OP_RESHAPE || expr_is(node_element_count(x), 0)) return false;
+  position at = shape_counters(x->shape, "i");
+  position source = view_source(x, &at);
+  for (int from = 0; from < source.rank; from++) {
+    for (int to = 0; to < at.rank; to++) {
+      if (!expr_stride(source.dims[from], at.dims[to])) return true;
+    }
+  }
+  return false;
+}
+
+/* Each merge takes an index apart by division, which repeats it once for every axis. Along a chain
+ * of shuffles that is exponential, so the chain is cut by a store. */
+static void cut_long_shuffle(fusion *state, const node *x) {
+  if (node_class(x) == CLASS_ANCHOR || x->op == OP_BARRIER) return;
+  fusion_note *note = &state->notes[x->id];
+  for (int i = 0; i < x->input_count; i++) {
+    const fusion_note *input = &state->notes[x->inputs[i]->id];
+    if (!input->is_stored) note->merges = (int)larger(note->merges, input->merges);
+  }
+  note->merges += merges_axes(x);
+  note->is_stored = note->merges == MOST_MERGES;
+}
+
 void grow_groups(fusion *state) {
   FOR_EACH (next, state->order) {
     fusion_note *note = &state->notes[(*next)->id];
@@ -127,6 +152,7 @@ void grow_groups(fusion *state) {
     }
     bool has_joined = try_to_join(state, *next) || try_to_join_sibling(state, *next);
     if (!has_joined && node_class(*next) == CLASS_ANCHOR) start_group(state, *next);
+    cut_long_shuffle(state, *next);
     if (note->home || node_class(*next) == CLASS_STORED)
       note->sources = UINT64_C(1) << (*next)->id % 64;
   }

@@ -17,7 +17,9 @@ static void print_buffer(text *out, const buffer *of) {
   text_print(out, "b%d: global ", of->id);
   print_layout(out, of);
   if (of->alias_group != of) {
-    text_print(out, ", in b%d from %s\n", of->alias_group->id, expr_string(of->layout.offset));
+    late_number start = of->layout.start;
+    const expr *offset = expr_substitute(of->layout.offset, start.variable, start.value);
+    text_print(out, ", in b%d from %s\n", of->alias_group->id, expr_string(offset));
     return;
   }
   text_print(out, ", %s", storages[of->storage]);

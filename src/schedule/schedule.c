@@ -206,14 +206,23 @@ static void deliver_to_host(scheduler *job) {
 
 /* ---- The body */
 
+/* A few pieces are specialised to their places. Many take them as arguments, and so are twins. */
 static void bind_pieces(scheduler *job, const node *whole) {
-  const expr *start = graph_number(whole->graph, 0);
+  enum { MOST_FIXED_PIECES = 16 };
+  graph *owner = whole->graph;
+  int axis = whole->as.axis;
+  interval places = {0, node_dim(whole, axis)->bounds.max};
+  const expr *variable = expr_size(owner->exprs, "start", places, owner->sizes.count);
+  const expr *start = graph_number(owner, 0);
   for (int i = 0; i < whole->input_count; i++) {
     const node *piece = whole->inputs[i];
+    buffer *all = buffer_of(job, whole);
     buffer *part =
-        buffer_part(whole->graph, buffer_of(job, whole), piece->shape, whole->as.axis, start);
+        whole->input_count <= MOST_FIXED_PIECES
+            ? buffer_part(owner, all, piece->shape, axis, start)
+            : buffer_movable_part(owner, all, piece->shape, axis, (late_number){variable, start});
     job->fused.notes[whole->id].writers.items[i]->writes.items[0].buffer = list_buffer(job, part);
-    start = expr_add(start, node_dim(piece, whole->as.axis));
+    start = expr_add(start, node_dim(piece, axis));
   }
 }
 

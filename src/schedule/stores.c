@@ -6,7 +6,8 @@
 enum { LOAD_COST = 3, STORE_COST = 6, LAUNCH_COST = 4096 };
 
 /* These bound the size of a kernel, and the depth of the walks over it. */
-enum { MOST_READINGS = 4, DEEPEST_INLINING = 96, MOST_INLINED_PIECES = 2, SMALL_ELEMENTS = 1024 };
+enum { MOST_READINGS = 4, DEEPEST_INLINING = 96, MOST_INLINED_NODES = 256 };
+enum { MOST_INLINED_PIECES = 2, SMALL_ELEMENTS = 1024 };
 
 /* One kernel's reads of a node through one chain of views. */
 typedef struct reading {
@@ -23,6 +24,7 @@ typedef struct demand {
   bool wants_memory; /* as an operand of a contraction or of attention */
   bool is_live;      /* in its own group */
   int depth;         /* of the computation beneath it, if none of that were stored */
+  double nodes;      /* likewise; a node with several users counts a share towards each */
   double work;       /* likewise, for one element */
 } demand;
 
@@ -53,6 +55,10 @@ static double own_cost(const node *x) {
   return x->op == OP_GATHER ? 2 * LOAD_COST : 1;
 }
 
+static bool fills_a_kernel(const demand *wanted) {
+  return wanted->depth >= DEEPEST_INLINING || wanted->nodes >= MOST_INLINED_NODES;
+}
+
 static void estimate_work(chooser *choice, const node *x) {
   fusion_note *note = &choice->state->notes[x->id];
   demand *wanted = &choice->demands[x->id];
@@ -62,10 +68,12 @@ static void estimate_work(chooser *choice, const node *x) {
     const demand *beneath = &choice->demands[x->inputs[i]->id];
     bool is_loaded = input->is_stored || input->home;
     wanted->work += is_loaded ? LOAD_COST : beneath->work;
-    if (!is_loaded) wanted->depth = (int)larger(wanted->depth, beneath->depth + 1);
+    if (is_loaded) continue;
+    wanted->depth = (int)larger(wanted->depth, beneath->depth + 1);
+    wanted->nodes += (beneath->nodes + 1) / choice->uses[x->inputs[i]->id];
   }
   note->is_stored |= node_class(x) == CLASS_STORED || x->op == OP_BARRIER ||
-                     is_written_in_pieces(x) || (!note->home && wanted->depth >= DEEPEST_INLINING);
+                     is_written_in_pieces(x) || (!note->home && fills_a_kernel(wanted));
 }
 
 static void add_reading(demand *wanted, reading added) {
@@ -125,7 +133,7 @@ static const reading *find_row_kernel(const node *x, const demand *wanted) {
   if (!first || wanted->overflows || first->path != 0 || x->op == OP_BARRIER) return NULL;
   const node *anchor = first->reader->anchor;
   bool fits = anchor && anchor->op == OP_REDUCE && anchor->inputs[0]->shape == x->shape;
-  return fits && wanted->depth < DEEPEST_INLINING ? first : NULL;
+  return fits && !fills_a_kernel(wanted) ? first : NULL;
 }
 
 static void store_unanchored(chooser *choice, const node *x) {
