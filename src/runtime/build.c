@@ -1,10 +1,12 @@
 /* From sources to binaries: the disk cache first, then the driver's compiler on several threads. */
+#include <errno.h>
 #include <limits.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <time.h>
 
 #include "runtime/cache.h"
 #include "runtime/driver.h"
@@ -88,15 +90,28 @@ static int start_threads(build *whole, pthread_t *threads, int wanted) {
   return count;
 }
 
+/* Returns false if the thread is still at work after a tenth of a second. */
+static bool join_shortly(pthread_t thread) {
+  enum { SECOND = 1000 * 1000 * 1000 };
+  struct timespec until;
+  clock_gettime(CLOCK_REALTIME, &until);
+  until.tv_nsec += SECOND / 10;
+  until.tv_sec += until.tv_nsec / SECOND;
+  until.tv_nsec %= SECOND;
+  return pthread_timedjoin_np(thread, NULL, &until) != ETIMEDOUT;
+}
+
+/* A job can take seconds, so the caller takes one only if no other thread could be started, and is
+ * otherwise free to report. */
 static void run_jobs(build *whole, progress watcher) {
   static const char STAGE[] = "compiling kernels";
   int total = whole->jobs.count;
   pthread_t threads[MOST_COMPILERS];
   progress_report(watcher, STAGE, 0, total);
-  int count = start_threads(whole, threads, (int)smaller(build_parallelism(), total) - 1);
-  while (take_job(whole)) progress_report(watcher, STAGE, whole->finished, total);
+  int count = start_threads(whole, threads, (int)smaller(build_parallelism(), total));
+  while (count == 0 && take_job(whole)) progress_report(watcher, STAGE, whole->finished, total);
   for (int i = 0; i < count; i++) {
-    pthread_join(threads[i], NULL);
+    while (!join_shortly(threads[i])) progress_report(watcher, STAGE, whole->finished, total);
     progress_report(watcher, STAGE, whole->finished, total);
   }
 }

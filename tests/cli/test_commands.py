@@ -192,7 +192,7 @@ def test_json_is_valid_whatever_the_bytes_of_a_path(tenter):
 
 def test_a_long_compilation_shows_progress_on_a_terminal_alone(tenter):
     compiler = tenter.folder / "slow-cc"
-    compiler.write_text('#!/bin/sh\nsleep 0.6\nexec cc "$@"\n')
+    compiler.write_text('#!/bin/sh\nsleep 1\nexec cc "$@"\n')
     compiler.chmod(0o755)
     words = ["run", *tenter.arguments(shift(), ROWS), "--cc", compiler, "--cache-limit-mb=0"]
     tenter.output_of(*words)
@@ -205,5 +205,5 @@ def test_a_long_compilation_shows_progress_on_a_terminal_alone(tenter):
         shown += os.read(reader, 4096)
     os.close(reader)
     os.close(terminal)
-    assert b"compiling" in shown
+    assert b"compiling kernels: 0 of" in shown
     assert shown.endswith(b"\r\x1b[K<end>")
