@@ -272,7 +272,7 @@ schedule *schedule_function(const function *whole, const schedule_request *reque
   scheduler job = {
       .request = request,
       .fused = {scratch, whole, function_order(whole, scratch),
-                NEW_ARRAY(scratch, fusion_note, owner->node_count)},
+                .notes = NEW_ARRAY(scratch, fusion_note, owner->node_count)},
       .made = NEW(owner->memory, schedule),
       .buffers = NEW_ARRAY(scratch, buffer *, owner->node_count),
       .reads_left = NEW_ARRAY(scratch, int, owner->node_count),
