@@ -13,6 +13,7 @@ backing **run_nodes(tensor_store *store, node_list wanted, int device, arena *sc
   void **next = addresses;
   FOR_EACH (leaf, part.leaves) {
     *next++ = backing_within_reach(history_require_value(nodes, *leaf), on->values, scratch)->bytes;
+    store->run_bytes += node_size_bytes(*leaf);
   }
   routine_request request = {&store->devices, store->context, on, nodes, .part = &part};
   backing **values = NEW_ARRAY(scratch, backing *, wanted.count);
@@ -20,6 +21,7 @@ backing **run_nodes(tensor_store *store, node_list wanted, int device, arena *sc
     const node *output = wanted.items[i];
     values[i] = backing_held_by(scratch, backing_allocate(on->values, node_size_bytes(output)));
     *next++ = values[i]->bytes;
+    store->run_bytes += values[i]->size_bytes;
     PUSH(scratch, request.outlets, (outlet){output, .kind = TO_OWN_BUFFER});
   }
   routine_run(routine_find(&request, scratch), NULL, addresses, scratch);
@@ -69,14 +71,13 @@ static void drop_histories(const evaluation *job) {
   FOR_EACH (source, sources) {
     is_shadowing |= (*source)->input_count > 0 && history_state(nodes, *source)->holds > 0;
   }
-  for (int kind = 0; is_shadowing && kind < DEVICE_KINDS; kind++) {
-    nodes->shadowed_bytes += larger(0, job->store->devices.pools[kind].busy_bytes);
-  }
+  if (is_shadowing) nodes->shadowed_bytes += job->store->run_bytes;
 }
 
 static void evaluate_together(void *state) {
   const evaluation *job = state;
   tensor_store *store = job->store;
+  store->run_bytes = 0;
   for (int device = 0; device < DEVICE_KINDS; device++) {
     node_list wanted = {0};
     FOR_EACH (next, job->tensors) {

@@ -24,11 +24,11 @@ static void put_stand_in(frame *in, change_list *changes, tn_tensor *tensor, con
   tensor->value = stand_in;
 }
 
-/* Undoes changes, the latest first. A stand-in that has been assigned over is left so. */
-static void undo(history *nodes, change_list *changes, int first) {
+/* Undoes changes, the latest first; with `spares_assigned`, but for cells assigned since. */
+static void undo(history *nodes, change_list *changes, int first, bool spares_assigned) {
   while (changes->count > first) {
     const change *last = &changes->items[--changes->count];
-    if (!last->stand_in || last->tensor->value == last->stand_in) {
+    if (!spares_assigned || last->tensor->value == last->stand_in) {
       tensor_repoint(last->tensor, last->previous);
     }
     history_release(nodes, last->previous);
@@ -63,11 +63,12 @@ void trace_meet(frame *outermost, tn_tensor *tensor) {
 static void close_frame(void *object) {
   frame *done = object;
   tensor_store *store = done->store;
-  if (!done->has_succeeded) undo(&store->nodes, &done->outermost->journal, done->first_change);
-  undo(&store->nodes, &done->watched, 0);
+  if (!done->has_succeeded)
+    undo(&store->nodes, &done->outermost->journal, done->first_change, false);
+  undo(&store->nodes, &done->watched, 0, true);
   if (done->tracing) {
-    undo(&store->nodes, &done->tracing->variables, 0);
-    undo(&store->nodes, &done->tracing->constants, 0);
+    undo(&store->nodes, &done->tracing->variables, 0, false);
+    undo(&store->nodes, &done->tracing->constants, 0, false);
     store->handle_count += done->tracing->handles.count;
   }
   FOR_EACH (made, done->journal) {

@@ -227,7 +227,11 @@ void routine_run(routine *code, const int64_t *sizes, void *const *addresses, ar
   code->sizes = sizes;
   code->devices->is_running = true;
   failure caught;
-  attempt(run, &(errand){code, addresses, scratch}, &caught);
+  errand job = {code, addresses, scratch};
+  if (attempt(run, &job, &caught) == TN_ERROR_MEMORY) { /* which is found before any effect */
+    for (int kind = 0; kind < DEVICE_KINDS; kind++) pool_drain(&code->devices->pools[kind]);
+    attempt(run, &job, &caught);
+  }
   code->devices->is_running = false;
   if (caught.status != TN_OK) raise_again(&caught);
 }

@@ -63,14 +63,27 @@ void store_tidy(tensor_store *store) {
   enter(&unheeded, NULL, renew_graph, store);
 }
 
+void require_not_running(const tensor_store *store) {
+  if (!store->devices.is_running) return;
+  raise_error(TN_ERROR_ARGUMENT, "a host callback must not use its context");
+}
+
+typedef struct guarded {
+  const tensor_store *store;
+  entry_body *body;
+  void *state;
+} guarded;
+
+static void run_guarded(arena *scratch, void *state) {
+  const guarded *call = state;
+  require_not_running(call->store);
+  call->body(scratch, call->state);
+}
+
 tn_status store_enter(tn_context *context, const char *subject, entry_body *body, void *state) {
   if (!context) return TN_ERROR_ARGUMENT;
   tensor_store *store = context->tensors;
-  if (store->devices.is_running) {
-    context->error = (failure){TN_ERROR_ARGUMENT, "a host callback must not use its context"};
-    return TN_ERROR_ARGUMENT;
-  }
-  tn_status status = context_enter(context, subject, body, state);
+  tn_status status = context_enter(context, subject, run_guarded, &(guarded){store, body, state});
   if (status != TN_OK && store->innermost) frame_note_failure(store->innermost, &context->error);
   store_tidy(store);
   return status;

@@ -44,7 +44,8 @@ struct tensor_store {
   int tensor_count;
   tn_tensor *newest_in_scope; /* the deepest scope's come first */
   int scope_depth;
-  frame *innermost; /* NULL unless a transformation or a trace is under way */
+  frame *innermost;  /* NULL unless a transformation or a trace is under way */
+  int64_t run_bytes; /* of the inputs and outputs of the evaluation under way */
   int64_t trace_count, handle_count;
   tn_tensor exhausted; /* the result when not even a failure can be allocated */
   shared_failure out_of_memory;
@@ -74,6 +75,7 @@ void end_scopes(tensor_store *store, int depth);
 
 /* That the tensor is there, is the store's and has not failed. */
 void require_tensor(const tensor_store *store, const tn_tensor *tensor);
+void require_not_running(const tensor_store *store);
 void require_list(tn_list tensors, const char *role);
 
 /* Its present value, which a trace is told about. */

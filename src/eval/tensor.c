@@ -125,6 +125,7 @@ static void build(arena *scratch, void *state) {
   const operation_request *request = job->request;
   operation *call = &job->call;
   tensor_store *store = call->context->tensors;
+  require_not_running(store);
   require_list(request->operands, "operands");
   history_begin_operation(&store->nodes, request->name);
   const node **operands = NEW_ARRAY(scratch, const node *, call->operand_count);

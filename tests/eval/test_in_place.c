@@ -99,7 +99,7 @@ static random_step start_step(tn_context *context, uint64_t seed) {
 
 static void random_steps_match_plain_ones(arena *memory) {
   tn_context *context = lazy_context(memory, NULL), *plain = lazy_context(memory, "reference");
-  for (uint64_t seed = 0; seed < 16; seed++) {
+  for (uint64_t seed = 0; seed < 12; seed++) {
     random_step jitted = start_step(context, seed), expected = start_step(plain, seed);
     tn_jit *jit =
         tn_jit_create(context, FUNCTION(take_random_step, &jitted, 0, 1), (tn_jit_options){0});

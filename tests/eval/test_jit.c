@@ -160,6 +160,27 @@ static void a_function_may_make_its_variables(arena *memory) {
   assert_floats(m.a, 6);
 }
 
+static void assign_own_square(void *user, tn_tensor *const *inputs, tn_tensor **outputs) {
+  (void)inputs;
+  outputs[0] = tn_square(user);
+  tn_assign(user, outputs[0]);
+}
+
+static void slope_of_assignment(void *user, tn_tensor *const *inputs, tn_tensor **outputs) {
+  (void)inputs;
+  tn_grad(tn_context_of(user), FUNCTION(assign_own_square, user, 0, 1), TN_EMPTY_LIST,
+          TN_LIST(user), outputs);
+}
+
+static void a_watched_variable_may_be_assigned(arena *memory) {
+  tn_context *context = lazy_context(memory, "reference");
+  tn_tensor *x = tn_variable(FLOATS(context, 3));
+  tn_jit *jit = jit_of(context, FUNCTION(slope_of_assignment, x, 0, 1), NULL);
+  assert_floats(call_jit(jit, TN_EMPTY_LIST), 6);
+  assert_floats(call_jit(jit, TN_EMPTY_LIST), 18);
+  assert_floats(x, 81);
+}
+
 /* ---- Failures */
 
 static void assign_then_fail(void *user, tn_tensor *const *inputs, tn_tensor **outputs) {
@@ -220,7 +241,21 @@ static void callbacks_run_in_order_in_every_run(arena *memory) {
   assert_memory_equal(m.shown.items, expected, sizeof expected);
 }
 
+static void misuse_context(void *user, const tn_array *value) {
+  (void)value;
+  model *m = user;
+  m->b = tn_negate(m->a);
+}
+
+static void a_callback_cannot_use_its_context(arena *memory) {
+  tn_context *context = lazy_context(memory, "reference");
+  model m = {.a = FLOATS(context, 1)};
+  assert_ok(context, tn_call_host(m.a, misuse_context, &m));
+  assert_failed(m.b, TN_ERROR_ARGUMENT, "a host callback must not");
+}
+
 TEST_MAIN(TEST(a_function_is_traced_once_for_each_signature), TEST(one_program_serves_every_size),
           TEST(sizes_that_break_a_trace_get_their_own), TEST(a_training_step_is_one_program),
           TEST(draws_stay_random_under_replay), TEST(a_function_may_make_its_variables),
-          TEST(a_failed_trace_leaves_nothing), TEST(callbacks_run_in_order_in_every_run))
+          TEST(a_watched_variable_may_be_assigned), TEST(a_failed_trace_leaves_nothing),
+          TEST(a_callback_cannot_use_its_context), TEST(callbacks_run_in_order_in_every_run))
