@@ -110,6 +110,7 @@ static tn_array form_of(arena *memory, const slot *of) {
 }
 
 static uint64_t checksum_of(const tn_array *array) {
+  ENSURE(array->data);
   return XXH64(array->data, dense_bytes(array), 0);
 }
 
@@ -123,7 +124,7 @@ static safetensors_note checksum_note(arena *memory, const char *name, uint64_t 
 static tn_array present_value(const transfer *job, const slot *of) {
   tn_array array = form_of(job->scratch, of);
   array.data = of->counter;
-  if (!of->variable) return array;
+  if (of->counter) return array;
   size_t size_bytes = dense_bytes(&array);
   void *elements = arena_allocate(job->scratch, size_bytes + 1, 1);
   require_success(job->context, tn_read(of->variable, elements, size_bytes));
