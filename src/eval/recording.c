@@ -39,9 +39,12 @@ static tn_tensor **make_traced_inputs(tracer *job) {
   const trace_request *request = job->request;
   history *nodes = &request->store->nodes;
   arena *scratch = job->in->memory;
-  for (int n = 0; request->axes && n < request->size_names.count; n++) {
+  int size_count = request->axes ? request->size_names.count : 0;
+  const expr **sizes = NEW_ARRAY(scratch, const expr *, size_count);
+  job->wanted.sizes = (expr_list){sizes, size_count, size_count};
+  for (int n = 0; n < size_count; n++) {
     const char *name = format_string(nodes->memory, "%s", request->size_names.items[n]);
-    PUSH(scratch, job->wanted.sizes, graph_add_size(nodes->graph, name, (interval){1, INT64_MAX}));
+    sizes[n] = graph_add_size(nodes->graph, name, (interval){1, INT64_MAX});
   }
   tn_tensor **cells = NEW_ARRAY(scratch, tn_tensor *, request->inputs.count);
   for (int i = 0; i < request->inputs.count; i++) {
@@ -49,7 +52,7 @@ static tn_tensor **make_traced_inputs(tracer *job) {
     shape dims = *given->value->shape;
     for (int axis = 0; request->axes && axis < request->axes[i].rank; axis++) {
       int number = request->axes[i].numbers[axis];
-      if (number != FIXED_AXIS) dims.dims[axis] = job->wanted.sizes.items[number];
+      if (number != FIXED_AXIS) dims.dims[axis] = sizes[number];
     }
     PUSH(scratch, job->holes, history_leaf(nodes, NULL, given->value->dtype, &dims));
     cells[i] = tensor_create(request->store, LAST(job->holes), given->device);

@@ -173,14 +173,14 @@ tn_status operate_many(const operation_request *request, tn_tensor **results, in
 
 tn_tensor *operate(const char *name, tn_list operands, operation_body *body,
                    const void *arguments) {
-  tn_tensor *result;
+  tn_tensor *result = NULL;
   operate_many(&(operation_request){name, NULL, operands, 0, body, arguments}, &result, 1);
   return result;
 }
 
 tn_tensor *operate_in(tn_context *context, const char *name, operation_body *body,
                       const void *arguments) {
-  tn_tensor *result;
+  tn_tensor *result = NULL;
   operate_many(&(operation_request){name, context, {0}, 0, body, arguments}, &result, 1);
   return result;
 }
