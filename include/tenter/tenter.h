@@ -4,9 +4,10 @@
  * which runs it through a runner of its own. The three may be freed in any order. Tensors
  * belong to their context, and go with it.
  *
- * No function exits or aborts, and only tn_print prints. One that can fail returns a tn_status and leaves a message
- * with the context or runner that is its first argument. A NULL where something is needed is
- * TN_ERROR_ARGUMENT, or from a query 0, NULL or "". Strings are copied before a call returns. */
+ * No function exits or aborts, and only tn_print prints. One that can fail returns a tn_status and
+ * leaves a message with the context or runner that is its first argument. A NULL where something is
+ * needed is TN_ERROR_ARGUMENT, or from a query 0, NULL or "". Strings are copied before a call
+ * returns. */
 #ifndef TENTER_TENTER_H
 #define TENTER_TENTER_H
 
