@@ -146,7 +146,8 @@ void generate_thread_contraction(emitter *e) {
   const expr *step = build_let(b, "ahead", expr_min(turn, expr_plus(steps, -1)), steps);
   for (int input = 0; input < 2; input++) fetch(&job, input, step);
   build_if(b, expr_plus(turn, -1));
-  multiply_stage(&job, expr_modulo(expr_plus(turn, 1), 2));
+  /* Named, so that a lone step's stage is a constant: ptxas 13.0 folds its parity wrongly. */
+  multiply_stage(&job, expr_modulo(build_let(b, "step", expr_plus(turn, -1), steps), 2));
   build_end(b);
   for (int input = 0; input < 2; input++)
     store_fetched(&job, &job.sides[input], expr_modulo(turn, 2));

@@ -247,6 +247,7 @@ static void plain_arithmetic_takes_every_type(arena *memory) {
   add_product(&run, (product){TN_F32, 1, 5, 9, N, AS_GIVEN, AS_GIVEN});
   add_product(&run, (product){TN_F64, 3, 61, 60, 33, AS_GIVEN, TRANSPOSED});
   add_product(&run, (product){TN_I8, 1, 30, 31, 300, TRANSPOSED, AS_GIVEN});
+  add_product(&run, (product){TN_I32, 1, 275, 1, 1, AS_GIVEN, AS_GIVEN});
   add_product(&run, (product){TN_I64, 1, 1, 70, 40, AS_GIVEN, CONSTANT});
   add_product(&run, (product){TN_BF16, 1, 33, 1, 64, AS_GIVEN, AS_GIVEN});
   add_convolution(&run, (filtering){TN_F32, 2, 16, 9, 20, 3, 2, 1});
