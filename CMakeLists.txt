@@ -23,9 +23,12 @@ if(TENTER_SANITIZE)
 endif()
 
 find_package(Threads REQUIRED)
-find_path(XXHASH_INCLUDE xxhash.h REQUIRED)
-find_path(JANSSON_INCLUDE jansson.h REQUIRED) # the library itself is opened at run time
-find_package(ZLIB REQUIRED)
+find_path(XXHASH_INCLUDE xxhash.h)
+find_path(JANSSON_INCLUDE jansson.h) # the library itself is opened at run time
+if(NOT XXHASH_INCLUDE OR NOT JANSSON_INCLUDE)
+  message(FATAL_ERROR "Tenter needs the headers of xxHash and Jansson. On Debian and Ubuntu:\n"
+                      "  apt install libxxhash-dev libjansson-dev")
+endif()
 set(SYSTEM_LIBRARIES Threads::Threads ${CMAKE_DL_LIBS} m)
 
 file(GLOB_RECURSE SOURCES CONFIGURE_DEPENDS src/*.c)
@@ -53,6 +56,22 @@ file(GLOB CLI CONFIGURE_DEPENDS cli/*.c)
 add_executable(tenter ${CLI})
 target_link_libraries(tenter PRIVATE tenter_static)
 
+# pip sets SKBUILD, and wants only the package and the command. Python cannot load a sanitized module.
+if(SKBUILD)
+  find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+  add_subdirectory(python)
+  install(TARGETS tenter DESTINATION ${SKBUILD_SCRIPTS_DIR})
+  return()
+elseif(NOT TENTER_SANITIZE)
+  find_package(Python 3.11 QUIET COMPONENTS Interpreter Development.Module)
+  if(Python_FOUND)
+    add_subdirectory(python)
+  else()
+    message(STATUS "No headers of Python 3.11 or later, so the Python package is left out")
+  endif()
+endif()
+
+find_package(ZLIB REQUIRED)
 file(GLOB EXAMPLES CONFIGURE_DEPENDS examples/*.c)
 foreach(source ${EXAMPLES})
   get_filename_component(name ${source} NAME_WE)

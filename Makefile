@@ -11,7 +11,7 @@ CONFIGURE = cmake -S . -B $(BUILD) --log-level=WARNING -DCMAKE_RULE_MESSAGES=OFF
 COMPILE = MAKEFLAGS=--no-print-directory cmake --build $(BUILD) --parallel $(JOBS)
 PYTEST = -m pytest -q --junitxml=$(BUILD)/$@.xml $(PYTEST_FLAGS)
 BUILD_PACKAGES = gcc libc6-dev binutils cmake libxxhash-dev libjansson-dev zlib1g-dev
-TEST_PACKAGES = $(BUILD_PACKAGES) g++ libcmocka-dev locales python3-venv dataset-fashion-mnist
+TEST_PACKAGES = $(BUILD_PACKAGES) g++ libcmocka-dev locales python3-dev python3-venv dataset-fashion-mnist
 export TENTER_BUILD = $(BUILD)
 
 .PHONY: all demo test test-programs test-full test-gpu gpu-bundle bench clean
@@ -39,7 +39,7 @@ test: test-programs $(VENV)/has-test
 	@(cd $(BUILD) && ctest --parallel $(JOBS) --output-on-failure); status=$$?; \
 	  $(PYTHON) $(PYTEST) && exit $$status
 
-test-full: all $(VENV)/has-full
+test-full: test-programs $(VENV)/has-full
 	@$(PYTHON) $(PYTEST) -m full
 
 bench: all $(VENV)/has-full
@@ -62,6 +62,7 @@ gpu-bundle: test-programs
 	@rm -rf $(BUILD)/gpu && mkdir -p $(BUILD)/gpu/tests $(BUILD)/gpu/examples
 	@cp $(BUILD)/examples/fashion_mnist $(BUILD)/examples/train_gpt $(BUILD)/gpu/examples
 	@cp $(BUILD)/tenter $(BUILD)/libtenter.so $(BUILD)/gpu
+	@mkdir $(BUILD)/gpu/python && cp -rL $(BUILD)/python/tenter* $(BUILD)/gpu/python
 	@cp $(addprefix $(BUILD)/tests/,$(GPU_PROGRAMS)) $(BUILD)/gpu/tests
 	@cp "$$(cc -print-file-name=libcmocka.so.0)" "$$(cc -print-file-name=libjansson.so.4)" \
 	  $(BUILD)/gpu

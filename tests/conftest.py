@@ -1,4 +1,4 @@
-"""Fixtures for tests that use Tenter as its users do, through the `tenter` command.
+"""Fixtures for tests that use Tenter as its users do, through the `tenter` command or package.
 
 TENTER_BUILD names the build folder under test; the default is build/.
 """
@@ -7,6 +7,7 @@ import functools
 import itertools
 import os
 import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +15,10 @@ import pytest
 
 ROOT = Path(__file__).parent.parent
 BUILD = Path(os.environ.get("TENTER_BUILD", ROOT / "build")).resolve()
+
+# The Python package under test, for this process and for those that tests start.
+sys.path.insert(0, str(BUILD / "python"))
+os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [sys.path[0], os.getenv("PYTHONPATH")]))
 
 
 class Tenter:

@@ -25,6 +25,7 @@ USES = {
     "src/nn": ["src/eval", "src/formats"],
     "src/model": ["src/onnx", "src/eval", "src/formats"],
     "cli": ["include/tenter"],
+    "python": ["include/tenter"],
     "examples": ["include/tenter"],
 }
 

@@ -1,0 +1,112 @@
+/* Errors as exceptions, contexts from options, and work without the interpreter's lock. */
+#include <string.h>
+
+#include "binding.h"
+
+/* ---- Errors */
+
+static PyObject *exception_classes; /* a tuple, by status */
+
+PyObject *text_from(const char *string) {
+  return PyUnicode_DecodeUTF8(string, (Py_ssize_t)strlen(string), "surrogateescape");
+}
+
+PyObject *raise_status(tn_status status, const char *message) {
+  if (PyErr_Occurred()) return NULL;
+  PyObject *kind = PyTuple_GetItem(exception_classes, status);
+  PyObject *text =
+      kind ? PyUnicode_DecodeUTF8(message, (Py_ssize_t)strlen(message), "backslashreplace") : NULL;
+  if (text) PyErr_SetObject(kind, text);
+  Py_XDECREF(text);
+  return NULL;
+}
+
+/* ---- Long work */
+
+static _Thread_local PyThreadState *working_thread;
+
+PyThreadState *begin_work(void) {
+  if (working_thread) {
+    PyErr_SetString(PyExc_RuntimeError, "Tenter was called by code that interrupted it");
+    return NULL;
+  }
+  return working_thread = PyEval_SaveThread();
+}
+
+bool end_work(PyThreadState *thread) {
+  PyEval_RestoreThread(thread);
+  working_thread = NULL;
+  return !PyErr_Occurred();
+}
+
+/* ---- Contexts */
+
+static bool set_option(tn_context *context, PyObject *name, PyObject *value) {
+  PyObject *name_bytes = NULL, *value_bytes = NULL;
+  bool is_set = false;
+  if (PyUnicode_FSConverter(name, &name_bytes) && PyUnicode_FSConverter(value, &value_bytes)) {
+    tn_status status =
+        tn_set_option(context, PyBytes_AsString(name_bytes), PyBytes_AsString(value_bytes));
+    is_set = status == TN_OK;
+    if (!is_set) raise_status(status, tn_error_message(context));
+  }
+  Py_XDECREF(name_bytes);
+  Py_XDECREF(value_bytes);
+  return is_set;
+}
+
+bool set_options(tn_context *context, PyObject *options) {
+  PyObject *items = PyDict_Items(options);
+  bool is_set = items != NULL;
+  for (Py_ssize_t n = 0; is_set && n < PyList_Size(items); n++) {
+    PyObject *item = PyList_GetItem(items, n);
+    is_set = set_option(context, PyTuple_GetItem(item, 0), PyTuple_GetItem(item, 1));
+  }
+  Py_XDECREF(items);
+  return is_set;
+}
+
+tn_context *context_with(PyObject *options) {
+  tn_context *context = tn_context_create();
+  if (!context) {
+    PyErr_NoMemory();
+  } else if (*tn_error_message(context)) {
+    raise_status(TN_ERROR_ARGUMENT, tn_error_message(context));
+  } else if (set_options(context, options)) {
+    return context;
+  }
+  tn_context_free(context);
+  return NULL;
+}
+
+static PyObject *check_options(PyObject *Py_UNUSED(module), PyObject *options) {
+  tn_context *context = context_with(options);
+  if (!context) return NULL;
+  tn_context_free(context);
+  return Py_NewRef(Py_None);
+}
+
+static PyObject *list_options(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(arguments)) {
+  PyObject *rows = PyList_New(0);
+  for (int n = 0; rows && tn_option_at(n); n++) {
+    const tn_option *option = tn_option_at(n);
+    PyObject *row =
+        Py_BuildValue("ssss", option->name, option->values, option->default_value, option->help);
+    if (!row || PyList_Append(rows, row) != 0) Py_CLEAR(rows);
+    Py_XDECREF(row);
+  }
+  return rows;
+}
+
+bool add_support(PyObject *module) {
+  static PyMethodDef functions[] = {
+      {"check_options", check_options, METH_O, NULL},
+      {"list_options", list_options, METH_NOARGS, NULL},
+      {0},
+  };
+  PyObject *errors = PyImport_ImportModule("tenter._errors");
+  exception_classes = errors ? PyObject_GetAttrString(errors, "BY_STATUS") : NULL;
+  Py_XDECREF(errors);
+  return exception_classes && PyModule_AddFunctions(module, functions) == 0 &&
+         PyModule_AddStringConstant(module, "version", tn_version()) == 0;
+}

@@ -1,0 +1,24 @@
+"""Tenter: a tensor compiler and runtime."""
+
+from tenter import _native
+from tenter._errors import (
+    ArgumentError,
+    CompilerError,
+    DeviceError,
+    Error,
+    FileError,
+    OutOfMemoryError,
+    UnsupportedError,
+)
+
+__version__ = _native.version
+
+__all__ = [
+    "ArgumentError",
+    "CompilerError",
+    "DeviceError",
+    "Error",
+    "FileError",
+    "OutOfMemoryError",
+    "UnsupportedError",
+]

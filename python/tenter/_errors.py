@@ -1,0 +1,46 @@
+"""The exceptions that stand for the C library's statuses."""
+
+
+class Error(Exception):
+    """The base of Tenter's exceptions. As itself, it reports a bug in Tenter."""
+
+
+class ArgumentError(Error, ValueError):
+    """A wrong name, shape, dtype, index or option value."""
+
+
+class FileError(Error, OSError):
+    """A file is missing, unreadable or damaged."""
+
+
+class UnsupportedError(Error, NotImplementedError):
+    """Valid, but beyond what Tenter does or past a stated limit."""
+
+
+class OutOfMemoryError(Error, MemoryError):
+    """Host or device memory ran out."""
+
+
+class CompilerError(Error, RuntimeError):
+    """The C compiler or NVRTC is missing or failed."""
+
+
+class DeviceError(Error, RuntimeError):
+    """The device or its driver is missing or failed."""
+
+
+# In the order of tn_status, for the extension module.
+BY_STATUS = (
+    Error,
+    ArgumentError,
+    FileError,
+    UnsupportedError,
+    OutOfMemoryError,
+    CompilerError,
+    DeviceError,
+    Error,
+    Error,
+)
+
+for _kind in BY_STATUS:
+    _kind.__module__ = "tenter"
