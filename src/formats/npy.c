@@ -7,12 +7,12 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
-#include <unistd.h>
 
 #include "base/shape.h"
+#include "formats/replace.h"
 
 static const char magic[6] = {'\x93', 'N', 'U', 'M', 'P', 'Y'};
-enum { LONGEST_HEADER_BYTES = 1 << 16, HEADER_ALIGNMENT = 64, NAMING_TRIES = 100 };
+enum { LONGEST_HEADER_BYTES = 1 << 16, HEADER_ALIGNMENT = 64 };
 
 #define HOST_ORDER (__BYTE_ORDER__ == __ORDER_BIG_ENDIAN__ ? '>' : '<')
 
@@ -241,33 +241,26 @@ static text write_header(arena *memory, const tn_array *array) {
   return out;
 }
 
-/* Unlike mkstemp's, this file has the permissions that the user's umask asks for. */
-static FILE *create_beside(arena *memory, const char *path, const char **name) {
-  FILE *file = NULL;
-  errno = EEXIST;
-  for (int n = 0; !file && errno == EEXIST && n < NAMING_TRIES; n++) {
-    *name = format_string(memory, "%s.%d-%d.part", path, (int)getpid(), n);
-    file = fopen(*name, "wbxe");
-  }
-  if (!file) raise_error(TN_ERROR_FILE, "%s: cannot write it: %s", path, strerror(errno));
-  return file;
+typedef struct writing {
+  const char *path;
+  tn_array array;
+  arena *scratch;
+} writing;
+
+static void write_array(void *state) {
+  const writing *job = state;
+  text header = write_header(job->scratch, &job->array);
+  file_piece pieces[] = {{header.bytes, header.length},
+                         {job->array.data, dense_bytes(&job->array)}};
+  replace_file(job->scratch, job->path, pieces, COUNT_OF(pieces));
 }
 
 void npy_write(arena *scratch, const char *path, const tn_array *array) {
-  tn_array written = *array;
+  writing job = {path, *array, scratch};
   if (array->dtype == TN_BF16) {
-    written.data = dense_convert(scratch, array, TN_F32);
-    written.dtype = TN_F32;
+    job.array.data = dense_convert(scratch, array, TN_F32);
+    job.array.dtype = TN_F32;
   }
-  text header = write_header(scratch, &written);
-  size_t size_bytes = dense_bytes(&written);
-  const char *unfinished = NULL;
-  FILE *file = create_beside(scratch, path, &unfinished);
-  bool is_whole = fwrite(header.bytes, header.length, 1, file) == 1 &&
-                  (size_bytes == 0 || fwrite(written.data, size_bytes, 1, file) == 1);
-  is_whole &= fclose(file) == 0;
-  if (is_whole && rename(unfinished, path) == 0) return;
-  int cause = errno;
-  unlink(unfinished);
-  raise_error(TN_ERROR_FILE, "%s: cannot write it: %s", path, strerror(cause));
+  failure caught;
+  if (attempt(write_array, &job, &caught) != TN_OK) raise_within(&caught, "%s", path);
 }
