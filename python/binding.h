@@ -14,6 +14,19 @@
 /* Raises the exception that stands for `status`, unless one is set already: what a callback or a
  * signal handler raised is the cause, and the status only its effect. Returns NULL. */
 PyObject *raise_status(tn_status status, const char *message);
+PyObject *raise_formatted(tn_status status, const char *format, ...)
+    __attribute__((format(printf, 2, 3)));
+
+/* Whether the status is TN_OK. If not, raises it with the context's message. */
+bool check_status(const tn_context *context, tn_status status);
+
+/* ---- Objects */
+
+/* Appends an item, which may be NULL, and gives up the caller's reference to it. */
+bool append_new(PyObject *list, PyObject *item);
+
+/* from `module` import `name` */
+PyObject *imported(const char *module, const char *name);
 
 /* Text from the library, in which bytes that are not UTF-8 become surrogates, as in paths. */
 PyObject *text_from(const char *string);
@@ -21,7 +34,7 @@ PyObject *text_from(const char *string);
 /* ---- Contexts */
 
 /* A new context, with the TENTER_* variables and then `options` applied. That is a dict of str to
- * str, as tenter._options.as_text makes. The caller frees the context. */
+ * str, as tenter._options.as_text makes, or NULL. The caller frees the context. */
 tn_context *context_with(PyObject *options);
 bool set_options(tn_context *context, PyObject *options);
 
@@ -38,6 +51,39 @@ bool set_options(tn_context *context, PyObject *options);
 PyThreadState *begin_work(void);
 bool end_work(PyThreadState *thread);
 
+/* The same for one expression, which touches no Python object. True if nothing was raised. */
+#define WORK(expression) (begin_work() && ((void)(expression), end_work(working_thread)))
+extern _Thread_local PyThreadState *working_thread; /* NULL unless this thread is at work */
+
+/* ---- Arrays */
+
+/* Another library's array, which lasts as long as the _native.Loan that holds it. */
+typedef struct loan {
+  tn_array array;
+  bool is_on_gpu;
+  int gpu;
+  int64_t lengths[TN_MAX_RANK];
+  int64_t strides[TN_MAX_RANK]; /* in elements */
+} loan;
+
+const loan *loan_of(PyObject *object);
+bool loan_is_dense(const loan *borrowed);
+
+/* A NumPy array with a copy of the elements, which are in host memory. */
+PyObject *numpy_from(const tn_array *array);
+
+PyObject *tuple_from(const int64_t *numbers, int count);
+
+/* ---- Models */
+
+/* The model in a _native.Model. */
+tn_model *model_of(PyObject *object);
+
+/* A runner for this thread alone, with its inputs set from a tuple that tenter._model.as_inputs
+ * made. The tuple must last until the runner is handed back. */
+tn_runner *take_runner(PyObject *model, PyObject *inputs);
+void hand_back_runner(PyObject *model, tn_runner *runner);
+
 /* ---- The parts of the module. Each is a line in module.c, and adds its functions and types. */
 
 /* Adds a type that Python code can neither subclass nor, without a Py_tp_new slot, instantiate.
@@ -47,6 +93,11 @@ PyTypeObject *add_type(PyObject *module, const char *name, size_t size_bytes, Py
 /* The last step of such a type's Py_tp_dealloc. */
 void free_instance(PyObject *self);
 
+/* The object, if it is of the type. */
+void *instance_of(PyTypeObject *type, PyObject *object);
+
 bool add_support(PyObject *module);
+bool add_arrays(PyObject *module);
+bool add_models(PyObject *module);
 
 #endif

@@ -3,6 +3,8 @@
 
 static bool (*const parts[])(PyObject *module) = {
     add_support,
+    add_arrays,
+    add_models,
 };
 
 PyTypeObject *add_type(PyObject *module, const char *name, size_t size_bytes, PyType_Slot *slots) {
@@ -19,6 +21,11 @@ void free_instance(PyObject *self) {
   PyTypeObject *type = Py_TYPE(self);
   PyObject_Free(self);
   Py_DECREF((PyObject *)type);
+}
+
+void *instance_of(PyTypeObject *type, PyObject *object) {
+  if (Py_IS_TYPE(object, type)) return object;
+  return PyErr_Format(PyExc_TypeError, "expected %R, not %R", type, Py_TYPE(object));
 }
 
 PyMODINIT_FUNC PyInit__native(void);

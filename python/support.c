@@ -1,11 +1,13 @@
 /* Errors as exceptions, contexts from options, and work without the interpreter's lock. */
+#include <stdarg.h>
+#include <stdio.h>
 #include <string.h>
 
 #include "binding.h"
 
 /* ---- Errors */
 
-static PyObject *exception_classes; /* a tuple, by status */
+static PyObject *make_exception; /* tenter._errors.from_status */
 
 PyObject *text_from(const char *string) {
   return PyUnicode_DecodeUTF8(string, (Py_ssize_t)strlen(string), "surrogateescape");
@@ -13,17 +15,43 @@ PyObject *text_from(const char *string) {
 
 PyObject *raise_status(tn_status status, const char *message) {
   if (PyErr_Occurred()) return NULL;
-  PyObject *kind = PyTuple_GetItem(exception_classes, status);
-  PyObject *text =
-      kind ? PyUnicode_DecodeUTF8(message, (Py_ssize_t)strlen(message), "backslashreplace") : NULL;
-  if (text) PyErr_SetObject(kind, text);
-  Py_XDECREF(text);
+  PyObject *error = PyObject_CallFunction(make_exception, "iy", (int)status, message);
+  if (error) PyErr_SetObject((PyObject *)Py_TYPE(error), error);
+  Py_XDECREF(error);
   return NULL;
+}
+
+PyObject *raise_formatted(tn_status status, const char *format, ...) {
+  char message[256];
+  va_list arguments;
+  va_start(arguments, format);
+  vsnprintf(message, sizeof message, format, arguments);
+  va_end(arguments);
+  return raise_status(status, message);
+}
+
+bool check_status(const tn_context *context, tn_status status) {
+  return status == TN_OK || raise_status(status, tn_error_message(context));
+}
+
+/* ---- Objects */
+
+bool append_new(PyObject *list, PyObject *item) {
+  bool is_appended = item && PyList_Append(list, item) == 0;
+  Py_XDECREF(item);
+  return is_appended;
+}
+
+PyObject *imported(const char *module, const char *name) {
+  PyObject *whole = PyImport_ImportModule(module);
+  PyObject *part = whole ? PyObject_GetAttrString(whole, name) : NULL;
+  Py_XDECREF(whole);
+  return part;
 }
 
 /* ---- Long work */
 
-static _Thread_local PyThreadState *working_thread;
+_Thread_local PyThreadState *working_thread;
 
 PyThreadState *begin_work(void) {
   if (working_thread) {
@@ -47,8 +75,7 @@ static bool set_option(tn_context *context, PyObject *name, PyObject *value) {
   if (PyUnicode_FSConverter(name, &name_bytes) && PyUnicode_FSConverter(value, &value_bytes)) {
     tn_status status =
         tn_set_option(context, PyBytes_AsString(name_bytes), PyBytes_AsString(value_bytes));
-    is_set = status == TN_OK;
-    if (!is_set) raise_status(status, tn_error_message(context));
+    is_set = check_status(context, status);
   }
   Py_XDECREF(name_bytes);
   Py_XDECREF(value_bytes);
@@ -72,7 +99,7 @@ tn_context *context_with(PyObject *options) {
     PyErr_NoMemory();
   } else if (*tn_error_message(context)) {
     raise_status(TN_ERROR_ARGUMENT, tn_error_message(context));
-  } else if (set_options(context, options)) {
+  } else if (!options || set_options(context, options)) {
     return context;
   }
   tn_context_free(context);
@@ -92,8 +119,7 @@ static PyObject *list_options(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(a
     const tn_option *option = tn_option_at(n);
     PyObject *row =
         Py_BuildValue("ssss", option->name, option->values, option->default_value, option->help);
-    if (!row || PyList_Append(rows, row) != 0) Py_CLEAR(rows);
-    Py_XDECREF(row);
+    if (!append_new(rows, row)) Py_CLEAR(rows);
   }
   return rows;
 }
@@ -104,9 +130,7 @@ bool add_support(PyObject *module) {
       {"list_options", list_options, METH_NOARGS, NULL},
       {0},
   };
-  PyObject *errors = PyImport_ImportModule("tenter._errors");
-  exception_classes = errors ? PyObject_GetAttrString(errors, "BY_STATUS") : NULL;
-  Py_XDECREF(errors);
-  return exception_classes && PyModule_AddFunctions(module, functions) == 0 &&
+  make_exception = imported("tenter._errors", "from_status");
+  return make_exception && PyModule_AddFunctions(module, functions) == 0 &&
          PyModule_AddStringConstant(module, "version", tn_version()) == 0;
 }

@@ -32,6 +32,9 @@ TN_API tn_status tn_runner_copy_input(tn_runner *runner, const char *name, const
 /* As tn_runner_copy_input, from a NumPy .npy file. */
 TN_API tn_status tn_runner_load_input(tn_runner *runner, const char *name, const char *path);
 
+/* Leaves every input unset, so that what was borrowed may be freed. The outputs stay. */
+TN_API void tn_runner_clear_inputs(tn_runner *runner);
+
 /* The input as it is set, or NULL. Valid until it is set again. */
 TN_API const tn_array *tn_runner_input(const tn_runner *runner, int index);
 

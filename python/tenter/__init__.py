@@ -10,6 +10,7 @@ from tenter._errors import (
     OutOfMemoryError,
     UnsupportedError,
 )
+from tenter._model import Model, Port, load
 
 __version__ = _native.version
 
@@ -19,6 +20,9 @@ __all__ = [
     "DeviceError",
     "Error",
     "FileError",
+    "Model",
     "OutOfMemoryError",
+    "Port",
     "UnsupportedError",
+    "load",
 ]

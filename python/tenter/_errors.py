@@ -29,7 +29,7 @@ class DeviceError(Error, RuntimeError):
     """The device or its driver is missing or failed."""
 
 
-# In the order of tn_status, for the extension module.
+# In the order of tn_status.
 BY_STATUS = (
     Error,
     ArgumentError,
@@ -44,3 +44,20 @@ BY_STATUS = (
 
 for _kind in BY_STATUS:
     _kind.__module__ = "tenter"
+
+# Some messages end in advice for C programmers.
+_ADVICE = {
+    "; tn_runner_copy_input converts": "",
+    " tn_to_device": " its method to()",
+    " tn_variable": " tenter.variable",
+    " tn_vjp": " tenter.vjp",
+}
+
+
+def from_status(status: int, message: bytes) -> Error:
+    """For the extension module."""
+    text = message.decode(errors="backslashreplace")
+    for in_c, in_python in _ADVICE.items():
+        if text.endswith(in_c):
+            text = text.removesuffix(in_c) + in_python
+    return BY_STATUS[status](text)

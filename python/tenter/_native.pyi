@@ -1,8 +1,36 @@
 """The extension module, built from python/*.c. Options are as tenter._options.as_text makes."""
 
+from typing import Any, TypeAlias
+
+from numpy.typing import NDArray
+
 # support.c
 
 version: str
 
 def check_options(options: dict[str, str], /) -> None: ...
 def list_options() -> list[tuple[str, str, str, str]]: ...
+
+# arrays.c. A dtype is a tn_dtype.
+
+dtype_names: list[str]
+
+class Loan:
+    def layout(self) -> tuple[tuple[int, ...], tuple[int, ...]]: ...
+    def is_dense(self) -> bool: ...
+
+def borrow_buffer(array: object, dtype: int, /) -> Loan: ...
+def borrow_capsule(capsule: object, /) -> Loan: ...
+
+# models.c
+
+Input: TypeAlias = tuple[str, Loan, bool]
+Port: TypeAlias = tuple[str, int, list[int | str] | None]
+
+class Model:
+    def ports(self, of_outputs: bool, /) -> list[Port]: ...
+    def compile(self) -> None: ...
+    def describe(self) -> str: ...
+    def run(self, inputs: tuple[Input, ...], /) -> list[NDArray[Any]]: ...
+
+def load_model(source: str | bytes, options: dict[str, str], /) -> Model: ...

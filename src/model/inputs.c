@@ -150,6 +150,16 @@ tn_status tn_runner_load_input(tn_runner *runner, const char *name, const char *
   return set_from(LOADED, runner, name, path);
 }
 
+void tn_runner_clear_inputs(tn_runner *runner) {
+  if (!runner) return;
+  for (int n = 0; n < tn_model_input_count(runner->model); n++) {
+    runner->inputs[n].view.shape = NULL;
+    discard_arena(&runner->inputs[n].memory);
+  }
+  runner->has_new_shapes = true;
+  runner->can_repeat = false;
+}
+
 const tn_array *tn_runner_input(const tn_runner *runner, int index) {
   bool exists = runner && tn_model_input(runner->model, index) && runner->inputs[index].view.shape;
   return exists ? &runner->inputs[index].view : NULL;

@@ -1,0 +1,174 @@
+/* Models. Each run takes a runner that no other thread has, so any number may run at once. */
+#include "binding.h"
+
+enum { MOST_IDLE_RUNNERS = 64 };
+
+typedef struct model_object {
+  PyObject base;
+  tn_model *model;
+  tn_runner *idle[MOST_IDLE_RUNNERS]; /* guarded by the interpreter's lock */
+  int idle_count;
+} model_object;
+
+static PyTypeObject *model_type;
+
+tn_model *model_of(PyObject *object) {
+  model_object *self = instance_of(model_type, object);
+  return self ? self->model : NULL;
+}
+
+/* ---- Life */
+
+static void free_model(PyObject *object) {
+  model_object *self = (model_object *)object;
+  while (self->idle_count > 0) tn_runner_free(self->idle[--self->idle_count]);
+  tn_model_free(self->model);
+  free_instance(object);
+}
+
+static bool read_model(tn_context *context, PyObject *source, tn_model **model) {
+  bool is_path = !PyBytes_Check(source);
+  PyObject *bytes = is_path ? NULL : Py_NewRef(source);
+  if (is_path && !PyUnicode_FSConverter(source, &bytes)) return false;
+  const char *content = PyBytes_AsString(bytes);
+  size_t size_bytes = (size_t)PyBytes_Size(bytes);
+  tn_status status;
+  bool is_read = WORK(status = is_path ? tn_model_load(context, content, model)
+                                       : tn_model_load_memory(context, content, size_bytes, model));
+  Py_DECREF(bytes);
+  return is_read && check_status(context, status);
+}
+
+static PyObject *load_model(PyObject *Py_UNUSED(module), PyObject *arguments) {
+  PyObject *source, *options;
+  if (!PyArg_ParseTuple(arguments, "OO!", &source, &PyDict_Type, &options)) return NULL;
+  tn_context *context = context_with(options);
+  PyObject *made = context ? PyType_GenericAlloc(model_type, 0) : NULL;
+  if (made && !read_model(context, source, &((model_object *)made)->model)) Py_CLEAR(made);
+  tn_context_free(context);
+  return made;
+}
+
+/* ---- Questions */
+
+static PyObject *describe_axes(const tn_port *port) {
+  if (port->rank < 0) return Py_NewRef(Py_None);
+  PyObject *axes = PyList_New(0);
+  for (int n = 0; axes && n < port->rank; n++) {
+    const tn_axis *axis = &port->axes[n];
+    bool is_free = axis->name && axis->min != axis->max;
+    if (!append_new(axes, is_free ? text_from(axis->name) : PyLong_FromLongLong(axis->min))) {
+      Py_CLEAR(axes);
+    }
+  }
+  return axes;
+}
+
+static PyObject *ports(PyObject *self, PyObject *of_outputs) {
+  const tn_port *(*port_at)(const tn_model *, int) =
+      of_outputs == Py_True ? tn_model_output : tn_model_input;
+  PyObject *rows = PyList_New(0);
+  const tn_port *port;
+  for (int n = 0; rows && (port = port_at(model_of(self), n)); n++) {
+    if (!append_new(rows, Py_BuildValue("NiN", text_from(port->name), (int)port->dtype,
+                                        describe_axes(port)))) {
+      Py_CLEAR(rows);
+    }
+  }
+  return rows;
+}
+
+static PyObject *describe(PyObject *self, PyObject *Py_UNUSED(arguments)) {
+  tn_context *context = context_with(NULL);
+  const char *report;
+  bool is_made =
+      context && check_status(context, tn_model_describe(context, model_of(self), &report));
+  PyObject *text = is_made ? text_from(report) : NULL;
+  tn_context_free(context);
+  return text;
+}
+
+/* ---- Compiling and running */
+
+static PyObject *compile(PyObject *self, PyObject *Py_UNUSED(arguments)) {
+  tn_model *model = model_of(self);
+  tn_context *context = context_with(NULL);
+  tn_status status;
+  bool is_compiled =
+      context && WORK(status = tn_model_compile(context, model)) && check_status(context, status);
+  tn_context_free(context);
+  return is_compiled ? Py_NewRef(Py_None) : NULL;
+}
+
+static bool check_runner(const tn_runner *runner, tn_status status) {
+  return status == TN_OK || raise_status(status, tn_runner_error_message(runner));
+}
+
+static bool set_input(tn_runner *runner, PyObject *input) {
+  PyObject *name, *array;
+  int converts;
+  if (!PyArg_Parse(input, "(O&Op)", PyUnicode_FSConverter, &name, &array, &converts)) return false;
+  const loan *borrowed = loan_of(array);
+  if (borrowed && (borrowed->is_on_gpu || !loan_is_dense(borrowed))) {
+    raise_status(TN_ERROR_ARGUMENT, "an input must be dense and in host memory");
+    borrowed = NULL;
+  }
+  tn_status (*set)(tn_runner *, const char *, const tn_array *) =
+      converts ? tn_runner_copy_input : tn_runner_set_input;
+  bool is_set =
+      borrowed && check_runner(runner, set(runner, PyBytes_AsString(name), &borrowed->array));
+  Py_DECREF(name);
+  return is_set;
+}
+
+tn_runner *take_runner(PyObject *model, PyObject *inputs) {
+  model_object *self = instance_of(model_type, model);
+  if (!self || !instance_of(&PyTuple_Type, inputs)) return NULL;
+  tn_runner *runner =
+      self->idle_count > 0 ? self->idle[--self->idle_count] : tn_runner_create(self->model);
+  if (!runner) return (tn_runner *)PyErr_NoMemory();
+  for (Py_ssize_t n = 0; n < PyTuple_Size(inputs); n++) {
+    PyObject *input = instance_of(&PyTuple_Type, PyTuple_GetItem(inputs, n));
+    if (input && set_input(runner, input)) continue;
+    hand_back_runner(model, runner);
+    return NULL;
+  }
+  return runner;
+}
+
+void hand_back_runner(PyObject *model, tn_runner *runner) {
+  model_object *self = (model_object *)model;
+  tn_runner_clear_inputs(runner);
+  if (self->idle_count < MOST_IDLE_RUNNERS) {
+    self->idle[self->idle_count++] = runner;
+  } else {
+    tn_runner_free(runner);
+  }
+}
+
+static PyObject *run(PyObject *self, PyObject *inputs) {
+  tn_runner *runner = take_runner(self, inputs);
+  if (!runner) return NULL;
+  tn_status status;
+  bool has_run = WORK(status = tn_runner_run(runner)) && check_runner(runner, status);
+  PyObject *outputs = has_run ? PyList_New(0) : NULL;
+  for (int n = 0; outputs && tn_runner_output(runner, n); n++) {
+    if (!append_new(outputs, numpy_from(tn_runner_output(runner, n)))) Py_CLEAR(outputs);
+  }
+  hand_back_runner(self, runner);
+  return outputs;
+}
+
+bool add_models(PyObject *module) {
+  static PyMethodDef functions[] = {{"load_model", load_model, METH_VARARGS, NULL}, {0}};
+  static PyMethodDef methods[] = {
+      {"ports", ports, METH_O, NULL},
+      {"describe", describe, METH_NOARGS, NULL},
+      {"compile", compile, METH_NOARGS, NULL},
+      {"run", run, METH_O, NULL},
+      {0},
+  };
+  PyType_Slot slots[] = {{Py_tp_dealloc, free_model}, {Py_tp_methods, methods}, {0}};
+  model_type = add_type(module, "tenter._native.Model", sizeof(model_object), slots);
+  return model_type && PyModule_AddFunctions(module, functions) == 0;
+}

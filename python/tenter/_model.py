@@ -1,0 +1,94 @@
+"""ONNX models."""
+
+import os
+from collections.abc import Mapping
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from tenter import _arrays, _native, _options
+from tenter._errors import ArgumentError, Error
+
+
+class Port(NamedTuple):
+    """An input or output. A dynamic axis is its name; the shape is None if the file has none."""
+
+    name: str
+    dtype: str
+    shape: tuple[int | str, ...] | None
+
+
+class _ModelProto(Protocol):
+    def SerializeToString(self) -> bytes: ...
+
+
+def _as_input(name: str, value: object) -> "_native.Input":
+    """An array must have the input's dtype. Python's numbers and lists are converted to it."""
+    try:
+        is_array = _arrays.is_array(value)
+        return name, _arrays.borrow_dense(value if is_array else np.array(value)), not is_array
+    except (Error, ValueError, BufferError) as error:
+        kind = type(error) if isinstance(error, Error) else ArgumentError
+        raise kind(f'input "{name}": {error}') from None
+
+
+def as_inputs(inputs: Mapping[str, object]) -> "tuple[_native.Input, ...]":
+    if not isinstance(inputs, Mapping):
+        raise TypeError(f"the inputs must be a dict by name, not a {type(inputs).__name__}")
+    return tuple([_as_input(name, value) for name, value in inputs.items()])
+
+
+class Model:
+    """What tenter.load returns. Any number of threads may run it at once."""
+
+    def __init__(self, native: _native.Model) -> None:
+        self._native = native
+
+    def _ports(self, of_outputs: bool) -> list[Port]:
+        return [
+            Port(name, _arrays.NAMES[dtype], None if axes is None else tuple(axes))
+            for name, dtype, axes in self._native.ports(of_outputs)
+        ]
+
+    @property
+    def inputs(self) -> list[Port]:
+        return self._ports(False)
+
+    @property
+    def outputs(self) -> list[Port]:
+        return self._ports(True)
+
+    def describe(self) -> str:
+        """Inputs, outputs, operators and all that is unsupported, as `tenter inspect` prints."""
+        return self._native.describe()
+
+    def compile(self) -> None:
+        """Compiles for all sizes and prepares the weights, which the first run otherwise does."""
+        self._native.compile()
+
+    def run(self, inputs: Mapping[str, object]) -> list[_arrays.Array]:
+        """The outputs in order, as new NumPy arrays. Row-major inputs are read in place."""
+        return self._native.run(as_inputs(inputs))
+
+    def __repr__(self) -> str:
+        inputs, outputs = ([port.name for port in ports] for ports in (self.inputs, self.outputs))
+        return f"<tenter.Model from {inputs} to {outputs}>"
+
+
+def load(path: str | os.PathLike[str] | bytes | _ModelProto, **options: object) -> Model:
+    """Reads an ONNX model from a file, from the bytes of one, or from an onnx.ModelProto.
+
+    The options are those that `tenter options` lists. Here `weights` is "copy" by default, since a
+    mapped file that is overwritten would take the interpreter down.
+    """
+    settings = _options.as_text(options)
+    if not os.environ.get("TENTER_WEIGHTS"):
+        settings = {"weights": "copy", **settings}
+    source: str | bytes
+    if isinstance(path, bytes | bytearray | memoryview):
+        source = bytes(path)
+    elif hasattr(path, "SerializeToString"):
+        source = path.SerializeToString()
+    else:
+        source = os.fsdecode(path)
+    return Model(_native.load_model(source, settings))
