@@ -34,12 +34,13 @@ static const struct {
   void (*anywhere)(function *);
   void (*for_target)(function *, const schedule_request *);
 } graph_passes[] = {
-    {.anywhere = simplify_graph},      {.anywhere = find_attention},
-    {.anywhere = fold_scales},         {.anywhere = merge_siblings},
-    {.anywhere = lower_convolutions},  {.anywhere = choose_layouts},
-    {.anywhere = simplify_graph},      {.for_target = round_operands},
-    {.for_target = spread_reductions}, {.anywhere = simplify_graph},
-    {.for_target = orient_products},   {.for_target = prepare_heavy_nodes},
+    {.anywhere = simplify_graph},        {.anywhere = find_attention},
+    {.anywhere = fold_scales},           {.anywhere = merge_siblings},
+    {.for_target = widen_channels},      {.anywhere = lower_convolutions},
+    {.anywhere = choose_layouts},        {.anywhere = simplify_graph},
+    {.for_target = round_operands},      {.for_target = spread_reductions},
+    {.anywhere = simplify_graph},        {.for_target = orient_products},
+    {.for_target = prepare_heavy_nodes},
 };
 
 /* Returns the set-up function. */

@@ -2,15 +2,18 @@
  *
  * The cast goes beneath the views, where it joins the kernel that makes x. The other users of x
  * read the rounded value too, so that it is stored once, at half the size. Inputs, outputs,
- * constants and attention's biases keep their f32 form for those others. */
+ * constants and attention's biases keep their f32 form for those others. A product that is added to
+ * another is stored rounded too, if their sum will be. */
 #include "graph/passes.h"
 #include "graph/patterns.h"
 #include "graph/survey.h"
 
 typedef struct demand {
-  bool wants_half;  /* a product reads it, perhaps through views */
-  bool may_round;   /* all of its users may read it rounded... */
-  bool must_remain; /* ...unless this is set */
+  bool wants_half;   /* a product reads it, perhaps through views */
+  bool may_round;    /* all of its users may read it rounded... */
+  bool must_remain;  /* ...unless this is set */
+  bool ends_rounded; /* some value that it goes into, element by element, is rounded */
+  bool is_product;   /* it is a contraction, with its bias if it has one */
   const node *half;
 } demand;
 
@@ -39,13 +42,35 @@ static bool commutes_with_rounding(const node *x) {
   return only_moves_elements(x) || x->op == OP_PAD || x->op == OP_CONCAT;
 }
 
+static void find_products(const survey *of, demand *demands) {
+  FOR_EACH (next, of->order) {
+    const node *x = *next;
+    bool is_biased = node_is_alu(x, ALU_ADD) && of->is_constant[x->inputs[1]->id];
+    demands[x->id].is_product = is_biased || x->op == OP_RESHAPE
+                                    ? demands[x->inputs[0]->id].is_product
+                                    : x->op == OP_CONTRACT && is_rounded_operand(x, 0);
+  }
+}
+
+/* Of two products that are added, as a block and its shortcut are, the first waits in memory. */
+static void round_first_product(const survey *of, const node *sum, demand *demands) {
+  const node *first = sum->inputs[0];
+  if (demands[first->id].is_product && demands[sum->inputs[1]->id].is_product &&
+      of->uses[first->id] == 1) {
+    demands[first->id].may_round = true;
+  }
+}
+
 static void find_demands(const survey *of, demand *demands) {
   FOR_EACH (output, of->whole->outputs) demands[output->value->id].must_remain = true;
   for (int n = of->order.count - 1; n >= 0; n--) {
     const node *x = of->order.items[n];
     const demand *own = &demands[x->id];
+    bool ends_rounded = (own->may_round || own->ends_rounded) && !own->must_remain;
+    if (ends_rounded && node_is_alu(x, ALU_ADD)) round_first_product(of, x, demands);
     for (int i = 0; i < x->input_count; i++) {
       demand *input = &demands[x->inputs[i]->id];
+      input->ends_rounded |= ends_rounded && (x->op == OP_ALU || x->op == OP_RESHAPE);
       input->wants_half |= is_rounded_operand(x, i) || (own->wants_half && only_moves_elements(x));
       input->may_round |= input->wants_half || (own->may_round && commutes_with_rounding(x));
       input->must_remain |= (is_attention(x) && (i == SCORE_BIAS || i == SLOPE_OFFSET)) ||
@@ -86,6 +111,7 @@ void lower_precision(function *whole, tn_dtype half) {
   ENSURE(dtype_is_half(half));
   rounder pass = {.graph = survey_begin(whole), .half = half};
   pass.demands = NEW_NOTES(&pass.graph, demand);
+  find_products(&pass.graph, pass.demands);
   find_demands(&pass.graph, pass.demands);
   survey_rewrite(&pass.graph, round_node, &pass);
 }

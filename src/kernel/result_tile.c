@@ -11,11 +11,16 @@ const expr *count_tiles(const plan *of) {
                   expr_mul(tiles_along(of, ROWS), tiles_along(of, COLUMNS)));
 }
 
+/* Each part of the depth has a step, if only of zeros. */
+static const expr *count_steps(const plan *of) {
+  return expr_at_least(tiles_along(of, DEPTH), of->split);
+}
+
 const expr *launch_workers(emitter *e, const expr *workers, depth_share *share) {
   builder *b = e->b;
   int split = e->plan->split;
   const expr *index = build_block_index(b, expr_times(workers, split));
-  const expr *steps = expr_at_least(tiles_along(e->plan, DEPTH), 1);
+  const expr *steps = count_steps(e->plan);
   b->code->order.cluster = split;
   share->rank = build_peel(b, "rank", &index, build_number(b, split));
   share->first_step = expr_over(expr_mul(share->rank, steps), split);
@@ -54,18 +59,31 @@ corner place_tile(emitter *e, const expr *number) {
 corner operand_corner(emitter *e, int input, corner tile, const depth_share *share,
                       const expr *step) {
   if (e->plan->split > 1) {
-    step = build_let(e->b, "step", expr_add(share->first_step, step), tiles_along(e->plan, DEPTH));
+    step = build_let(e->b, "step", expr_add(share->first_step, step), count_steps(e->plan));
   }
   return (corner){tile.batch, input == 0 ? tile.row : tile.column,
                   expr_times(step, e->plan->axes[DEPTH].block)};
 }
 
+void prepare_cluster(emitter *e, const expr *thread, depth_share *share) {
+  builder *b = e->b;
+  const tiled_axis *axes = e->plan->axes;
+  share->partials = declare_scratch(e, "partials");
+  share->gate = build_address(b, declare_scratch(e, "meeting").memory, build_number(b, 0));
+  value *bytes =
+      build_integer(b, TN_I32, axes[ROWS].block * axes[COLUMNS].block * dtype_bytes(TN_F32));
+  build_if(b, expr_less(thread, build_number(b, b->code->machine->warp_size)));
+  build_effect(b, INTRINSIC_CREATE_GATE, 0, (value *[]){share->gate, build_integer(b, TN_I32, 1)},
+               2);
+  build_effect(b, INTRINSIC_EXPECT_BYTES, 0, (value *[]){share->gate, bytes}, 2);
+  build_end(b);
+  build_effect(b, INTRINSIC_CLUSTER_BARRIER, 0, NULL, 0);
+}
+
 result_tile take_only_tile(emitter *e, crew workers, depth_share *share) {
   corner first = place_tile(e, launch_workers(e, count_tiles(e->plan), share));
-  /* A block must have started before anything is sent to it. */
-  if (e->plan->split > 1) build_effect(e->b, INTRINSIC_CLUSTER_BARRIER, 0, NULL, 0);
-  return (result_tile){e, first, .partials = declare_scratch(e, "partials"), .rank = share->rank,
-                       .workers = workers};
+  if (e->plan->split > 1) prepare_cluster(e, workers.member, share);
+  return (result_tile){e, first, .workers = workers, .share = share};
 }
 
 /* ---- The sums of matrix units */
@@ -77,36 +95,50 @@ value **create_sums(builder *b, int64_t count) {
   return sums;
 }
 
+/* A store must fill whole sectors of 32 bytes, so a thread holds no more neighbours than make one.
+ */
+static int neighbours_held(const result_tile *tile) {
+  bool is_wide = false;
+  FOR_EACH (write, tile->e->group->writes) is_wide |= dtype_bytes(write->value->dtype) >= 4;
+  return is_wide && tile->e->plan->split <= 1 ? 4 : 8;
+}
+
 void hold_strips(result_tile *tile, const sum_strips *strips) {
   builder *b = tile->e->b;
+  int count = neighbours_held(tile);
+  const expr *thread = expr_modulo(strips->lane, 4);
+  if (count == 4) thread = expr_tiled(expr_modulo(thread, 2), 2, expr_over(thread, 2));
   const expr *row = expr_add(strips->first_row, expr_over(strips->lane, 4));
-  const expr *column = expr_tiled(expr_modulo(strips->lane, 4), 8, strips->first_column);
-  for (int64_t group = 0; group < strips->columns; group += COLUMN_GROUP) {
+  const expr *column = expr_tiled(thread, count, strips->first_column);
+  for (int64_t done = 0; done < strips->columns; done += INT64_C(4) * count) {
     for (int64_t half = 0; half < 2 * strips->count; half++) {
-      value **sums = strips->sums + (half / 2 * strips->columns + group) / 2 + half % 2 * 2;
+      value **sums = strips->sums + (half / 2 * strips->columns + done) / 2 + half % 2 * 2;
       value *lanes[8];
-      for (int i = 0; i < COUNT_OF(lanes); i++) lanes[i] = sums[i / 2 * 4 + i % 2];
+      for (int i = 0; i < count; i++) lanes[i] = sums[i / 2 * 4 + i % 2];
       PUSH(b->memory, tile->held,
            (result_vector){expr_plus(row, half / 2 * strips->spacing + half % 2 * 8),
-                           expr_plus(column, group), build_vector(b, lanes, COUNT_OF(lanes))});
+                           expr_plus(column, done), build_vector(b, lanes, count)});
     }
   }
 }
 
-/* Four threads transpose their pairs, exchanging one bit of the thread's number at a time. */
-void interleave_strips(builder *b, const sum_strips *strips) {
-  for (int64_t bit = 1; bit <= 2; bit *= 2) {
-    value *is_high =
-        build_condition(b, expr_plus(expr_modulo(expr_over(strips->lane, bit), 2), -1));
-    for (int64_t i = 0; i < strips->count * strips->columns / 2; i++) {
-      if (i / 4 & bit) continue;
-      value *low = strips->sums[i];
-      value *high = strips->sums[i + 4 * bit];
-      value *taken = build_shuffle_xor(b, build_where(b, is_high, low, high), bit);
-      build_assign(b, low, build_where(b, is_high, taken, low));
-      build_assign(b, high, build_where(b, is_high, high, taken));
-    }
+/* Exchanges one bit of a pair's number in its group with that bit of the thread's. */
+static void exchange_pairs(builder *b, const sum_strips *strips, int64_t bit) {
+  value *is_high = build_condition(b, expr_plus(expr_modulo(expr_over(strips->lane, bit), 2), -1));
+  for (int64_t i = 0; i < strips->count * strips->columns / 2; i++) {
+    if (i / 4 & bit) continue;
+    value *low = strips->sums[i];
+    value *high = strips->sums[i + 4 * bit];
+    value *taken = build_shuffle_xor(b, build_where(b, is_high, low, high), bit);
+    build_assign(b, low, build_where(b, is_high, taken, low));
+    build_assign(b, high, build_where(b, is_high, high, taken));
   }
+}
+
+/* The first exchange leaves a thread four neighbours, and both, like interleaving, leave eight. */
+void arrange_strips(const result_tile *tile, const sum_strips *strips, bool are_interleaved) {
+  if (!are_interleaved) exchange_pairs(tile->e->b, strips, 1);
+  if (are_interleaved == (neighbours_held(tile) == 4)) exchange_pairs(tile->e->b, strips, 2);
 }
 
 /* ---- Results */
@@ -148,7 +180,7 @@ static void share_out_rows(result_tile *tile) {
     const expr *number = expr_plus(tile->workers.member, done);
     result_vector within = {expr_modulo(expr_over(number, per_row), rows_per_rank(tile)),
                             expr_times(expr_modulo(number, per_row), b->lanes), NULL};
-    add_outgoing(tile, within, expr_tiled(tile->rank, rows_per_rank(tile), tile->first.row),
+    add_outgoing(tile, within, expr_tiled(tile->share->rank, rows_per_rank(tile), tile->first.row),
                  expr_less(number, build_number(b, count)));
   }
 }
@@ -162,14 +194,14 @@ static void read_up_to(result_tile *tile, int end) {
 
 void begin_results(result_tile *tile) {
   builder *b = tile->e->b;
-  build_lanes(b, tile->partials.memory ? 4 : tile->held.items[0].sums->type.lanes);
+  build_lanes(b, tile->e->plan->split > 1 ? 4 : tile->held.items[0].sums->type.lanes);
   tile->lane = b->lane;
-  if (tile->partials.memory) {
+  if (tile->e->plan->split > 1) {
     share_out_rows(tile);
   } else {
     FOR_EACH (next, tile->held) add_outgoing(tile, *next, tile->first.row, NULL);
   }
-  read_up_to(tile, tile->e->plan->lookahead);
+  read_up_to(tile, tile->e->plan->lookahead / b->lanes);
 }
 
 /* Every block sends its sums to the one that finishes their row, which adds them in one order. */
@@ -177,20 +209,22 @@ static void add_up_cluster(result_tile *tile) {
   builder *b = tile->e->b;
   int64_t rows = rows_per_rank(tile);
   FOR_EACH (next, tile->held) {
-    const expr *row = expr_tiled(tile->rank, rows, expr_modulo(next->row, rows));
+    const expr *row = expr_tiled(tile->share->rank, rows, expr_modulo(next->row, rows));
     for (int lane = 0; lane < next->sums->type.lanes; lane += 4) {
-      const expr *place = expr_tiled(row, tile->partials.pitch, expr_plus(next->column, lane));
-      value *operands[6] = {build_address(b, tile->partials.memory, place),
-                            build_index(b, expr_over(next->row, rows), TN_I32)};
-      for (int i = 0; i < 4; i++) operands[2 + i] = build_extract(b, next->sums, lane + i);
+      const expr *place =
+          expr_tiled(row, tile->share->partials.pitch, expr_plus(next->column, lane));
+      value *operands[7] = {build_address(b, tile->share->partials.memory, place),
+                            tile->share->gate, build_index(b, expr_over(next->row, rows), TN_I32)};
+      for (int i = 0; i < 4; i++) operands[3 + i] = build_extract(b, next->sums, lane + i);
       build_effect(b, INTRINSIC_SEND, 0, operands, COUNT_OF(operands));
     }
   }
-  build_effect(b, INTRINSIC_CLUSTER_BARRIER, 0, NULL, 0);
+  build_effect(b, INTRINSIC_AWAIT_GATE, 0,
+               (value *[]){tile->share->gate, build_integer(b, TN_I32, 0)}, 2);
   FOR_EACH (next, tile->outgoing) {
     result_vector *own = &next->within;
     for (int rank = 0; rank < tile->e->plan->split; rank++) {
-      value *part = scratch_load(b, tile->partials, expr_plus(own->row, rank * rows),
+      value *part = scratch_load(b, tile->share->partials, expr_plus(own->row, rank * rows),
                                  expr_add(own->column, b->lane), NULL);
       own->sums = rank ? build_binary(b, ALU_ADD, own->sums, part) : part;
     }
@@ -201,10 +235,10 @@ static void add_up_cluster(result_tile *tile) {
 void finish_results(result_tile *tile) {
   emitter *e = tile->e;
   builder_use_lane(e->b, tile->lane);
-  if (tile->partials.memory) add_up_cluster(tile);
+  if (tile->e->plan->split > 1) add_up_cluster(tile);
   for (int i = 0; i < tile->outgoing.count; i++) {
     const outgoing_vector *next = &tile->outgoing.items[i];
-    read_up_to(tile, (int)larger(e->plan->lookahead, 2) + 2 * i);
+    read_up_to(tile, (int)larger(e->plan->lookahead / e->b->lanes, 2) + 2 * i);
     write_results_if(e, next->within.sums, &next->point, next->guard, next->is_stored);
   }
 }

@@ -12,12 +12,17 @@
 typedef struct depth_share {
   const expr *rank;
   const expr *first_step, *steps; /* there is at least one */
+  scratch partials;               /* where this block is sent sums */
+  value *gate;                    /* which opens when it has them all */
 } depth_share;
 
 const expr *count_tiles(const plan *of);
 
 /* Launches `workers` blocks or clusters, and returns which of them this is. */
 const expr *launch_workers(emitter *e, const expr *workers, depth_share *share);
+
+/* Every thread does this first, if the depth is split. It is also a barrier of the block. */
+void prepare_cluster(emitter *e, const expr *thread, depth_share *share);
 
 /* The corner of the tile with this number. */
 corner place_tile(emitter *e, const expr *number);
@@ -38,10 +43,8 @@ typedef struct result_tile {
   emitter *e;
   corner first;
   LIST(result_vector) held;
-  /* For a split depth: */
-  scratch partials;
-  const expr *rank;
   crew workers;
+  const depth_share *share; /* NULL for attention */
   /* The rest is this file's own. */
   LIST(struct outgoing_vector) outgoing;
   const expr *lane;
@@ -55,7 +58,8 @@ result_tile take_only_tile(emitter *e, crew workers, depth_share *share);
  * 8 (i/4) + 2 (lane % 4) + i % 2, where `lane` is the thread's place in its warp. */
 value **create_sums(builder *b, int64_t count);
 
-/* Adds the sums of some strips of 16 rows, `spacing` rows apart, whose columns are interleaved. */
+/* Adds the sums of some strips of 16 rows, `spacing` rows apart. Two that follow each other
+ * are the same columns of this thread's two rows. */
 typedef struct sum_strips {
   value **sums;
   int64_t count, spacing, columns;
@@ -63,8 +67,8 @@ typedef struct sum_strips {
 } sum_strips;
 void hold_strips(result_tile *tile, const sum_strips *strips);
 
-/* Moves sums between threads, to where they would be had the columns been interleaved. */
-void interleave_strips(builder *b, const sum_strips *strips);
+/* Once they are made, moves the sums to the threads that hold them. */
+void arrange_strips(const result_tile *tile, const sum_strips *strips, bool are_interleaved);
 
 /* Comes once all vectors are held, and before the sums are made: it starts the group's loads. */
 void begin_results(result_tile *tile);

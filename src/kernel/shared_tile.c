@@ -149,7 +149,8 @@ value *load_fragments(builder *b, const shared_tile *from, const expr *stage, co
 
 void multiply_fragments(builder *b, tn_dtype operands, value *const *sums, value *left,
                         value *right) {
-  matrix_step step = {16, 8, 2 * PIECE_BYTES / dtype_bytes(operands), operands, false, false};
+  matrix_step step = {16,           8,           2 * PIECE_BYTES / dtype_bytes(operands), operands,
+                      IN_REGISTERS, IN_REGISTERS};
   for (int half = 0; half < 2; half++) {
     value *all[10];
     for (int i = 0; i < 4; i++) {
@@ -162,6 +163,41 @@ void multiply_fragments(builder *b, tn_dtype operands, value *const *sums, value
   }
 }
 
+/* ---- A warpgroup's matrix steps */
+
+matrix_place place_of(const shared_tile *tile) {
+  return tile->how.is_transposed ? ACROSS_DEPTH : ALONG_DEPTH;
+}
+
+value *describe_slice(builder *b, const shared_tile *of, const expr *stage, const expr *row,
+                      int64_t depth) {
+  int64_t piece = depth / piece_length(of);
+  int64_t box = of->depth * LINE_PIECES;
+  custom_call call = {INTRINSIC_DESCRIBE_SWIZZLED, (int)box};
+  const expr *place = expr_plus(expr_times(row, LINE_PIECES),
+                                piece / LINE_PIECES * of->rows * LINE_PIECES + piece % LINE_PIECES);
+  if (of->how.is_transposed) {
+    place = expr_plus(expr_times(expr_over(row, LINE_PIECES * piece_length(of)), box),
+                      depth * LINE_PIECES);
+  } else if (of->how.fill == FILL_PACKED) {
+    call = (custom_call){INTRINSIC_DESCRIBE_PACKED, 0};
+    place = expr_plus(expr_times(row, LINE_PIECES), piece * 8);
+  }
+  value *operands[] = {
+      build_address(b, of->ring.memory, build_number(b, 0)),
+      build_index(b, expr_tiled(stage, of->ring.pitch / piece_length(of), place), TN_U32)};
+  return build_custom(b, call, (value_type){TN_U64, 1}, operands, COUNT_OF(operands));
+}
+
+void multiply_slices(builder *b, matrix_step step, value *const *sums, value *left, value *right) {
+  value **all = NEW_ARRAY(b->memory, value *, step.columns / 2 + left->type.lanes + 1);
+  int count = 0;
+  for (; count < step.columns / 2; count++) all[count] = sums[count];
+  for (int lane = 0; lane < left->type.lanes; lane++) all[count++] = build_extract(b, left, lane);
+  all[count++] = right;
+  build_matrix(b, step, all, count);
+}
+
 /* ---- Rings. One barrier a turn does both jobs: the oldest stage has arrived, and the one that was
  * used last turn is free. */
 
@@ -171,6 +207,7 @@ ring_turn open_ring(emitter *e, const expr *steps, stage_filler *fill, void *sta
   bool has_copies = b->code->machine->features & HAS_WARP_MATRIX;
   const expr *turn = build_unrolled_range(b, "turn", expr_plus(steps, lead), 1);
   if (has_copies) build_effect(b, INTRINSIC_AWAIT_COPIES, lead - 1, NULL, 0);
+  if (e->plan->axes[ROWS].vector == WARPGROUP_ROWS) build_effect(b, INTRINSIC_PUBLISH, 0, NULL, 0);
   build_sync(b, SYNC_BARRIER, SCOPE_BLOCK);
   build_if(b, expr_less(turn, steps));
   fill(state, build_let(b, "ahead", turn, steps), expr_modulo(turn, lead + 1));

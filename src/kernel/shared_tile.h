@@ -58,6 +58,14 @@ value *load_fragments(builder *b, const shared_tile *from, const expr *stage, co
 void multiply_fragments(builder *b, tn_dtype operands, value *const *sums, value *left,
                         value *right);
 
+/* For a warpgroup: the slice of a tile from this row on, two pieces deep. */
+value *describe_slice(builder *b, const shared_tile *of, const expr *stage, const expr *row,
+                      int64_t depth);
+matrix_place place_of(const shared_tile *tile);
+
+/* Starts to add a product to the sums of 64 rows. `left` is a description, or fragments. */
+void multiply_slices(builder *b, matrix_step step, value *const *sums, value *left, value *right);
+
 /* ---- A ring that every thread of the block both fills and uses */
 
 typedef void stage_filler(void *state, const expr *step, const expr *stage);

@@ -58,10 +58,10 @@ static void fill_chunk(void *state, const expr *chunk, const expr *stage) {
   fill_tile(job->e, &job->values, stage, (corner){batch, zero, key}, job->results.workers);
 }
 
-/* ---- The two products, on matrix units */
+/* ---- The two products, on a warp's matrix unit */
 
-static void score_by_matrices(const attention_job *job, const shared_tile *lefts,
-                              const shared_tile *rights, const expr *stage, value **scores) {
+static void score_by_warps(const attention_job *job, const shared_tile *lefts,
+                           const shared_tile *rights, const expr *stage, value **scores) {
   builder *b = job->b;
   const expr *lane = job->sums.lane;
   for (int64_t depth = 0; depth < job->keys.depth; depth += SQUARE) {
@@ -74,20 +74,67 @@ static void score_by_matrices(const attention_job *job, const shared_tile *lefts
 }
 
 /* Rounded in pairs, the sums of one product are the left fragments of the next. */
-static void sum_by_matrices(const attention_job *job, const expr *stage, value **shares) {
+static value **round_shares(const attention_job *job, value **shares) {
+  bool is_bf16 = job->values.source.value->dtype == TN_BF16;
+  custom_call pack = {is_bf16 ? INTRINSIC_PACK_BF16 : INTRINSIC_PACK_F16, 0};
+  value **pairs = NEW_ARRAY(job->b->memory, value *, score_count(job) / 2);
+  for (int64_t i = 0; i < score_count(job) / 2; i++) {
+    pairs[i] =
+        named("pair", build_custom(job->b, pack, (value_type){TN_U32, 1}, shares + 2 * i, 2));
+  }
+  return pairs;
+}
+
+static void sum_by_warps(const attention_job *job, const expr *stage, value **shares) {
   builder *b = job->b;
-  tn_dtype dtype = job->values.source.value->dtype;
-  custom_call pack = {dtype == TN_BF16 ? INTRINSIC_PACK_BF16 : INTRINSIC_PACK_F16, 0};
+  value **pairs = round_shares(job, shares);
   for (int64_t key = 0; key < job->keys.rows; key += SQUARE) {
-    value *pairs[4];
-    for (int64_t i = 0; i < 4; i++)
-      pairs[i] = build_custom(b, pack, (value_type){TN_U32, 1}, shares + key / 2 + 2 * i, 2);
     for (int64_t column = 0; column < job->sums.columns; column += SQUARE) {
       value *right =
           load_fragments(b, &job->values, stage, build_number(b, column), key, job->sums.lane);
-      multiply_fragments(b, dtype, job->sums.sums + column / 2, build_vector(b, pairs, 4), right);
+      multiply_fragments(b, job->values.source.value->dtype, job->sums.sums + column / 2,
+                         build_vector(b, pairs + key / 4, 4), right);
     }
   }
+}
+
+/* ---- On a warpgroup's */
+
+static void await_products(builder *b, value **sums, int64_t count) {
+  build_effect(b, INTRINSIC_COMMIT_MATRICES, 0, NULL, 0);
+  build_effect(b, INTRINSIC_AWAIT_MATRICES, 0, sums, (int)count);
+}
+
+static void score_by_warpgroup(const attention_job *job, const shared_tile *lefts,
+                               const shared_tile *rights, const expr *stage, value **scores) {
+  builder *b = job->b;
+  const expr *zero = build_number(b, 0);
+  matrix_step step = {WARPGROUP_ROWS,  (int)job->keys.rows, SQUARE, job->keys.source.value->dtype,
+                      place_of(lefts), place_of(rights)};
+  build_effect(b, INTRINSIC_BEGIN_MATRICES, 0, scores, (int)score_count(job));
+  for (int64_t depth = 0; depth < job->keys.depth; depth += SQUARE) {
+    value *left = describe_slice(b, lefts, zero, zero, depth);
+    multiply_slices(b, step, scores, left, describe_slice(b, rights, stage, zero, depth));
+  }
+  await_products(b, scores, score_count(job));
+}
+
+static void sum_by_warpgroup(const attention_job *job, const expr *stage, value **shares) {
+  builder *b = job->b;
+  matrix_step step = {WARPGROUP_ROWS, (int)job->sums.columns,
+                      SQUARE,         job->values.source.value->dtype,
+                      IN_REGISTERS,   place_of(&job->values)};
+  value **pairs = round_shares(job, shares);
+  int count = step.columns / 2;
+  value **read = NEW_ARRAY(b->memory, value *, count + score_count(job) / 2);
+  for (int i = 0; i < count + score_count(job) / 2; i++)
+    read[i] = i < count ? job->sums.sums[i] : pairs[i - count];
+  build_effect(b, INTRINSIC_BEGIN_MATRICES, 0, read, count + (int)score_count(job) / 2);
+  for (int64_t key = 0; key < job->keys.rows; key += SQUARE) {
+    value *right = describe_slice(b, &job->values, stage, build_number(b, 0), key);
+    multiply_slices(b, step, job->sums.sums, build_vector(b, pairs + key / 4, 4), right);
+  }
+  await_products(b, job->sums.sums, count);
 }
 
 /* ---- And in plain arithmetic */
@@ -122,7 +169,7 @@ static void score_plainly(const attention_job *job, const shared_tile *lefts,
   build_end(b);
 }
 
-/* Each thread takes the columns that interleaving would give it. */
+/* Each thread takes the columns that it will store. */
 static void sum_plainly(const attention_job *job, const expr *stage, value **shares) {
   builder *b = job->b;
   for (int64_t i = 0; i < score_count(job); i++)
@@ -194,7 +241,10 @@ static void raise_peak(const attention_job *job, int row, value *peak) {
 static value **multiply_rows_by_keys(const attention_job *job, const shared_tile *lefts,
                                      const shared_tile *rights, const expr *stage) {
   value **products = create_sums(job->b, score_count(job));
-  (job->shares.memory ? score_plainly : score_by_matrices)(job, lefts, rights, stage, products);
+  int64_t rows = job->e->plan->axes[ROWS].vector;
+  (rows == WARPGROUP_ROWS ? score_by_warpgroup
+   : rows == WARP_ROWS    ? score_by_warps
+                          : score_plainly)(job, lefts, rights, stage, products);
   return products;
 }
 
@@ -253,7 +303,10 @@ static void attend_to_chunk(const attention_job *job, ring_turn turn) {
     turn_into_plain_shares(job, scores, turn.stage, terms);
   }
   if (is_part(job, PART_LOG_TOTAL)) return;
-  (job->shares.memory ? sum_plainly : sum_by_matrices)(job, turn.stage, scores);
+  int64_t rows = job->e->plan->axes[ROWS].vector;
+  (rows == WARPGROUP_ROWS ? sum_by_warpgroup
+   : rows == WARP_ROWS    ? sum_by_warps
+                          : sum_plainly)(job, turn.stage, scores);
 }
 
 static void normalise_row(const attention_job *job, int row) {
@@ -277,14 +330,17 @@ static void take_log_total(const attention_job *job, int row) {
                APPLY(ADD, job->peaks[row], build_unary(b, ALU_LOG, total)));
 }
 
-/* Whether this warp has queries, and a causal or banded mask leaves them any of a chunk's keys. */
+/* Whether the threads that multiply together have queries, and a causal or banded mask leaves them
+ * any of a chunk's keys. */
 static const expr *has_work(const attention_job *job, const expr *chunk) {
-  const expr *query = expr_add(job->results.first.row, job->sums.first_row);
+  int64_t count = larger(job->e->plan->axes[ROWS].vector, WARP_ROWS);
+  const expr *query =
+      expr_tiled(expr_over(job->sums.first_row, count), count, job->results.first.row);
   const expr *key = expr_times(chunk, job->keys.rows);
   position batch = {0};
   append_unflattened(&batch, job->whole->shape, 0, node_rank(job->whole) - 2,
                      job->results.first.batch);
-  span seen = visible_keys(job->e, &batch, (span){query, expr_plus(query, SQUARE)},
+  span seen = visible_keys(job->e, &batch, (span){query, expr_plus(query, count)},
                            (span){key, expr_plus(key, job->keys.rows)});
   return expr_both(expr_less(query, job->queries.source.rows), expr_less(seen.first, seen.end));
 }
@@ -311,6 +367,7 @@ static void find_share(attention_job *job) {
                    first.column,
                    expr_modulo(thread, warp_size)};
   hold_strips(&job->results, &job->sums);
+  ENSURE(job->results.held.items);
 }
 
 void generate_warp_attention(emitter *e) {
@@ -346,7 +403,8 @@ void generate_warp_attention(emitter *e) {
     if (job.whole->op == OP_ATTENTION) normalise_row(&job, row);
     if (is_part(&job, PART_LOG_TOTAL)) take_log_total(&job, row);
   }
-  if (!job.shares.memory && !job.values.is_interleaved) interleave_strips(b, &job.sums);
+  if (!job.shares.memory && !is_part(&job, PART_LOG_TOTAL))
+    arrange_strips(&job.results, &job.sums, job.values.is_interleaved);
   begin_results(&job.results);
   finish_results(&job.results);
 }

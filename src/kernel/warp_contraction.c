@@ -73,6 +73,6 @@ void generate_warp_contraction(emitter *e) {
   ring_turn turn = open_ring(e, job.share.steps, fill_stage, &job);
   for (int64_t k = 0; k < depth->block; k += depth->vector) multiply_slice(&job, turn.stage, k);
   close_ring(e);
-  if (!job.tiles[1].is_interleaved) interleave_strips(b, &job.strips);
+  arrange_strips(&job.results, &job.strips, job.tiles[1].is_interleaved);
   finish_results(&job.results);
 }

@@ -27,25 +27,27 @@
   X(PACK_F16, "pack_f16")
 
 /* With HAS_WARPGROUP_MATRIX. A gate is a u64 of shared memory. It opens, and enters its next phase,
- * when all of its arrivals and all the bytes that it expects have come. */
-#define WARPGROUP_INTRINSICS(X)                                                                   \
-  X(CREATE_GATE, "create_gate")                 /* gate, arrivals */                              \
-  X(ARRIVE, "arrive")                           /* gate */                                        \
-  X(ARRIVE_AFTER_COPIES, "arrive_after_copies") /* gate: once this thread's are done */           \
-  X(AWAIT_GATE, "await_gate")                   /* gate, the present or the previous phase */     \
-  X(BULK_COPY, "bulk_copy")                     /* to, from, bytes, gate: also an arrival */      \
-  X(PUBLISH, "publish") /* shows shared memory to bulk copies and matrix steps */                 \
-  X(DESCRIBE_SWIZZLED, "describe_swizzled") /* address, bytes to add; boxes are K bytes apart */  \
-  X(DESCRIBE_PACKED, "describe_packed")     /* address, bytes to add */                           \
-  X(BEGIN_MATRICES, "begin_matrices")       /* comes before a batch of matrix steps */            \
-  X(COMMIT_MATRICES, "commit_matrices")     /* and this after it */                               \
-  X(AWAIT_MATRICES, "await_matrices")       /* finished accumulators: until K batches are left */ \
-  X(SHED_REGISTERS, "shed_registers")       /* leaves each thread of the warpgroup K */           \
-  X(CLAIM_REGISTERS, "claim_registers")                                                           \
-  X(CLUSTER_BARRIER, "cluster_barrier")                                                           \
-  X(SEND, "send")             /* address, rank, four f32: a store to that block of the cluster */ \
-  X(ADMIT_NEXT, "admit_next") /* lets the next kernel start */                                    \
-  X(AWAIT_PREVIOUS, "await_previous") /* until all earlier kernels have ended */
+ * when all of its arrivals and all the bytes that it expects have come. The first three are issued
+ * by a whole warp, and happen once. */
+#define WARPGROUP_INTRINSICS(X)                                                                 \
+  X(CREATE_GATE, "create_gate")                 /* gate, arrivals */                            \
+  X(EXPECT_BYTES, "expect_bytes")               /* gate, bytes: also an arrival */              \
+  X(BULK_COPY, "bulk_copy")                     /* to, from, bytes, gate: which expects them */ \
+  X(ARRIVE, "arrive")                           /* gate */                                      \
+  X(ARRIVE_AFTER_COPIES, "arrive_after_copies") /* gate: once this thread's are done */         \
+  X(AWAIT_GATE, "await_gate")                   /* gate, the present or the previous phase */   \
+  X(PUBLISH, "publish")                         /* shows shared memory to matrix steps */       \
+  X(DESCRIBE_SWIZZLED, "describe_swizzled")     /* address, pieces to add; a box has K */       \
+  X(DESCRIBE_PACKED, "describe_packed")         /* address, pieces to add */                    \
+  X(BEGIN_MATRICES, "begin_matrices")           /* the registers that a batch of steps reads */ \
+  X(COMMIT_MATRICES, "commit_matrices")         /* ends the batch */                            \
+  X(AWAIT_MATRICES, "await_matrices")           /* finished sums: until K batches are left */   \
+  X(SHED_REGISTERS, "shed_registers")           /* leaves each thread of the warpgroup K */     \
+  X(CLAIM_REGISTERS, "claim_registers")                                                         \
+  X(CLUSTER_BARRIER, "cluster_barrier") /* of memory, it orders only new gates */               \
+  X(SEND, "send")                       /* address, gate, rank, four f32: to that block */      \
+  X(ADMIT_NEXT, "admit_next")           /* lets the next kernel start */                        \
+  X(AWAIT_PREVIOUS, "await_previous")   /* until all earlier kernels have ended */
 
 typedef enum intrinsic {
 #define X(id, name) INTRINSIC_##id,

@@ -8,15 +8,16 @@
 #include "lowered/builder.h"
 
 typedef struct joining {
-  table accesses; /* by access_key */
-  int *stretches; /* by id */
+  table accesses;     /* by access_key */
+  int *stretches;     /* by id */
+  const expr **bases; /* by id: an index less its constant part */
   int stretch_count;
   value **wide_loads; /* by the id of the first element's load */
   value **stored;     /* by id: the values of the stores that have been passed */
 } joining;
 
 typedef struct access_key {
-  int opcode, memory, stretch, index, guard;
+  int64_t opcode, memory, stretch, base, offset, guard;
 } access_key;
 
 static bool is_scalar_access(const instruction *at) {
@@ -24,9 +25,13 @@ static bool is_scalar_access(const instruction *at) {
   return at->opcode == INSTR_STORE && at->operands[1]->type.lanes == 1;
 }
 
-static access_key key_of(const joining *job, const instruction *access, const expr *index) {
-  return (access_key){(int)access->opcode, access->operands[0]->id, job->stretches[access->id],
-                      index->id, access->guard ? access->guard->id : -1};
+static access_key key_of(const joining *job, const instruction *access, int64_t offset) {
+  return (access_key){(int)access->opcode,
+                      access->operands[0]->id,
+                      job->stretches[access->id],
+                      job->bases[access->id]->id,
+                      offset,
+                      access->guard ? access->guard->id : -1};
 }
 
 static void index_accesses(joining *job, const block *contents) {
@@ -41,7 +46,8 @@ static void index_accesses(joining *job, const block *contents) {
       job->stretches[at->id] = at->opcode == INSTR_STORE ? stores
                                : reads_written           ? loads
                                                          : whole_block;
-      access_key key = key_of(job, at, at->index);
+      job->bases[at->id] = expr_plus(at->index, -at->index->constant);
+      access_key key = key_of(job, at, at->index->constant);
       const void **place = table_place(&job->accesses, &key, sizeof key);
       if (!*place) *place = at;
     }
@@ -61,10 +67,10 @@ typedef struct neighbours {
 
 static bool find_neighbours(const joining *job, const instruction *access, neighbours *found) {
   found->own_lane = (int)floor_modulo(access->index->constant, found->count);
-  const expr *first = expr_plus(access->index, -found->own_lane);
-  if (expr_known_divisor(first) % found->count != 0) return false;
+  int64_t first = access->index->constant - found->own_lane;
+  if (expr_known_divisor(job->bases[access->id]) % found->count != 0) return false;
   for (int lane = 0; lane < found->count; lane++) {
-    access_key key = key_of(job, access, expr_plus(first, lane));
+    access_key key = key_of(job, access, first + lane);
     found->lanes[lane] = table_find(&job->accesses, &key, sizeof key);
     if (!found->lanes[lane]) return false;
   }
@@ -100,6 +106,7 @@ static value *join_values(builder *b, value *const *lanes, int count) {
 
 static instruction *join_store(builder *b, joining *job, const instruction *store,
                                const neighbours *group) {
+  ENSURE(group->count > 1);
   value *lanes[MAX_LANES];
   job->stored[store->id] = store->operands[1];
   for (int lane = 0; lane < group->count; lane++) {
@@ -128,6 +135,7 @@ void join_accesses(lowered_kernel *code) {
   if (code->machine->vector_bytes) return;
   joining job = {.accesses = {.memory = code->memory},
                  .stretches = NEW_ARRAY(code->memory, int, code->instruction_count),
+                 .bases = NEW_ARRAY(code->memory, const expr *, code->instruction_count),
                  .wide_loads = NEW_ARRAY(code->memory, value *, code->instruction_count),
                  .stored = NEW_ARRAY(code->memory, value *, code->instruction_count)};
   index_accesses(&job, &code->body);

@@ -58,14 +58,20 @@ typedef enum opcode {
 #undef X
 } opcode;
 
+/* Where a matrix step finds an operand. One in shared memory is given as a description. */
+typedef enum matrix_place {
+  IN_REGISTERS,
+  ALONG_DEPTH, /* in shared memory, with its lines running that way */
+  ACROSS_DEPTH,
+} matrix_place;
+
 /* accumulators [rows x columns] += left [rows x depth] * right [depth x columns], by a group of
  * threads, each of which holds the fragments that the target's layout gives it. A warp takes 16
- * rows. A warpgroup takes 64, is given descriptions of shared memory for both operands, and works
- * in the background. */
+ * rows, from registers. A warpgroup takes 64, and works in the background. */
 typedef struct matrix_step {
   int rows, columns, depth;
-  tn_dtype operands;                            /* f32 stands for tf32 */
-  bool left_is_transposed, right_is_transposed; /* its lines in memory run across the depth */
+  tn_dtype operands; /* f32 stands for tf32 */
+  matrix_place left, right;
 } matrix_step;
 
 typedef struct memory_attributes {

@@ -30,8 +30,8 @@ static void print_mnemonic(text *out, const instruction *at) {
     matrix_step step = at->as.matrix;
     text_print(out, ".%dx%dx%d.%s", step.rows, step.columns, step.depth,
                tn_dtype_name(step.operands));
-    if (step.left_is_transposed) text_append(out, ".left_transposed");
-    if (step.right_is_transposed) text_append(out, ".right_transposed");
+    static const char *const places[] = {"held", "along", "across"};
+    text_print(out, ".%s.%s", places[step.left], places[step.right]);
   }
   for (int lane = 0; at->opcode == INSTR_SHUFFLE && lane < at->type.lanes; lane++) {
     text_print(out, ".%d", at->as.picks[lane]);

@@ -1,34 +1,65 @@
 /* CUDA C++ for NVRTC, with no header. Vectors are plain structs that only memory accesses use.
  * Inline PTX stands only in helpers, each of which ends with a line that holds just a brace. */
+#include <string.h>
+
 #include "render/dialect.h"
 
 #define DEVICE "static __device__ __forceinline__ "
 #define FROM_LIBRARY(name, function) \
   { name, .source = "#define $N " function "$F\n" }
 
+/* clang-format off */
+
 /* A function that is one statement of PTX, which stays in order with accesses to memory. */
-#define EFFECT(name, parameters, code, inputs)      \
-  {                                                 \
-    name, .source = DEVICE "void $N(" parameters    \
-                           ") {\n"                  \
-                           "  asm volatile(\"" code \
-                           "\"\n"                   \
-                           "      :: " inputs       \
-                           " : \"memory\");\n"      \
-                           "}\n"                    \
-  }
+#define STATEMENT(parameters, code, inputs)     \
+  DEVICE "void $N(" parameters ") {\n"          \
+  "  asm volatile(\"" code "\"\n"               \
+  "      :: " inputs " : \"memory\");\n"        \
+  "}\n"
+#define EFFECT(name, ...) {name, .source = STATEMENT(__VA_ARGS__)}
+
+/* The same with no operands; but registers that it is given are not computed after it, nor used
+ * before it. */
+#define FENCE(name, code)                                                    \
+  {name, .source = STATEMENT("", code, "")                                   \
+  "template <class... Held> " DEVICE "void $N(Held &...registers) {\n"       \
+  "  (keep_in_order(registers), ...);\n"                                     \
+  "  $N();\n"                                                                \
+  "  (keep_in_order(registers), ...);\n"                                     \
+  "}\n"}
+
+#define KEEP_IN_ORDER(type, constraint)                  \
+  DEVICE "void keep_in_order(" type " &x) {\n"           \
+  "  asm volatile(\"\" : \"+" constraint "\"(x));\n"     \
+  "}\n"
+
 #define FUNCTION_OF_FLOATS(name, parameters, code, inputs)     \
-  {                                                            \
-    name,                                                      \
-        DEVICE "f32 $N(" parameters                            \
-               ") {\n"                                         \
-               "  f32 result;\n"                               \
-               "  asm(\"" code "\" : \"=f\"(result) : " inputs \
-               ");\n"                                          \
-               "  return result;\n"                            \
-               "}\n",                                          \
-        .dtypes = DTYPE_BIT(TN_F32)                            \
-  }
+  {name, DEVICE "f32 $N(" parameters ") {\n"                   \
+  "  f32 result;\n"                                            \
+  "  asm(\"" code "\" : \"=f\"(result) : " inputs ");\n"       \
+  "  return result;\n"                                         \
+  "}\n", .dtypes = DTYPE_BIT(TN_F32)}
+
+#define ROUND_PAIR(type)                                                                       \
+  DEVICE "u32 round_pair_" type "(f32 low, f32 high) {\n"                                      \
+  "  u32 pair;\n"                                                                              \
+  "  asm(\"cvt.rn." type "x2.f32 %0, %1, %2;\" : \"=r\"(pair) : \"f\"(high), \"f\"(low));\n"   \
+  "  return pair;\n"                                                                           \
+  "}\n"
+
+/* In pieces of 16 bytes, a description holds the address, from bit 16 the step to the next box or
+ * piece, and from bit 32 the step to the next eight lines. Bit 62 asks for the swizzle. */
+#define DESCRIBE(name, step, swizzles)                                               \
+  {name, .source = DEVICE "u64 $N(const void *tile, u32 pieces) {\n"                 \
+  "  u32 low = ((shared_offset(tile) & 0x3ffff) >> 4 | " step " << 16) + pieces;\n"  \
+  "  return low | 64ull << 32 | " swizzles "ull << 62;\n"                            \
+  "}\n"}
+
+/* clang-format on */
+
+/* The statements that begin with @one are done by one thread of the warp. */
+#define ONCE(code) "{ .reg .pred one; elect.sync _|one, -1; " code " }"
+
 #define UNARY(name, code) FUNCTION_OF_FLOATS(name, "f32 x", code " %0, %1;", FLOAT("x"))
 #define BINARY(name, code) \
   FUNCTION_OF_FLOATS(name, "f32 x, f32 y", code " %0, %1, %2;", FLOAT("x") ", " FLOAT("y"))
@@ -38,15 +69,6 @@
 #define WORD(x) "\"r\"(" x ")"
 #define GLOBAL(address) "\"l\"(" address ")"
 #define SHARED(address) WORD("shared_offset(" address ")")
-
-#define ROUND_PAIR(type)                                                     \
-  DEVICE "u32 round_pair_" type                                              \
-         "(f32 low, f32 high) {\n"                                           \
-         "  u32 pair;\n"                                                     \
-         "  asm(\"cvt.rn." type                                              \
-         "x2.f32 %0, %1, %2;\" : \"=r\"(pair) : \"f\"(high), \"f\"(low));\n" \
-         "  return pair;\n"                                                  \
-         "}\n"
 
 /* ---- Helpers whose text depends on more than placeholders can say */
 
@@ -80,21 +102,27 @@ static const char *warp_matrix(arena *memory, const char *layouts, tn_dtype dtyp
       numbered_list(memory, "\"+f\"(d", ")", 4), numbered_list(memory, "\"r\"(x", ")", 6));
 }
 
-static const char *warpgroup_matrix(arena *memory, const char *transposes, tn_dtype dtype,
-                                    int columns) {
-  int count = columns / 2;
-  return format_string(
-      memory,
-      DEVICE
-      "void $N(%s, u64 left, u64 right) {\n"
-      "  asm volatile(\"wgmma.mma_async.sync.aligned.m64n$Kk%d.f32.%s.%s \"\n"
-      "      \"{%s}, %%%d, %%%d, 1, 1, 1%s;\"\n"
-      "      : %s\n"
-      "      : \"l\"(left), \"l\"(right));\n"
-      "}\n",
-      numbered_list(memory, "f32 &d", "", count), matrix_depth(dtype), matrix_type(dtype),
-      matrix_type(dtype), numbered_list(memory, "%", "", count), count, count + 1,
-      dtype == TN_F32 ? "" : transposes, numbered_list(memory, "\"+f\"(d", ")", count));
+/* `flags` has one entry for each operand that is described; with only one, the left is held. */
+static const char *warpgroup_matrix(arena *memory, const char *flags, tn_dtype dtype, int columns) {
+  int n = columns / 2;
+  bool is_held = strlen(flags) == strlen(", 0");
+  const char *left =
+      is_held ? format_string(memory, "{%%%d, %%%d, %%%d, %%%d}", n + 1, n + 2, n + 3, n + 4)
+              : format_string(memory, "%%%d", n + 1);
+  return format_string(memory,
+                       DEVICE
+                       "void $N(%s, %s, u64 right) {\n"
+                       "  asm volatile(\"wgmma.mma_async.sync.aligned.m64n$Kk%d.f32.%s.%s \"\n"
+                       "      \"{%s}, %s, %%%d, 1, 1, 1%s;\"\n"
+                       "      : %s\n"
+                       "      : \"l\"(right), %s);\n"
+                       "}\n",
+                       numbered_list(memory, "f32 &d", "", n),
+                       is_held ? numbered_list(memory, "u32 x", "", 4) : "u64 left",
+                       matrix_depth(dtype), matrix_type(dtype), matrix_type(dtype),
+                       numbered_list(memory, "%", "", n), left, n, dtype == TN_F32 ? "" : flags,
+                       numbered_list(memory, "\"+f\"(d", ")", n),
+                       is_held ? numbered_list(memory, "\"r\"(x", ")", 4) : "\"l\"(left)");
 }
 
 static const char *load_squares(arena *memory, const char *shape, tn_dtype dtype, int transposes) {
@@ -110,19 +138,6 @@ static const char *load_squares(arena *memory, const char *shape, tn_dtype dtype
       "}\n",
       shape, transposes ? ".trans" : "", numbered_list(memory, "\"=r\"(x.lane[", "])", 4));
 }
-
-/* In units of 16 bytes, a description holds the address, from bit 16 the step to the next box or
- * piece, and from bit 32 the step to the next eight lines. Bit 62 asks for the swizzle. */
-#define DESCRIBE(name, step, swizzles)                                \
-  {                                                                   \
-    name, .source = DEVICE                                            \
-          "u64 $N(const void *tile, u32 bytes) {\n"                   \
-          "  u32 low = ((shared_offset(tile) & 0x3ffff) >> 4 | " step \
-          " >> 4 << 16) + (bytes >> 4);\n"                            \
-          "  return low | 64ull << 32 | " swizzles                    \
-          "ull << 62;\n"                                              \
-          "}\n"                                                       \
-  }
 
 static const helper helpers[] = {
     {"type", .source = "struct __align__($B) $T { $E lane[$L]; };\n"},
@@ -153,10 +168,21 @@ static const helper helpers[] = {
     EFFECT("commit_copies", "", "cp.async.commit_group;", ""),
     EFFECT("await_copies", "", "cp.async.wait_group $K;", ""),
     {"load_squares", "m8n8.x4", .compose = load_squares},
-    {"matrix_m16_nn", "row.col", .compose = warp_matrix},
+    /* An operand is in registers, or in shared memory as it is (n) or transposed. */
+    {"matrix_m16_rr", "row.col", .compose = warp_matrix},
 
-    EFFECT("create_gate", "u64 *gate, u32 arrivals", "mbarrier.init.shared::cta.b64 [%0], %1;",
-           SHARED("gate") ", " WORD("arrivals")),
+    EFFECT(
+        "create_gate", "u64 *gate, u32 arrivals",
+        ONCE("@one mbarrier.init.shared::cta.b64 [%0], %1; fence.mbarrier_init.release.cluster;"),
+        SHARED("gate") ", " WORD("arrivals")),
+    EFFECT("expect_bytes", "u64 *gate, u32 bytes",
+           ONCE("@one mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;"),
+           SHARED("gate") ", " WORD("bytes")),
+    EFFECT("bulk_copy", "void *to, const void *from, u32 bytes, u64 *gate",
+           ONCE("@one mbarrier.arrive.expect_tx.shared::cta.b64 _, [%3], %2; "
+                "@one cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes "
+                "[%0], [%1], %2, [%3];"),
+           SHARED("to") ", " GLOBAL("from") ", " WORD("bytes") ", " SHARED("gate")),
     EFFECT("arrive", "u64 *gate", "mbarrier.arrive.shared::cta.b64 _, [%0];", SHARED("gate")),
     EFFECT("arrive_after_copies", "u64 *gate",
            "cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];", SHARED("gate")),
@@ -164,36 +190,29 @@ static const helper helpers[] = {
            "{ .reg .pred open; again: "
            "mbarrier.try_wait.parity.shared::cta.b64 open, [%0], %1; @!open bra again; }",
            SHARED("gate") ", " WORD("phase & 1")),
-    EFFECT("bulk_copy", "void *to, const void *from, u32 bytes, u64 *gate",
-           "mbarrier.arrive.expect_tx.shared::cta.b64 _, [%3], %2; "
-           "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes "
-           "[%0], [%1], %2, [%3];",
-           SHARED("to") ", " GLOBAL("from") ", " WORD("bytes") ", " SHARED("gate")),
     EFFECT("publish", "", "fence.proxy.async.shared::cta;", ""),
     DESCRIBE("describe_swizzled", "$K", "1"),
-    DESCRIBE("describe_packed", "128", "0"),
-    EFFECT("begin_matrices", "", "wgmma.fence.sync.aligned;", ""),
+    DESCRIBE("describe_packed", "8", "0"),
+    FENCE("begin_matrices", "wgmma.fence.sync.aligned;"),
     EFFECT("commit_matrices", "", "wgmma.commit_group.sync.aligned;", ""),
-    {"await_matrices", .source = DEVICE
-                       "void $N() {\n"
-                       "  asm volatile(\"wgmma.wait_group.sync.aligned $K;\" ::: \"memory\");\n"
-                       "}\n"
-                       "template <class... Sums> " DEVICE "void $N(Sums &...sums) {\n"
-                       "  $N();\n"
-                       "  (keep_in_order(sums), ...);\n"
-                       "}\n"},
+    FENCE("await_matrices", "wgmma.wait_group.sync.aligned $K;"),
+    {"matrix_m64_rn", ", 0", .compose = warpgroup_matrix},
+    {"matrix_m64_rt", ", 1", .compose = warpgroup_matrix},
     {"matrix_m64_nn", ", 0, 0", .compose = warpgroup_matrix},
     {"matrix_m64_nt", ", 0, 1", .compose = warpgroup_matrix},
     {"matrix_m64_tn", ", 1, 0", .compose = warpgroup_matrix},
     {"matrix_m64_tt", ", 1, 1", .compose = warpgroup_matrix},
     EFFECT("shed_registers", "", "setmaxnreg.dec.sync.aligned.u32 $K;", ""),
     EFFECT("claim_registers", "", "setmaxnreg.inc.sync.aligned.u32 $K;", ""),
-    EFFECT("cluster_barrier", "", "barrier.cluster.arrive; barrier.cluster.wait;", ""),
-    EFFECT("send", "void *to, u32 rank, f32 a, f32 b, f32 c, f32 d",
-           "{ .reg .b32 far; mapa.shared::cluster.u32 far, %0, %1; "
-           "st.shared::cluster.v4.f32 [far], {%2, %3, %4, %5}; }",
-           SHARED("to") ", " WORD("rank") ", " FLOAT("a") ", " FLOAT("b") ", " FLOAT(
-               "c") ", " FLOAT("d")),
+    EFFECT("cluster_barrier", "", "barrier.cluster.arrive.relaxed; barrier.cluster.wait;", ""),
+    EFFECT("send", "void *to, u64 *gate, u32 rank, f32 a, f32 b, f32 c, f32 d",
+           "{ .reg .b32 to, gate; mapa.shared::cluster.u32 to, %0, %2; "
+           "mapa.shared::cluster.u32 gate, %1, %2; "
+           "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.f32 "
+           "[to], {%3, %4, %5, %6}, [gate]; }",
+           SHARED("to") ", " SHARED("gate") ", " WORD(
+               "rank") ", "
+                       "\"f\"(a), \"f\"(b), \"f\"(c), \"f\"(d)"),
     EFFECT("admit_next", "", "griddepcontrol.launch_dependents;", ""),
     EFFECT("await_previous", "", "griddepcontrol.wait;", ""),
 
@@ -216,6 +235,9 @@ static const helper helpers[] = {
     FROM_LIBRARY("pow", "pow"),
     {0},
 };
+
+#define COMMON_FUNCTIONS \
+  ROUND_PAIR("bf16") ROUND_PAIR("f16") KEEP_IN_ORDER("f32", "f") KEEP_IN_ORDER("u32", "r")
 
 const dialect cuda_dialect = {
     .prelude =
@@ -246,11 +268,8 @@ const dialect cuda_dialect = {
         "ON_INDICES(floor_mod, a % b + (a % b < 0 ? b : 0))\n"
         "#define min index_min\n"
         "#define max index_max\n"
-        "#define shared_offset(address) ((u32)__cvta_generic_to_shared(address))\n" ROUND_PAIR(
-            "bf16") ROUND_PAIR("f16") DEVICE
-    "void keep_in_order(f32 &x) {\n"
-    "  asm volatile(\"\" : \"+f\"(x));\n"
-    "}\n",
+        "#define shared_offset(address) "
+        "((u32)__cvta_generic_to_shared(address))\n" COMMON_FUNCTIONS,
     .kernel_head = "extern \"C\" __global__ void __launch_bounds__($K, $R) $N",
     .has_parameter_list = true,
     .restrict_keyword = "__restrict__",

@@ -9,6 +9,9 @@
 
 enum { PIECE_BYTES = 16, LINE_PIECES = 8, LINE_BYTES = LINE_PIECES * PIECE_BYTES };
 
+/* The rows of one matrix step. */
+enum { WARP_ROWS = 16, WARPGROUP_ROWS = 64 };
+
 /* Matrix units deal each 32 columns of their sums out to four threads, in pairs. */
 enum { COLUMN_GROUP = 32 };
 

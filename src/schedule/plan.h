@@ -67,7 +67,7 @@ typedef struct plan {
   int split;     /* blocks that share the depth of one tile */
   int teams;     /* of consumers in a block, which take tiles in turn */
   int resident;  /* blocks that should fit on one processor */
-  int lookahead; /* vectors of results whose loads start before the sums are made */
+  int lookahead; /* results of a thread whose loads start before the sums are made */
 } plan;
 
 const char *generator_name(generator which);

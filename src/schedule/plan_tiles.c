@@ -5,7 +5,7 @@
 #include "schedule/matrix.h"
 #include "schedule/planners.h"
 
-enum { MOST_SPLIT = 8, MOST_STAGES = 8, RESERVED_SHARED_BYTES = 1280 };
+enum { MOST_SPLIT = 8, MOST_STAGES = 8, RESERVED_SHARED_BYTES = 1024 };
 
 typedef struct tile_shape {
   int rows, columns;
@@ -16,6 +16,7 @@ typedef struct tile_shape {
   double efficiency; /* of its arithmetic */
 } tile_shape;
 
+/* From the largest to the smallest. */
 static const tile_shape THREAD_TILES[] = {{128, 128, 8, 8, 2, 1, false, 0.7},
                                           {64, 64, 4, 4, 3, 1, true, 0.45},
                                           {32, 32, 2, 4, 4, 1, true, 0.3},
@@ -28,16 +29,14 @@ static const tile_shape WARP_TILES[] = {{128, 128, 64, 64, 2, 1, false, 0.9},
                                         {32, 32, 16, 32, 3, 1, true, 0.3},
                                         {0}};
 
-static const tile_shape WARPGROUP_TILES[] = {{128, 256, 64, 256, 1, 1, false, 0.95},
-                                             {128, 192, 64, 192, 1, 1, false, 0.95},
+static const tile_shape WARPGROUP_TILES[] = {{128, 256, 64, 256, 1, 1, false, 0.92},
+                                             {128, 192, 64, 192, 1, 1, false, 0.9},
                                              {128, 128, 128, 128, 1, 2, false, 0.9},
-                                             {128, 64, 128, 64, 1, 2, false, 0.65},
-                                             {64, 256, 64, 256, 1, 2, false, 0.9},
-                                             {64, 128, 64, 128, 1, 2, false, 0.9},
-                                             {128, 128, 64, 128, 1, 1, false, 0.9},
-                                             {64, 128, 64, 128, 2, 1, true, 0.8},
-                                             {64, 64, 64, 64, 2, 1, true, 0.6},
-                                             {64, 32, 64, 32, 2, 1, true, 0.4},
+                                             {128, 64, 128, 64, 1, 2, false, 0.62},
+                                             {64, 128, 64, 128, 1, 2, false, 0.65},
+                                             {64, 128, 64, 128, 2, 1, true, 0.6},
+                                             {64, 64, 64, 64, 2, 1, true, 0.38},
+                                             {64, 32, 64, 32, 2, 1, true, 0.24},
                                              {0}};
 
 typedef struct tiling {
@@ -50,6 +49,7 @@ typedef struct tiling {
   double
       epilogue_bytes; /* read for each result, with a share for what the results have in common */
   double written_bytes;
+  bool reads_whole; /* an operand as large as the result */
 } tiling;
 
 bool suits_matrix_units(tn_dtype operands, const schedule_request *request) {
@@ -100,6 +100,7 @@ static void weigh_epilogue(tiling *job) {
   FOR_EACH (read, job->of->reads) {
     if (read->value == sources[0] || read->value == sources[1]) continue;
     bool is_whole = expr_estimate(node_element_count(read->value)) >= results;
+    job->reads_whole |= is_whole;
     job->epilogue_bytes += dtype_bytes(read->value->dtype) * (is_whole ? 1 : 0.5);
   }
   FOR_EACH (write, job->of->writes) job->written_bytes += dtype_bytes(write->value->dtype);
@@ -128,7 +129,7 @@ static void size_axes(plan *made, const tiling *job, const tile_shape *tile) {
     return;
   }
   bool by_warps = made->generator == GENERATOR_WARP_CONTRACTION;
-  axes[ROWS].vector = by_warps ? 16 : 64;
+  axes[ROWS].vector = by_warps ? WARP_ROWS : WARPGROUP_ROWS;
   axes[COLUMNS].vector = by_warps ? 8 : tile->own_columns;
   axes[DEPTH].block = LINE_BYTES / bytes;
   axes[DEPTH].vector = axes[DEPTH].thread = 2 * (PIECE_BYTES / bytes);
@@ -166,6 +167,7 @@ static bool add_locals(plan *made, const tiling *job) {
                                 tile_elements(made, input), MEMORY_SHARED));
   }
   if (made->split > 1) {
+    plan_add_local(made, owner, buffer_local(owner, "meeting", TN_U64, 1, 1, MEMORY_SHARED));
     plan_add_local(made, owner,
                    buffer_local(owner, "partials", TN_F32, axes[ROWS].block, pitch, MEMORY_SHARED));
   }
@@ -179,21 +181,21 @@ static bool add_locals(plan *made, const tiling *job) {
   return made->stages * stage_bytes + other_bytes <= job->machine->shared_bytes;
 }
 
-/* As many vectors as the registers beside the sums have room for. */
+/* As many as the registers beside the sums have room for. */
 static int choose_lookahead(const plan *made, const tiling *job, const tile_shape *tile) {
   int64_t threads = threads_of(made, tile, job->machine);
   int64_t sums = (int64_t)tile->rows * tile->columns / threads;
   int64_t spare = made->generator != GENERATOR_WARPGROUP_CONTRACTION ? (sums > 32 ? 0 : 32)
                   : made->resident > 1                               ? 96 - sums
                                                                      : 180 - sums;
-  return (int)((double)spare / (2 * fmax(job->epilogue_bytes, 1)));
+  return (int)(4 * (double)spare / fmax(job->epilogue_bytes, 1));
 }
 
 static bool may_split(const tiling *job, const plan *made, const tile_shape *tile) {
   const tiled_axis *depth = &made->axes[DEPTH];
   return tile->can_split && (job->machine->features & HAS_WARPGROUP_MATRIX) &&
          dtype_widened(job->tile_dtype) == TN_F32 &&
-         depth->extent->bounds.min >= made->split * depth->block;
+         depth->extent->bounds.max >= made->split * depth->block;
 }
 
 static void add_candidates(plan_contest *contest, const tiling *job, const tile_shape *tile) {
@@ -218,9 +220,10 @@ static void add_candidates(plan_contest *contest, const tiling *job, const tile_
 
 enum {
   START_CYCLES = 2500,
-  MEETING_CYCLES = 900,
+  MEETING_CYCLES = 600,
+  SENT_SUMS_PER_CYCLE = 4,
   FETCH_CYCLES = 800,
-  FETCHED_BYTES_PER_CYCLE = 52
+  FETCHED_BYTES_PER_CYCLE = 56
 };
 
 static const tile_shape *shape_of(const tiling *job, const plan *candidate) {
@@ -254,15 +257,30 @@ static double estimate_cycles(const plan *candidate, const int64_t *extents, con
   double multiplying = steps * step_cycles(job, candidate);
   double finishing = 300 + results * fmax(job->epilogue_work / 80,
                                           (job->epilogue_bytes + job->written_bytes) / 32);
-  if (candidate->split > 1) finishing += MEETING_CYCLES;
+  if (candidate->split > 1)
+    finishing += MEETING_CYCLES + results * candidate->split / SENT_SUMS_PER_CYCLE;
+  /* What is not read ahead is waited for. */
+  double own_results =
+      results / (double)threads_of(candidate, shape_of(job, candidate), job->machine);
+  if (job->reads_whole)
+    finishing += FETCH_CYCLES * fmax(log2(own_results / fmax(candidate->lookahead, 16)), 0);
   double alone = fmax(multiplying, steps * FETCH_CYCLES / (candidate->stages - 1)) + finishing;
   double overlapped = fmax(multiplying, alone / (candidate->teams * candidate->resident));
-  if (candidate->split > 1) overlapped = alone + FETCH_CYCLES;
+  if (candidate->split > 1) overlapped = alone + 2 * FETCH_CYCLES;
   return START_CYCLES + alone + (ceil(blocks / job->machine->processors) - 1) * overlapped;
 }
 
+/* The work, in the smallest tiles and steps that there are. */
+static const expr *count_small_steps(const plan_contest *contest) {
+  const tiled_axis *axes = LAST(contest->candidates).axes;
+  const expr *count = axes[BATCH].extent;
+  for (int axis = ROWS; axis <= DEPTH; axis++)
+    count = expr_mul(count, expr_ceil_over(axes[axis].extent, axes[axis].block));
+  return count;
+}
+
 void plan_tiled_contraction(kernel *planned, const schedule_request *request) {
-  enum { MOST_WAVES = 48, TILE_AREA = 128 * 128 };
+  enum { MOST_SMALL_STEPS = 8192 }; /* for each processor */
   tiling job = {planned, request->machine, .tile_dtype = TN_F32};
   choose_generator(&job, request);
   weigh_epilogue(&job);
@@ -271,12 +289,10 @@ void plan_tiled_contraction(kernel *planned, const schedule_request *request) {
                        (double)expr_estimate(axes[DEPTH].extent) * dtype_bytes(job.tile_dtype);
   job.common.columns_outermost = 4 * right_bytes > (double)job.machine->l2_bytes;
 
-  plan_contest contest = {
-      .measure = node_element_count(planned->anchor),
-      .largest_measure = (int64_t)MOST_WAVES * TILE_AREA * job.machine->processors,
-      .cost = estimate_cycles,
-      .state = &job};
+  plan_contest contest = {.cost = estimate_cycles, .state = &job};
   for (const tile_shape *tile = job.shapes; tile->rows; tile++)
     add_candidates(&contest, &job, tile);
+  contest.measure = count_small_steps(&contest);
+  contest.largest_measure = (int64_t)MOST_SMALL_STEPS * job.machine->processors;
   choose_variants(planned, &contest);
 }

@@ -4,7 +4,7 @@
 #include "schedule/matrix.h"
 #include "schedule/planners.h"
 
-enum { WARP_QUERIES = 16, LARGEST_HEAD = 256 };
+enum { LARGEST_HEAD = 256 };
 
 static tn_dtype tile_dtype_of(const node *whole, const target *machine) {
   return machine->features & HAS_WARP_MATRIX ? whole->inputs[QUERIES]->dtype : TN_F32;
@@ -25,11 +25,14 @@ static plan plan_with_chunks(const node *whole, const target *machine, int64_t k
   tiled_axis *axes = made.axes;
   made.stages = stages;
   made.reduction = ACROSS_WARP;
-  axes[ROWS].block = INT64_C(4) * WARP_QUERIES;
-  axes[ROWS].thread = WARP_QUERIES;
+  axes[ROWS].block = WARPGROUP_ROWS;
+  axes[ROWS].thread = WARP_ROWS;
+  if (dtype != TN_F32)
+    axes[ROWS].vector = machine->features & HAS_WARPGROUP_MATRIX ? WARPGROUP_ROWS : WARP_ROWS;
   axes[COLUMNS].block = axes[COLUMNS].thread = keys;
   axes[DEPTH].block = round_up(axes[DEPTH].extent->constant, line / 4);
-  axes[WIDTH].block = axes[WIDTH].thread = round_up(axes[WIDTH].extent->constant, COLUMN_GROUP);
+  axes[WIDTH].block = axes[WIDTH].thread = round_up(
+      axes[WIDTH].extent->constant, axes[ROWS].vector == WARPGROUP_ROWS ? line : COLUMN_GROUP);
 
   int64_t depth = round_up(axes[DEPTH].block, line);
   int64_t lines = round_up(keys, line);
@@ -73,6 +76,8 @@ bool suits_warp_attention(const node *whole, const target *machine) {
 
 plan plan_warp_attention(const kernel *of, const target *machine) {
   plan made = size_plan(of->anchor, machine);
+  bool is_heavy = made.axes[WIDTH].block > 64 || of->anchor->input_count == SLOPE_INPUTS;
+  made.resident = (int)clamp(machine->shared_bytes / local_bytes(&made), 1, is_heavy ? 2 : 4);
   for (int input = QUERIES; input < of->anchor->input_count; input++) {
     if (input > VALUES && input != SLOPE_LEFT && input != SLOPE_RIGHT) continue;
     staging how = choose_staging(of, input);

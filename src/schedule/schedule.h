@@ -71,6 +71,9 @@ typedef struct schedule_request {
 /* A graph pass: decides which variable operand of a product supplies a CPU's vectors. */
 void orient_products(function *whole, const schedule_request *request);
 
+/* A graph pass: gives a GPU's convolutions as many channels as its copies take at a time. */
+void widen_channels(function *whole, const schedule_request *request);
+
 /* The last graph pass: lays constant operands out as the plans will want them, and spells out in
  * simpler nodes what no plan covers. */
 void prepare_heavy_nodes(function *whole, const schedule_request *request);

@@ -6,7 +6,7 @@
 enum { MOST_RUNGS = 40, MOST_CANDIDATES = 64 };
 
 /* In units of one rung's least cost. */
-static const double TOLL = 0.45;
+static const double TOLL = 0.8;
 
 typedef struct rung {
   int64_t extents[TILED_AXES];
@@ -33,8 +33,9 @@ static int cheapest(const double *costs, int count) {
   return best;
 }
 
-/* The lowest rung counts for more: a batch of one is common. */
-static void price_rung(rung *at, const rung *below, const plan_contest *contest) {
+/* The lowest rungs count for more: a batch of one is common. */
+static void price_rung(rung *at, int height, const plan_contest *contest) {
+  const rung *below = height ? at - 1 : NULL;
   int count = contest->candidates.count;
   double costs[MOST_CANDIDATES] = {0};
   for (int i = 0; i < count; i++) {
@@ -43,7 +44,7 @@ static void price_rung(rung *at, const rung *below, const plan_contest *contest)
   double least = costs[cheapest(costs, count)];
   int leader = below ? cheapest(below->totals, count) : 0;
   for (int i = 0; i < count; i++) {
-    at->totals[i] = (below ? 1 : 4) * costs[i] / least;
+    at->totals[i] = (height < 2 ? 4 : 1) * costs[i] / least;
     if (!below) continue;
     bool stays = below->totals[i] <= below->totals[leader] + TOLL;
     at->came_from[i] = stays ? i : leader;
@@ -59,10 +60,9 @@ void choose_variants(kernel *planned, const plan_contest *contest) {
   int count = 0;
   for (int64_t scale = 1; count < MOST_RUNGS && scale < 1 << 24; scale += (scale + 2) / 3) {
     rung *next = &ladder[count];
-    const rung *below = count ? next - 1 : NULL;
     measure_rung(next, owner, &contest->candidates.items[0], contest->measure, scale);
-    if (below && next->measure <= below->measure) continue;
-    price_rung(next, below, contest);
+    if (count > 0 && next->measure <= next[-1].measure) continue;
+    price_rung(next, count, contest);
     count++;
     if (next->measure > contest->largest_measure) break;
   }

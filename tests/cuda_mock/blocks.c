@@ -274,7 +274,11 @@ static void advance_block(void) {
     int first = MOCK_WARP_SIZE * in_turn(turn, warps);
     run_warp(first, (int)smaller(MOCK_WARP_SIZE, threads - first));
   }
-  for (fiber *next = machine.fibers[machine.rank]; threads-- > 0; next++) {
+}
+
+static void wake_block(void) {
+  for (unsigned i = 0; i < blockDim.x; i++) {
+    fiber *next = &machine.fibers[machine.rank][i];
     if (next->state == AWAITS_CHANGE && *next->watched != next->watched_value) next->state = READY;
   }
   open_barrier(machine.rank, machine.rank + 1, AWAITS_BLOCK);
@@ -304,6 +308,7 @@ static void run_cluster(unsigned first_block) {
   for_each_block(first_block, start_block);
   while (!machine.failure && count_fibers(0, size, READY) > 0) {
     for_each_block(first_block, advance_block);
+    for_each_block(first_block, wake_block);
     open_barrier(0, size, AWAITS_CLUSTER);
   }
   for_each_block(first_block, check_block);

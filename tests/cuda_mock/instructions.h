@@ -125,24 +125,40 @@ __attribute__((noinline)) inline void mock_warp_matrix(mock_format format, float
 
 #define WARP_MATRIX(type)                                                                 \
   template <class... Words>                                                               \
-  void matrix_m16_nn_##type##_8(float &a, float &b, float &c, float &d, Words... words) { \
+  void matrix_m16_rr_##type##_8(float &a, float &b, float &c, float &d, Words... words) { \
     mock_warp_matrix(MOCK_##type, {&a, &b, &c, &d}, {words...});                          \
   }
 
 /* ---- Gates */
 
 struct mock_gate {
-  unsigned short arrivals, missing;
-  unsigned char phase;
+  unsigned char arrivals, missing, phase;
+  int bytes;
 };
 
-inline void create_gate(void *gate, unsigned short arrivals) {
-  *(mock_gate *)gate = {arrivals, arrivals, 0};
+inline void mock_count(void *address, int arrivals, int bytes) {
+  mock_gate &gate = *(mock_gate *)address;
+  gate.missing -= arrivals;
+  gate.bytes += bytes;
+  if (!gate.missing && !gate.bytes) gate = {gate.arrivals, gate.arrivals, !gate.phase, 0};
 }
 
-inline void arrive(void *address) {
-  mock_gate &gate = *(mock_gate *)address;
-  if (--gate.missing == 0) gate = {gate.arrivals, gate.arrivals, !gate.phase};
+/* Whether this thread is the one of its warp that acts. */
+inline bool mock_elect() {
+  __syncwarp();
+  return mock_lane() == 0;
+}
+
+inline void create_gate(void *gate, unsigned char arrivals) {
+  if (mock_elect()) *(mock_gate *)gate = {arrivals, arrivals, 0, 0};
+}
+
+inline void expect_bytes(void *gate, int bytes) {
+  if (mock_elect()) mock_count(gate, 1, bytes);
+}
+
+inline void arrive(void *gate) {
+  mock_count(gate, 1, 0);
 }
 
 inline void arrive_after_copies(void *gate) {
@@ -157,6 +173,7 @@ inline void await_gate(void *gate, unsigned phase) {
 inline void bulk_copy(void *to, const void *from, unsigned bytes, void *gate) {
   if (!bytes || (mock_shared_offset(to) | (size_t)from | bytes) % 16)
     mock_fail("misaligned bulk copy");
+  if (!mock_elect()) return;
   memcpy(to, from, bytes);
   arrive(gate);
 }
@@ -183,32 +200,43 @@ struct mock_operand {
   float *sum;
   unsigned long long description;
   mock_operand(float &held) : sum(&held) {}
+  mock_operand(unsigned pair) : description(pair) {}
   mock_operand(unsigned long long given) : description(given) {}
 };
 
-__attribute__((noinline)) inline void mock_warpgroup_matrix(mock_format format, const char *layouts,
+/* The left operand is a description, or four words of fragments. */
+__attribute__((noinline)) inline void mock_warpgroup_matrix(mock_format format, const char *places,
                                                             const mock_operand *operands,
                                                             int count) {
+  const mock_operand *given = operands + count;
+  const mock_fragments *held = nullptr;
+  mock_fragments own = {};
+  if (places[0] == 'r') {
+    for (int i = 0; i < 4; i++) own.left[i] = given[i].description;
+    held = warp_exchange(own) + mock_lane() / 4 * 4;
+  }
   for (int k = 0; k < (format == MOCK_f32 ? 8 : 16); k++) {
-    int row = threadIdx.x % 128 / 32 * 16 + mock_lane() / 4;
-    float left[] = {
-        mock_described(format, operands[count].description, layouts[0] == 't', row, k),
-        mock_described(format, operands[count].description, layouts[0] == 't', row + 8, k)};
+    float left[2];
+    for (int half = 0; half < 2; half++) {
+      int row = threadIdx.x % 128 / 32 * 16 + mock_lane() / 4 + 8 * half;
+      left[half] = held ? mock_element(format, &held[k / 2 % 4].left[k / 8 * 2 + half], k % 2)
+                        : mock_described(format, given->description, places[0] == 't', row, k);
+    }
     for (int i = 0; i < count; i += 1 + i % 2 * 2) {
       int column = i / 4 * 8 + mock_lane() % 4 * 2 + i % 2;
       float right =
-          mock_described(format, operands[count + 1].description, layouts[1] == 't', column, k);
+          mock_described(format, given[held ? 4 : 1].description, places[1] == 't', column, k);
       *operands[i].sum += left[0] * right;
       *operands[i + 2].sum += left[1] * right;
     }
   }
 }
 
-#define WARPGROUP_MATRIX(layouts, type, columns)                                                  \
-  template <class... Operands>                                                                    \
-  __attribute__((noinline)) void matrix_m64_##layouts##_##type##_##columns(Operands &&...given) { \
-    const mock_operand operands[columns / 2 + 2] = {given...};                                    \
-    mock_warpgroup_matrix(MOCK_##type, #layouts, operands, columns / 2);                          \
+#define WARPGROUP_MATRIX(places, type, columns)                                                  \
+  template <class... Operands>                                                                   \
+  __attribute__((noinline)) void matrix_m64_##places##_##type##_##columns(Operands &&...given) { \
+    const mock_operand operands[] = {given...};                                                  \
+    mock_warpgroup_matrix(MOCK_##type, #places, operands, columns / 2);                          \
   }
 #define EVERY_WIDTH(layouts, type)     \
   WARPGROUP_MATRIX(layouts, type, 32)  \
@@ -217,7 +245,9 @@ __attribute__((noinline)) inline void mock_warpgroup_matrix(mock_format format, 
   WARPGROUP_MATRIX(layouts, type, 192) \
   WARPGROUP_MATRIX(layouts, type, 256)
 #define EVERY_LAYOUT(type) \
-  EVERY_WIDTH(nn, type) EVERY_WIDTH(nt, type) EVERY_WIDTH(tn, type) EVERY_WIDTH(tt, type)
+  EVERY_WIDTH(nn, type)    \
+  EVERY_WIDTH(nt, type)    \
+  EVERY_WIDTH(tn, type) EVERY_WIDTH(tt, type) EVERY_WIDTH(rn, type) EVERY_WIDTH(rt, type)
 
 /* clang-format off */
 WARP_MATRIX(bf16) WARP_MATRIX(f16) WARP_MATRIX(f32)
@@ -228,12 +258,15 @@ EVERY_LAYOUT(bf16) EVERY_LAYOUT(f16) EVERY_WIDTH(nn, f32)
 #undef EVERY_WIDTH
 #undef EVERY_LAYOUT
 
-#define begin_matrices __syncwarp
 #define commit_matrices __syncwarp
 #define shed_registers_72 __syncwarp
 #define claim_registers_216 __syncwarp
 
-    inline void await_matrices() {
+    inline void begin_matrices() {
+  __syncwarp();
+}
+
+inline void await_matrices() {
   __syncwarp();
 }
 
@@ -241,15 +274,17 @@ inline void await_matrices_1() {
   __syncwarp();
 }
 
-inline void keep_in_order(float &) {}
+template <class Register>
+void keep_in_order(Register &) {}
 inline void publish() {}
 
 /* ---- Clusters, and the order of kernels */
 
 #define cluster_barrier mock_sync_cluster
 
-inline void send(void *to, unsigned rank, float a, float b, float c, float d) {
+inline void send(void *to, void *gate, unsigned rank, float a, float b, float c, float d) {
   *(float4 *)mock_shared_address(mock_shared_offset(to), rank) = {a, b, c, d};
+  mock_count(mock_shared_address(mock_shared_offset(gate), rank), 0, -(int)sizeof(float4));
 }
 
 inline void admit_next() {}

@@ -114,7 +114,7 @@ typedef struct product {
   lie left, right;
 } product;
 
-/* With a bias and a residual, and stored both wide and in the operands' type. */
+/* With a bias and a residual, stored in the operands' type, and for some widths in f32 too. */
 static void add_product(trial *run, product of) {
   const node *left = operand(run, of.dtype, DIMS(of.batch, of.rows, of.depth), of.left);
   const node *right = operand(run, of.dtype, DIMS(of.batch, of.depth, of.columns), of.right);
@@ -122,24 +122,28 @@ static void add_product(trial *run, product of) {
       node_contract(left, right, (contraction_axes){1, 1, 1, 1}, dtype_widened(of.dtype));
   y = node_binary(ALU_ADD, y, node_expand(input(run, y->dtype, DIMS(1, 1, of.columns)), y->shape));
   y = node_binary(ALU_SUB, y, node_cast(input(run, of.dtype, *y->shape), y->dtype));
-  add_output(run, y);
-  if (y->dtype != of.dtype) add_output(run, node_cast(y, of.dtype));
+  add_output(run, node_cast(y, of.dtype));
+  if (y->dtype != of.dtype && of.columns % 16 != 8) add_output(run, y);
 }
 
 typedef struct filtering {
   tn_dtype dtype;
   int64_t images, channels, side, outputs, taps;
-  int stride, groups;
+  int stride, dilation, groups;
 } filtering;
 
 static void add_convolution(trial *run, filtering of) {
-  const node *x = input(run, of.dtype, DIMS(of.images, of.channels, of.side, of.side + 1));
+  shape dims = DIMS(of.images, of.channels, 6, of.side);
+  dims.dims[3] = expr_plus(dims.dims[3], 5);
+  const node *x = input(run, of.dtype, dims);
   const expr *margin = graph_number(x->graph, of.taps / 2);
   for (int axis = 2; axis < 4; axis++) x = node_pad(x, axis, margin, margin, (scalar){0});
   const node *filters =
       constant(run, of.dtype, DIMS(of.outputs, of.channels / of.groups, of.taps, of.taps));
-  add_output(run,
-             node_convolve(x, filters, (convolution){of.groups, {of.stride, of.stride}, {1, 1}}));
+  add_output(
+      run,
+      node_convolve(x, filters,
+                    (convolution){of.groups, {of.stride, of.stride}, {of.dilation, of.dilation}}));
 }
 
 typedef struct heads {
@@ -197,6 +201,8 @@ static void compare(const port_list *outputs, int number, const void *const arra
 
 static void run_with_size(trial *run, const function *original, execution *state, int64_t size,
                           double tolerance) {
+  FOR_EACH (next, original->graph->requirements)
+    assert_true(expr_evaluate(next->condition, &size) >= 0);
   const void **inputs = NEW_ARRAY(run->memory, const void *, original->inputs.count);
   for (int i = 0; i < original->inputs.count; i++) {
     const node *x = original->inputs.items[i].value;
@@ -250,7 +256,7 @@ static void plain_arithmetic_takes_every_type(arena *memory) {
   add_product(&run, (product){TN_I32, 1, 275, 1, 1, AS_GIVEN, AS_GIVEN});
   add_product(&run, (product){TN_I64, 1, 1, 70, 40, AS_GIVEN, CONSTANT});
   add_product(&run, (product){TN_BF16, 1, 33, 1, 64, AS_GIVEN, AS_GIVEN});
-  add_convolution(&run, (filtering){TN_F32, 2, 16, 9, 20, 3, 2, 1});
+  add_convolution(&run, (filtering){TN_F32, 2, 16, 9, 20, 3, 2, 1, 1});
   check(&run, 0);
   assert_planned(&run, "plan thread_contraction");
   assert_planned(&run, "block 128, thread 8");
@@ -266,9 +272,10 @@ static void add_every_staging(trial *run) {
   add_product(run, (product){TN_BF16, 1, 35, 37, 71, AS_GIVEN, AS_GIVEN});
   add_product(run, (product){TN_F32, 1, 70, 40, 100, AS_GIVEN, CONSTANT});
   add_product(run, (product){TN_F32, 1, 36, 40, 44, TRANSPOSED, TRANSPOSED});
-  add_convolution(run, (filtering){TN_BF16, 2, 24, 9, 40, 3, 1, 1});
-  add_convolution(run, (filtering){TN_BF16, 2, 3, 19, 16, 7, 2, 1});
-  add_convolution(run, (filtering){TN_F16, 1, 32, 10, 24, 3, 2, 2});
+  add_convolution(run, (filtering){TN_BF16, 2, 24, 9, 40, 3, 1, 1, 1});
+  add_convolution(run, (filtering){TN_BF16, 2, 3, 19, 16, 7, 2, 1, 1});
+  add_convolution(run, (filtering){TN_F32, N, 3, 8, 8, 5, 2, 1, 1});
+  add_convolution(run, (filtering){TN_F16, 1, 32, 10, 24, 3, 2, 1, 2});
   run->settings.precision = PRECISION_TF32;
 }
 
@@ -319,6 +326,7 @@ static void clusters_split_the_depth_of_skinny_products(arena *memory) {
   add_product(&run, (product){TN_BF16, 1, 49, 72, 4000, AS_GIVEN, CONSTANT});
   add_product(&run, (product){TN_F16, 1, 1, 43, 1608, AS_GIVEN, TRANSPOSED});
   add_product(&run, (product){TN_BF16, 1, 20, 24, 1001, AS_GIVEN, AS_GIVEN});
+  add_product(&run, (product){TN_F32, 1, 8, 8, N, TRANSPOSED, AS_GIVEN});
   add_product(&run, (product){TN_F32, 1, 19, 35, 1001, AS_GIVEN, CONSTANT});
   check(&run, 0);
   assert_planned(&run, "depth split 8 ways");
@@ -329,6 +337,17 @@ static void tiles_go_down_bands_when_the_cache_is_small(arena *memory) {
   run.machine.l2_bytes = 1024;
   add_product(&run, (product){TN_BF16, 2, 1200, 72, 16, AS_GIVEN, CONSTANT});
   check(&run, 0);
+}
+
+static void few_channels_are_widened_until_they_can_be_copied(arena *memory) {
+  trial run = start_trial(memory, WARPGROUPS, 4);
+  run.settings.precision = PRECISION_BF16;
+  add_convolution(&run, (filtering){TN_F32, 2, 3, N, 16, 7, 2, 1, 1});
+  add_convolution(&run, (filtering){TN_F32, 1, 1, 12, 8, 3, 3, 2, 1});
+  add_convolution(&run, (filtering){TN_F32, 1, 2, 12, 8, 1, 4, 1, 1});
+  add_convolution(&run, (filtering){TN_F16, 1, 12, 4, 8, 3, 2, 1, 1});
+  check(&run, 0);
+  assert_null(strstr(text_string(&run.listing), "operands computed"));
 }
 
 static void half_results_take_quick_functions(arena *memory) {
@@ -350,13 +369,16 @@ static void half_results_take_quick_functions(arena *memory) {
 /* ---- Attention */
 
 static void attention_runs_on_matrix_units(arena *memory) {
-  trial run = start_trial(memory, WARPS, 4);
-  add_attention(&run, (heads){TN_BF16, 2, N, N, 64, 64, AS_GIVEN, true});
-  add_attention(&run, (heads){TN_F16, 1, 72, 136, 40, 24, TRANSPOSED, false});
-  add_attention(&run, (heads){TN_F16, 2, 5, N, 19, 13, AS_GIVEN, true});
-  add_attention(&run, (heads){TN_BF16, 1, 70, 150, 128, 128, AS_GIVEN, false});
-  check(&run, 8e-3);
-  assert_planned(&run, "plan warp_attention");
+  for (unsigned features = WARPS; features <= WARPGROUPS; features += HAS_WARPGROUP_MATRIX) {
+    trial run = start_trial(memory, features, 4);
+    add_attention(&run, (heads){TN_BF16, 2, N, N, 64, 64, AS_GIVEN, true});
+    add_attention(&run, (heads){TN_F16, 1, 72, 136, 40, 24, TRANSPOSED, false});
+    add_attention(&run, (heads){TN_F16, 2, 5, N, 19, 13, AS_GIVEN, true});
+    add_attention(&run, (heads){TN_BF16, 1, 70, 150, 128, 128, AS_GIVEN, false});
+    add_attention(&run, (heads){TN_BF16, 1, 72, 72, 136, 168, TRANSPOSED, false});
+    check(&run, 8e-3);
+    assert_planned(&run, features == WARPS ? "thread 16, vector 16" : "thread 16, vector 64");
+  }
 }
 
 static void attention_runs_in_plain_arithmetic(arena *memory) {
@@ -374,5 +396,6 @@ TEST_MAIN(TEST(plain_arithmetic_takes_every_type), TEST(warps_take_operands_howe
           TEST(resident_blocks_take_tile_after_tile),
           TEST(clusters_split_the_depth_of_skinny_products),
           TEST(tiles_go_down_bands_when_the_cache_is_small),
+          TEST(few_channels_are_widened_until_they_can_be_copied),
           TEST(half_results_take_quick_functions), TEST(attention_runs_on_matrix_units),
           TEST(attention_runs_in_plain_arithmetic))

@@ -57,6 +57,20 @@ static void a_max_pool_reads_rounded_values(arena *memory) {
   assert_int_equal(pooled->inputs[0]->dtype, TN_BF16);
 }
 
+static void a_shortcut_waits_rounded_if_its_sum_is_rounded(arena *memory) {
+  for (int feeds_product = 0; feeds_product < 2; feeds_product++) {
+    grower *g = small_graph_create(memory);
+    const node *x = float_input(g, "6 4");
+    const node *sum = op_add(linear(g, x, true), linear(g, op_tanh(x), true));
+    add_output(g, feeds_product ? linear(g, sum, false) : sum);
+    pass_list passes = {{simplify_graph, round_to_bf16, simplify_graph}, CONSTANTS_STAY, TN_BF16};
+    const node *y = after_passes(g, &passes)->outputs.items[0].value;
+    while (!node_is_alu(y, ALU_ADD)) y = y->inputs[0];
+    assert_int_equal(y->inputs[0]->op == OP_CAST, feeds_product);
+    assert_int_not_equal(y->inputs[1]->op, OP_CAST);
+  }
+}
+
 static void few_long_rows_get_two_stages(arena *memory) {
   const struct {
     const char *dims;
@@ -104,6 +118,7 @@ static void a_large_outer_product_is_not_stored(arena *memory) {
 
 TEST_MAIN(TEST(projections_merge), TEST(products_with_activations_stay_apart),
           TEST(a_shared_product_keeps_its_weights), TEST(rounded_values_are_stored_once),
-          TEST(a_max_pool_reads_rounded_values), TEST(few_long_rows_get_two_stages),
+          TEST(a_max_pool_reads_rounded_values),
+          TEST(a_shortcut_waits_rounded_if_its_sum_is_rounded), TEST(few_long_rows_get_two_stages),
           TEST(partial_sums_of_halves_are_wide), TEST(only_what_pays_is_prepared),
           TEST(a_large_outer_product_is_not_stored))
