@@ -13,27 +13,35 @@ from bench import service, speed, training, zoo
 from bench.binding import BUILD, library
 from bench.contenders import ONNX_PEERS, PYTORCH_PEERS, Workload
 
+
+def run_gpu_kernels(plan: speed.Plan) -> bool:
+    from bench import gpu_kernels  # which imports PyTorch
+
+    return gpu_kernels.run(plan)
+
+
 SECTIONS = {
     "speed": speed.run,
     "start": service.run_start,
     "memory": service.run_memory,
     "callers": service.run_callers,
     "training": training.run,
+    "gpu-kernels": run_gpu_kernels,
 }
 DEFAULTS: dict[str, dict[str, object]] = {
     "cpu": {
         "models": ["resnet50", "minilm", "vit", "gpt2"],
         "batches": [1],
         "peers": ["onnxruntime"],
-        "sections": list(SECTIONS),
+        "sections": [name for name in SECTIONS if name != "gpu-kernels"],
         "precision": "f32",
         "weights": "pretrained",
     },
     "cuda": {
-        "models": ["bert", "resnet50"],
+        "models": ["bert", "vit", "resnet50"],
         "batches": [1, 64],
         "peers": ["inductor"],
-        "sections": ["speed"],
+        "sections": ["speed", "gpu-kernels"],
         "precision": "bf16",
         "weights": "seeded",
     },
@@ -56,10 +64,12 @@ def read_arguments() -> argparse.Namespace:
     parser.add_argument("--no-floor", action="store_true", help="skip measuring the limits")
     parser.set_defaults(**DEFAULTS[parser.parse_args().device])
     arguments = parser.parse_args()
-    needs_cpu = set(arguments.sections) - {"speed", "training"}
+    needs_cpu = set(arguments.sections) - {"speed", "training", "gpu-kernels"}
     needs_cpu |= set(arguments.peers) & set(ONNX_PEERS)
     if arguments.device != "cpu" and needs_cpu:
         parser.error(f"only on the CPU: {', '.join(sorted(needs_cpu))}")
+    if arguments.device != "cuda" and "gpu-kernels" in arguments.sections:
+        parser.error("only on a GPU: gpu-kernels")
     if min(arguments.threads, arguments.rounds, *arguments.batches) < 1:
         parser.error("threads, rounds and batches must be at least 1")
     return arguments

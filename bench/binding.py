@@ -42,6 +42,10 @@ class _Port(ctypes.Structure):
     _fields_ = (("name", c_char_p), ("dtype", c_int), ("rank", c_int), ("axes", POINTER(_Axis)))
 
 
+class _Launch(ctypes.Structure):
+    _fields_ = (("kernel", c_char_p), ("blocks", c_int64), ("seconds", c_double))
+
+
 # The result, then the arguments.
 SIGNATURES: dict[str, tuple[Any, ...]] = {
     "tn_version": (c_char_p,),
@@ -59,6 +63,8 @@ SIGNATURES: dict[str, tuple[Any, ...]] = {
     "tn_runner_run": (c_int, c_void_p),
     "tn_runner_output": (POINTER(_Array), c_void_p, c_int),
     "tn_runner_time": (c_int, c_void_p, POINTER(c_double)),
+    "tn_runner_profile": (c_int, c_void_p),
+    "tn_runner_launch": (POINTER(_Launch), c_void_p, c_int),
     "tn_runner_count": (c_int64, c_void_p, c_int),
 }
 
@@ -132,6 +138,12 @@ class Runner:
         seconds = c_double()
         self._check(self._api.tn_runner_time(self._handle, byref(seconds)))
         return seconds.value
+
+    def time_kernels(self) -> float:
+        """The sum of the kernels' own times, with no cost of starting the run."""
+        self._check(self._api.tn_runner_profile(self._handle))
+        launches = range(self.count(Counter.LAUNCHES))
+        return float(sum(self._api.tn_runner_launch(self._handle, n)[0].seconds for n in launches))
 
     def count(self, counter: Counter) -> int:
         return int(self._api.tn_runner_count(self._handle, counter))
