@@ -11,7 +11,7 @@ CONFIGURE = cmake -S . -B $(BUILD) --log-level=WARNING -DCMAKE_RULE_MESSAGES=OFF
 COMPILE = MAKEFLAGS=--no-print-directory cmake --build $(BUILD) --parallel $(JOBS)
 PYTEST = -m pytest -q --junitxml=$(BUILD)/$@.xml $(PYTEST_FLAGS)
 BUILD_PACKAGES = gcc libc6-dev binutils cmake libxxhash-dev libjansson-dev zlib1g-dev
-TEST_PACKAGES = $(BUILD_PACKAGES) g++ libcmocka-dev locales python3-dev python3-venv dataset-fashion-mnist
+TEST_PACKAGES = $(BUILD_PACKAGES) g++ libcmocka-dev locales python3-dev python3-venv dataset-fashion-mnist graphviz
 export TENTER_BUILD = $(BUILD)
 
 .PHONY: all demo test test-programs test-full test-gpu gpu-bundle bench clean

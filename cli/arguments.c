@@ -198,7 +198,7 @@ outcome command_options(invocation *call) {
     print_help_column(stdout, print_flag(stdout, option->name, NULL), option->values);
     int width = printf("  TENTER_");
     for (const char *at = option->name; *at; at++) width += printf("%c", toupper(*at));
-    printf("%*sdefault: %s\n", HELP_COLUMN - width, "",
+    printf("%*sdefault: %s\n", width < HELP_COLUMN ? HELP_COLUMN - width : 1, "",
            *option->default_value ? option->default_value : "empty");
   }
   return DONE;

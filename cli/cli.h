@@ -90,6 +90,8 @@ void print_summary(FILE *out, const tn_array *array);
 /* Prints one message on stderr and returns `result`. */
 outcome complain(outcome result, const char *format, ...) PRINTF_LIKE(2);
 
+void print_log(void *user, tn_log_level level, const char *message);
+
 /* DONE, or FAILED once the runner's message is printed. */
 outcome check_runner(const invocation *call, tn_status status);
 

@@ -68,6 +68,7 @@ static outcome carry_out(invocation *call, int count, char **words) {
   call->context = tn_context_create();
   call->inputs = calloc((size_t)count + 1, sizeof *call->inputs);
   if (!call->context || !call->inputs) return complain(FAILED, "out of memory");
+  tn_set_log(call->context, print_log, NULL);
   if (*tn_error_message(call->context)) {
     return complain(MISUSED, "%s", tn_error_message(call->context));
   }
@@ -75,6 +76,9 @@ static outcome carry_out(invocation *call, int count, char **words) {
   if (result == DONE && call->wants_help) {
     print_help(stdout, commands, COUNT_OF(commands));
     return DONE;
+  }
+  if (result == DONE && tn_read_short_names(call->context) != TN_OK) {
+    result = complain(FAILED, "%s", tn_error_message(call->context));
   }
   if (result == DONE && call->command->operand == model_operand) result = load_model(call);
   return result == DONE ? call->command->carry_out(call) : result;

@@ -112,6 +112,14 @@ outcome complain(outcome result, const char *format, ...) {
   return result;
 }
 
+void print_log(void *user, tn_log_level level, const char *message) {
+  (void)user;
+  erase_progress();
+  if (level == TN_LOG_WARNING) fputs("tenter: warning: ", stderr);
+  print_lines(stderr, message);
+  fputc('\n', stderr);
+}
+
 outcome check_runner(const invocation *call, tn_status status) {
   erase_progress();
   return status == TN_OK ? DONE : complain(FAILED, "%s", tn_runner_error_message(call->runner));

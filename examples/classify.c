@@ -11,6 +11,7 @@ static void fail(const char *message) {
 int main(int argc, char **argv) {
   if (argc != 4) fail("usage: classify MODEL.onnx INPUT_NAME INPUT.npy");
   tn_context *context = tn_context_create();
+  if (tn_read_short_names(context) != TN_OK) fail(tn_error_message(context)); /* DEBUG=2... */
   tn_model *model;
   if (tn_model_load(context, argv[1], &model) != TN_OK) fail(tn_error_message(context));
   if (tn_model_compile(context, model) != TN_OK) fail(tn_error_message(context));

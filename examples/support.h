@@ -115,6 +115,7 @@ static inline void read_flags(tn_context *context, const char *usage, const flag
       quit(MISUSED, "%s", tn_error_message(context));
     }
   }
+  check(context, tn_read_short_names(context));
 }
 
 /* ---- Resuming */

@@ -20,7 +20,7 @@ USES = {
     "src/render": ["src/lowered"],
     "src/runtime": ["src/base"],
     "src/formats": ["src/base"],
-    "src/compile": ["src/kernel", "src/render", "src/runtime", "src/reference"],
+    "src/compile": ["src/kernel", "src/render", "src/runtime", "src/reference", "src/formats"],
     "src/eval": ["src/compile", "src/transform"],
     "src/nn": ["src/eval", "src/formats"],
     "src/model": ["src/onnx", "src/eval", "src/formats"],

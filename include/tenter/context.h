@@ -21,7 +21,7 @@ TN_API void tn_context_free(tn_context *context);
 /* Why the last call that took this context failed, or "". Valid until the next such call. */
 TN_API const char *tn_error_message(const tn_context *context);
 
-/* ---- Options. A model keeps the options and the progress callback that it was loaded with. */
+/* ---- Options. A model keeps the options and the callbacks that it was loaded with. */
 
 /* Tenter owns these, and later releases may add fields. */
 typedef struct tn_option {
@@ -36,6 +36,22 @@ TN_API const tn_option *tn_option_at(int index);
 
 /* Names and choices ignore letter case, and `-` may stand for `_`. A failure changes nothing. */
 TN_API tn_status tn_set_option(tn_context *context, const char *name, const char *value);
+
+/* The option's value, as tn_set_option would take it. The text lasts as a report does. */
+TN_API tn_status tn_get_option(tn_context *context, const char *name, const char **value);
+
+/* For programs, not libraries: also obeys variables such as DEBUG=2 and CUDA=1, for the options
+ * that nothing else has set. A value that is plainly meant for another program is ignored. */
+TN_API tn_status tn_read_short_names(tn_context *context);
+
+/* Values are fixed for good. */
+typedef enum tn_log_level { TN_LOG_WARNING = 0, TN_LOG_INFO = 1, TN_LOG_DEBUG = 2 } tn_log_level;
+
+/* Takes warnings, and whatever the debugging options ask to see; NULL sends them to stderr, as at
+ * first. A message may have many lines, and has no last line break. The callback is called on the
+ * thread whose work it is about, and must not call Tenter. */
+typedef void tn_log_callback(void *user, tn_log_level level, const char *message);
+TN_API void tn_set_log(tn_context *context, tn_log_callback *callback, void *user);
 
 /* Called now and then during a compilation, on the thread that caused it. It must not use the model
  * that is being compiled. `user` must stay valid while a model may call it. */

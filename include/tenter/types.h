@@ -22,6 +22,7 @@ typedef enum tn_status {
   TN_ERROR_DEVICE = 6,      /* the device or its driver is missing or failed */
   TN_ERROR_CANCELLED = 7,
   TN_ERROR_INTERNAL = 8, /* a bug in Tenter */
+  TN_STOPPED = 9,        /* short of the results, as a debugging option asked */
 } tn_status;
 
 /* Values are fixed for good; later releases only add to them. A bool is one byte, 0 or 1. */

@@ -1,6 +1,7 @@
 /* Reads options from text. Letters and digits here are ASCII ones, whatever the locale says. */
 #include "base/options.h"
 
+#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -53,6 +54,12 @@ static int64_t read_digits(const char **cursor) {
 
 static int read_choice(const assignment *given) {
   int place = place_among(given->value, given->choices);
+  if (place < 0 && !strcmp(given->name, "device") &&
+      place_among(given->value, "opencl|llvm|metal") >= 0) {
+    raise_error(TN_ERROR_UNSUPPORTED,
+                "the device %s is not available, since Tenter has no such back end; there are %s",
+                given->value, given->choices);
+  }
   if (place < 0) refuse(given, given->choices);
   return place;
 }
@@ -61,6 +68,10 @@ static bool read_switch(const assignment *given) {
   if (place_among(given->value, "on|true|yes|1") >= 0) return true;
   if (place_among(given->value, "off|false|no|0") >= 0) return false;
   refuse(given, given->choices);
+}
+
+bool read_on_or_off(arena *memory, const char *name, const char *value) {
+  return read_switch(&(assignment){memory, name, "on|off", value});
 }
 
 static int64_t read_count(const assignment *given) {
@@ -132,20 +143,38 @@ static const struct {
 #undef X
 };
 
-static _Noreturn void refuse_name(arena *memory, const char *written) {
+_Static_assert(COUNT_OF(known) <= 64, "options.given has a bit for each");
+
+const char *option_resembling(const char *written) {
   const char *nearest = known[0].name;
-  text all = {.memory = memory};
   for (int n = 0; n < COUNT_OF(known); n++) {
     const char *name = known[n].name;
     if (edit_distance(written, name) < edit_distance(written, nearest)) nearest = name;
-    text_print(&all, "%s%s", n ? ", " : "", name);
   }
-  const char *quoted = quoted_string(memory, written);
-  if (2 * edit_distance(written, nearest) <= (int)strlen(nearest)) {
+  return 2 * edit_distance(written, nearest) <= (int)strlen(nearest) ? nearest : NULL;
+}
+
+static _Noreturn void refuse_name(arena *memory, const char *written) {
+  const char *quoted = quoted_string(memory, written), *nearest = option_resembling(written);
+  if (nearest) {
     raise_error(TN_ERROR_ARGUMENT, "there is no option %s; did you mean %s?", quoted, nearest);
   }
+  text all = {.memory = memory};
+  for (int n = 0; n < COUNT_OF(known); n++) text_print(&all, "%s%s", n ? ", " : "", known[n].name);
   raise_error(TN_ERROR_ARGUMENT, "there is no option %s; the options are %s", quoted,
               text_string(&all));
+}
+
+/* 0 for a name that is no option's. */
+static uint64_t bit_of(const char *name) {
+  for (int n = 0; n < COUNT_OF(known); n++) {
+    if (spells(name, known[n].name, strlen(known[n].name))) return UINT64_C(1) << n;
+  }
+  return 0;
+}
+
+bool option_is_given(const options *settings, const char *name) {
+  return settings->given & bit_of(name);
 }
 
 #define READ_CHOICE(type, given, earlier) (type) read_choice(given)
@@ -159,6 +188,7 @@ void options_set(options *settings, arena *memory, const char *name, const char 
   if (spells(name, #field, sizeof #field - 1)) {                  \
     const assignment given = {memory, #field, choices, value};    \
     settings->field = READ_##kind(type, &given, settings->field); \
+    settings->given |= bit_of(name);                              \
     return;                                                       \
   }
   OPTIONS(X)
@@ -166,38 +196,45 @@ void options_set(options *settings, arena *memory, const char *name, const char 
   refuse_name(memory, name);
 }
 
-typedef struct inherited {
-  options *settings;
-  arena *memory;
-  const char *name, *value;
-} inherited;
-
-static void set_inherited(void *state) {
-  const inherited *option = state;
-  options_set(option->settings, option->memory, option->name, option->value);
-}
-
-/* A variable that is empty counts as not set. */
-static void inherit(options *settings, arena *memory, const char *name) {
-  char *variable = format_string(memory, "TENTER_%s", name);
-  for (char *at = variable; *at; at++) {
-    if (*at >= 'a' && *at <= 'z') *at = (char)(*at - 'a' + 'A');
-  }
-  inherited option = {settings, memory, name, getenv(variable)};
-  failure caught;
-  if (option.value && *option.value && attempt(set_inherited, &option, &caught) != TN_OK) {
-    raise_within(&caught, "%s", variable);
-  }
-}
-
-options options_create(arena *memory) {
-  options settings = {0};
+options options_default(arena *memory) {
+  options settings = {.warnings = ""};
   for (int n = 0; n < COUNT_OF(known); n++) {
     options_set(&settings, memory, known[n].name, known[n].fallback);
-    inherit(&settings, memory, known[n].name);
   }
+  settings.given = 0;
   return settings;
 }
+
+/* ---- Printing */
+
+static void print_choice(text *out, const char *choices, int place) {
+  for (; place > 0; place--) choices = strchr(choices, '|') + 1;
+  text_print(out, "%.*s", (int)strcspn(choices, "|"), choices);
+}
+
+static void print_dims(text *out, dim_ranges ranges) {
+  FOR_EACH (range, ranges) {
+    text_print(out, "%s%s=%" PRId64 ":", range == ranges.items ? "" : ",", range->name,
+               range->bounds.min);
+    if (range->bounds.max < INT64_MAX) text_print(out, "%" PRId64, range->bounds.max);
+  }
+}
+
+#define PRINT_CHOICE(out, choices, value) print_choice(out, choices, (int)(value))
+#define PRINT_SWITCH(out, choices, value) print_choice(out, choices, !(value))
+#define PRINT_COUNT(out, choices, value) text_print(out, "%" PRId64, value)
+#define PRINT_TEXT(out, choices, value) text_append(out, value)
+#define PRINT_DIMS(out, choices, value) print_dims(out, value)
+
+void options_print(text *out, const options *settings, const char *name) {
+  if (!bit_of(name)) refuse_name(out->memory, name);
+#define X(field, kind, type, choices, fallback, help) \
+  if (spells(name, #field, sizeof #field - 1)) PRINT_##kind(out, choices, settings->field);
+  OPTIONS(X)
+#undef X
+}
+
+/* ---- Copying */
 
 static dim_ranges copy_dims(arena *memory, dim_ranges ranges) {
   dim_ranges copy = {0};
@@ -214,7 +251,8 @@ static dim_ranges copy_dims(arena *memory, dim_ranges ranges) {
 #define COPY_DIMS copy_dims
 
 options options_copy(const options *settings, arena *memory) {
-  options copy;
+  options copy = *settings;
+  copy.warnings = copy_string(memory, settings->warnings);
 #define X(field, kind, type, choices, fallback, help) \
   copy.field = COPY_##kind(memory, settings->field);
   OPTIONS(X)

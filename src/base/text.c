@@ -104,3 +104,37 @@ const char *quoted_string(arena *memory, const char *string) {
   text_quoted(&out, string);
   return text_string(&out);
 }
+
+const char *real_string(arena *memory, const char *format, double value) {
+  if (!isfinite(value)) return isnan(value) ? "nan" : value > 0 ? "inf" : "-inf";
+  char digits[400];
+  snprintf(digits, sizeof digits, format, value);
+  size_t whole = strspn(digits, "0123456789+-e");
+  const char *fraction = digits + whole + strcspn(digits + whole, "0123456789");
+  return format_string(memory, "%.*s%s%s", (int)whole, digits, *fraction ? "." : "", fraction);
+}
+
+/* The length of the printable character that starts here, or 0. */
+static size_t printable_length(const unsigned char *at) {
+  if (at[0] < 0x80) return at[0] >= ' ' && at[0] != 0x7f;
+  if (at[0] < 0xc2 || at[0] > 0xf4) return 0;
+  size_t length = at[0] >= 0xf0 ? 4 : at[0] >= 0xe0 ? 3 : 2;
+  unsigned least = at[0] == 0xc2 || at[0] == 0xe0 ? 0xa0 : at[0] == 0xf0 ? 0x90 : 0x80;
+  unsigned most = at[0] == 0xed ? 0x9f : at[0] == 0xf4 ? 0x8f : 0xbf;
+  if (at[1] < least || at[1] > most) return 0;
+  for (size_t i = 2; i < length; i++) {
+    if ((at[i] & 0xc0) != 0x80) return 0;
+  }
+  return length;
+}
+
+const char *printable_string(arena *memory, const char *string) {
+  text out = {.memory = memory};
+  while (*string) {
+    size_t length = printable_length((const unsigned char *)string);
+    append_bytes(&out, string, length);
+    if (length == 0) text_print(&out, "\\u%04x", (unsigned char)*string);
+    string += length ? length : 1;
+  }
+  return text_string(&out);
+}

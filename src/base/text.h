@@ -30,4 +30,10 @@ const char *text_string(const text *out);
 char *format_string(arena *memory, const char *format, ...) PRINTF_LIKE(2);
 const char *quoted_string(arena *memory, const char *string);
 
+/* One number by a format such as "%.3g", with a point for its decimal mark; or as text_real. */
+const char *real_string(arena *memory, const char *format, double value);
+
+/* A user's text as valid UTF-8, with \uXXXX for each control character or stray byte. */
+const char *printable_string(arena *memory, const char *string);
+
 #endif

@@ -11,12 +11,16 @@ typedef struct pipeline {
   const compile_request *request;
   arena *memory;
   schedule_request scheduling;
-  kernel_library library;
+  kernel_library *library;
   compilation *result;
 } pipeline;
 
-static text *listing_at(const pipeline *run, depth stage) {
-  return run->request->stop_after == stage ? run->request->listing : NULL;
+/* A text that is headed for the log, if the IR around every pass is wanted; else NULL. */
+static text *pass_listing(const pipeline *run, arena *memory, const char *when, const char *pass) {
+  if (run->request->settings->ir_log_level != IR_LOG_DEBUG) return NULL;
+  text *out = arena_copy(memory, &(text){.memory = memory}, sizeof(text));
+  text_print(out, "==== %s %s\n", when, pass);
+  return out;
 }
 
 /* ---- Graph */
@@ -30,37 +34,67 @@ static void spread_reductions(function *whole, const schedule_request *request) 
   split_reductions(whole, larger(64, 2 * (int64_t)request->machine->processors));
 }
 
-static const struct {
+static void fuse_nothing(function *whole) {
+  separate_operations(whole, false);
+}
+
+static void fuse_only_elementwise(function *whole) {
+  separate_operations(whole, true);
+}
+
+/* Each runs at the levels of option `opt` from `lowest` to `highest`. */
+static const struct graph_pass {
+  const char *name;
+  int lowest, highest;
   void (*anywhere)(function *);
   void (*for_target)(function *, const schedule_request *);
 } graph_passes[] = {
-    {.anywhere = simplify_graph},        {.anywhere = find_attention},
-    {.anywhere = fold_scales},           {.anywhere = merge_siblings},
-    {.for_target = widen_channels},      {.anywhere = lower_convolutions},
-    {.anywhere = choose_layouts},        {.anywhere = simplify_graph},
-    {.for_target = round_operands},      {.for_target = spread_reductions},
-    {.anywhere = simplify_graph},        {.for_target = orient_products},
-    {.for_target = prepare_heavy_nodes},
+    {"simplify", 0, 4, .anywhere = simplify_graph},
+    {"find-attention", 4, 4, .anywhere = find_attention},
+    {"fold-scales", 3, 4, .anywhere = fold_scales},
+    {"merge-siblings", 3, 4, .anywhere = merge_siblings},
+    {"widen-channels", 3, 4, .for_target = widen_channels},
+    {"lower-convolutions", 0, 4, .anywhere = lower_convolutions},
+    {"choose-layouts", 3, 4, .anywhere = choose_layouts},
+    {"simplify", 0, 4, .anywhere = simplify_graph},
+    {"round-operands", 0, 4, .for_target = round_operands},
+    {"spread-reductions", 0, 4, .for_target = spread_reductions},
+    {"simplify", 0, 4, .anywhere = simplify_graph},
+    {"orient-products", 0, 4, .for_target = orient_products},
+    {"prepare-heavy-nodes", 0, 4, .for_target = prepare_heavy_nodes},
+    {"fuse-nothing", 0, 0, .anywhere = fuse_nothing},
+    {"fuse-only-elementwise", 1, 1, .anywhere = fuse_only_elementwise},
 };
 
-/* Returns the set-up function. */
-static function optimise_graph(const pipeline *run) {
+static void show_graph(const pipeline *run, const char *when, const char *pass) {
+  const options *settings = run->request->settings;
+  arena *scratch = arena_create_child(run->memory);
+  text *listing = pass_listing(run, scratch, when, pass);
+  if (listing) function_print(listing, run->request->main);
+  if (listing) log_text(settings->log, TN_LOG_DEBUG, listing);
+  arena_destroy(scratch);
+  if (settings->check_ir) function_verify(run->request->main);
+}
+
+static void optimise_graph(pipeline *run) {
   function *main = run->request->main;
-  bool checks = run->request->settings->check_ir;
-  for (int i = 0; i < COUNT_OF(graph_passes); i++) {
-    if (checks) function_verify(main);
-    if (graph_passes[i].anywhere) {
-      graph_passes[i].anywhere(main);
+  const options *settings = run->request->settings;
+  int level = settings->lazy ? settings->opt : 0;
+  show_graph(run, "before", graph_passes[0].name);
+  for (const struct graph_pass *pass = graph_passes; pass < graph_passes + COUNT_OF(graph_passes);
+       pass++) {
+    if (level < pass->lowest || level > pass->highest) continue;
+    if (pass->anywhere) {
+      pass->anywhere(main);
     } else {
-      graph_passes[i].for_target(main, &run->scheduling);
+      pass->for_target(main, &run->scheduling);
     }
+    show_graph(run, "after", pass->name);
   }
-  function set_up = split_constants(main, run->request->machine->shares_host_memory);
-  if (checks) {
-    function_verify(main);
-    function_verify(&set_up);
-  }
-  return set_up;
+  run->result->set_up = split_constants(main, run->request->machine->shares_host_memory);
+  run->result->main = *main;
+  show_graph(run, "after", "split-constants");
+  if (settings->check_ir) function_verify(&run->result->set_up);
 }
 
 /* ---- Schedule */
@@ -76,9 +110,33 @@ static const schedule *schedule_one(const pipeline *run, const function *whole, 
 
 /* ---- Kernels */
 
-static void (*const lowered_passes[])(lowered_kernel *) = {
-    legalize, remove_dead_code, join_accesses, hoist_indices, remove_dead_code,
+static const struct {
+  const char *name;
+  void (*run)(lowered_kernel *);
+} lowered_passes[] = {
+    {"legalize", legalize},
+    {"remove-dead-code", remove_dead_code},
+    {"join-accesses", join_accesses},
+    {"hoist-indices", hoist_indices},
+    {"remove-dead-code", remove_dead_code},
 };
+
+static void show_lowered(const pipeline *run, const lowered_kernel *code, const char *when,
+                         const char *pass) {
+  text *listing = pass_listing(run, code->memory, when, pass);
+  if (listing) lowered_print(listing, code);
+  if (listing) log_text(run->request->settings->log, TN_LOG_DEBUG, listing);
+  if (run->request->settings->check_ir) lowered_verify(code);
+}
+
+static const char *keep_listing(const pipeline *run, const lowered_kernel *code) {
+  const compile_request *request = run->request;
+  bool is_listed = request->listing && request->stop_after == DEPTH_LOWERED;
+  if (!is_listed && !request->keeps_lowered && !request->settings->ir_log_level) return NULL;
+  text listing = {.memory = run->memory};
+  lowered_print(&listing, code);
+  return text_string(&listing);
+}
 
 static void build_kernel(pipeline *run, const kernel *group, const plan *chosen) {
   arena *scratch = arena_create_child(run->memory);
@@ -86,19 +144,17 @@ static void build_kernel(pipeline *run, const kernel *group, const plan *chosen)
   int number = made->entry_points.count;
   lowered_kernel *code = generate_kernel(scratch, group, chosen, run->request->machine);
   code->name = format_string(run->memory, "%s_%d", kernel_name(group, scratch), number);
-  for (int i = 0; i <= COUNT_OF(lowered_passes); i++) {
-    if (run->request->settings->check_ir) lowered_verify(code);
-    if (i < COUNT_OF(lowered_passes)) lowered_passes[i](code);
-  }
-  text *listing = listing_at(run, DEPTH_LOWERED);
-  if (listing) {
-    text_append(listing, number ? "\n" : "");
-    lowered_print(listing, code);
+  code->has_native_exp_log = run->request->settings->native_exp_log;
+  show_lowered(run, code, "before", lowered_passes[0].name);
+  for (int i = 0; i < COUNT_OF(lowered_passes); i++) {
+    lowered_passes[i].run(code);
+    show_lowered(run, code, "after", lowered_passes[i].name);
   }
   PUSH(run->memory, made->entry_points, (entry_point){.name = code->name});
-  PUSH(run->memory, run->library.kernels,
+  PUSH(run->memory, run->library->kernels,
        (built_kernel){number, render_kernel(run->memory, code), lowered_sizes(code, run->memory),
-                      code->blocks, code->threads, code->shared_bytes, code->order});
+                      code->blocks, code->threads, code->shared_bytes, code->order,
+                      keep_listing(run, code)});
   arena_destroy(scratch);
 }
 
@@ -107,8 +163,8 @@ static void build_kernels(pipeline *run, const schedule *planned) {
     const kernel *group = (*next)->kind == ITEM_KERNEL ? (*next)->kernel : NULL;
     if (!group || group->twin != group) continue;
     progress_report(run->request->watcher, "generating kernels", (*next)->id, planned->items.count);
-    *table_place(&run->library.first_built, &group, sizeof(kernel *)) =
-        arena_copy(run->memory, &run->library.kernels.count, sizeof(int));
+    *table_place(&run->library->first_built, &group, sizeof(kernel *)) =
+        arena_copy(run->memory, &run->library->kernels.count, sizeof(int));
     FOR_EACH (variant, group->plans) build_kernel(run, group, variant);
   }
 }
@@ -118,14 +174,14 @@ static void gather_units(pipeline *run) {
   enum { SMALLEST_UNIT_BYTES = 6000 };
   package *made = &run->result->package;
   int64_t total_bytes = 0;
-  FOR_EACH (next, run->library.kernels) total_bytes += (int64_t)strlen(next->source.definition);
+  FOR_EACH (next, run->library->kernels) total_bytes += (int64_t)strlen(next->source.definition);
   int count = (int)smaller(ceil_divide(total_bytes, SMALLEST_UNIT_BYTES),
-                           smaller(build_parallelism(), run->library.kernels.count));
+                           smaller(build_parallelism(), run->library->kernels.count));
   struct unit {
     LIST(rendered_kernel) kernels;
     size_t size_bytes;
   } *units = NEW_ARRAY(run->memory, struct unit, count);
-  FOR_EACH (next, run->library.kernels) {
+  FOR_EACH (next, run->library->kernels) {
     int shortest = 0;
     for (int i = 1; i < count; i++)
       shortest = units[i].size_bytes < units[shortest].size_bytes ? i : shortest;
@@ -140,71 +196,61 @@ static void gather_units(pipeline *run) {
   }
 }
 
-/* ---- Listings */
+/* ---- The stages */
 
-static void list_source(text *out, const pipeline *run) {
-  LIST(rendered_kernel) all = {0};
-  FOR_EACH (next, run->library.kernels) PUSH(run->memory, all, next->source);
-  text_append(out, render_unit(run->memory, run->request->machine, all.items, all.count));
+static void build_schedules(pipeline *run) {
+  compilation *built = run->result;
+  built->main_plan = schedule_one(run, &built->main, false);
+  built->set_up_plan = schedule_one(run, &built->set_up, true);
+  if (run->request->settings->graph) save_picture(run->request->settings, built);
 }
 
-static void list_binaries(text *out, const pipeline *run) {
-  const package *made = &run->result->package;
-  for (int unit = 0; unit < made->sources.count; unit++) {
-    const binary *built = &run->result->binaries[unit];
-    text_print(out, "unit %d: %zu bytes for %s, %s\n", unit, built->size_bytes,
-               run->request->machine->architecture,
-               built->was_cached ? "from the cache" : "compiled");
-    FOR_EACH (next, made->entry_points) {
-      if (next->unit == unit) text_print(out, "  %s\n", next->name);
-    }
-  }
+static void lower_kernels(pipeline *run) {
+  build_kernels(run, run->result->main_plan);
+  build_kernels(run, run->result->set_up_plan);
 }
 
-#define LIST_BOTH(out, print, set_up, main) \
-  do {                                      \
-    text_append(out, "# set-up\n");         \
-    print(out, set_up);                     \
-    text_append(out, "\n# main\n");         \
-    print(out, main);                       \
-  } while (0)
+static void build_package(pipeline *run) {
+  compilation *built = run->result;
+  package *made = &built->package;
+  gather_units(run);
+  made->size_count = built->main.graph->sizes.count;
+  made->input_count = built->main.inputs.count;
+  made->output_count = built->main.outputs.count;
+  made->prepared_count = built->set_up.outputs.count;
+  made->set_up = build_host_program(built->set_up_plan, run->library);
+  made->main = build_host_program(built->main_plan, run->library);
+  made->main.watcher = watcher_for(run->request->settings, built, run->memory);
+}
 
-const compilation *compile(const compile_request *request) {
-  const function *main = request->main;
-  arena *memory = main->graph->memory;
+static void compile_sources(pipeline *run) {
+  const compile_request *request = run->request;
+  run->result->binaries = build_binaries(run->memory, request->settings, request->machine,
+                                         &run->result->package, request->watcher);
+}
+
+compilation *compile(const compile_request *request) {
+  static void (*const stages[])(pipeline *) = {[DEPTH_GRAPH] = optimise_graph,
+                                               [DEPTH_SCHEDULE] = build_schedules,
+                                               [DEPTH_LOWERED] = lower_kernels,
+                                               [DEPTH_SOURCE] = build_package,
+                                               [DEPTH_BINARY] = compile_sources};
+  double start = clock_seconds();
+  const options *settings = request->settings;
+  arena *memory = request->main->graph->memory;
   pipeline run = {request,
                   memory,
-                  {request->machine, .precision = request->settings->precision},
-                  {.first_built = {.memory = memory}},
+                  {request->machine, settings->precision, .forbids_in_place = !settings->in_place},
+                  NEW(memory, kernel_library),
                   NEW(memory, compilation)};
-  package *made = &run.result->package;
-  text *listing = request->listing;
-
-  function set_up = optimise_graph(&run);
-  if (listing_at(&run, DEPTH_GRAPH)) LIST_BOTH(listing, function_print, &set_up, main);
-  if (request->stop_after == DEPTH_GRAPH) return run.result;
-
-  const schedule *main_plan = schedule_one(&run, main, false);
-  const schedule *set_up_plan = schedule_one(&run, &set_up, true);
-  if (listing_at(&run, DEPTH_SCHEDULE)) LIST_BOTH(listing, schedule_print, set_up_plan, main_plan);
-  if (request->stop_after == DEPTH_SCHEDULE) return run.result;
-
-  build_kernels(&run, main_plan);
-  build_kernels(&run, set_up_plan);
-  if (request->stop_after == DEPTH_LOWERED) return run.result;
-
-  gather_units(&run);
-  made->size_count = main->graph->sizes.count;
-  made->input_count = main->inputs.count;
-  made->output_count = main->outputs.count;
-  made->prepared_count = set_up.outputs.count;
-  made->set_up = build_host_program(set_up_plan, &run.library);
-  made->main = build_host_program(main_plan, &run.library);
-  if (listing_at(&run, DEPTH_SOURCE)) list_source(listing, &run);
-  if (request->stop_after == DEPTH_SOURCE) return run.result;
-
-  run.result->binaries =
-      build_binaries(memory, request->settings, request->machine, made, request->watcher);
-  if (listing) list_binaries(listing, &run);
+  run.library->first_built.memory = memory;
+  *run.result = (compilation){*request->machine, .library = run.library};
+  for (depth stage = DEPTH_GRAPH; stage <= request->stop_after; stage++) {
+    stages[stage](&run);
+    log_stage(settings, run.result, stage);
+  }
+  if (request->listing) list_stage(request->listing, run.result, request->stop_after);
+  if (request->stop_after == DEPTH_BINARY)
+    log_summary(settings, run.result, clock_seconds() - start);
   return run.result;
 }

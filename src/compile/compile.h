@@ -16,14 +16,21 @@ typedef struct compile_request {
   depth stop_after;
   text *listing;                   /* if not NULL, the last stage is printed here */
   const destination *destinations; /* one for each output, for a resident program; else NULL */
+  bool keeps_lowered;              /* each built kernel then has its listing */
 } compile_request;
 
 typedef struct compilation {
-  package package;        /* from DEPTH_SOURCE on */
-  const binary *binaries; /* at DEPTH_BINARY; one for each source */
+  target machine;
+  function main, set_up;
+  const struct schedule *main_plan, *set_up_plan; /* from DEPTH_SCHEDULE on */
+  const struct kernel_library *library;           /* from DEPTH_LOWERED on */
+  package package;                                /* from DEPTH_SOURCE on */
+  const binary *binaries;                         /* at DEPTH_BINARY; one for each source */
 } compilation;
 
 /* The result lives in the arena of the function's graph. */
-const compilation *compile(const compile_request *request);
+compilation *compile(const compile_request *request);
+
+const char *depth_name(depth stage);
 
 #endif

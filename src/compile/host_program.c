@@ -45,7 +45,8 @@ static expr_list size_arguments(translation *job, const kernel *of, expr_list pa
   return arguments;
 }
 
-static void add_launches(translation *job, const kernel *of, const kernel_library *library) {
+static void add_launches(translation *job, const item *from, const kernel_library *library) {
+  const kernel *of = from->kernel;
   launch call = {0};
   FOR_EACH (read, of->reads)
     PUSH(job->memory, call.slots, job->slots[read->buffer->alias_group->id]);
@@ -62,7 +63,8 @@ static void add_launches(translation *job, const kernel *of, const kernel_librar
     call.threads = built->threads;
     call.shared_bytes = built->shared_bytes;
     call.order = built->order;
-    PUSH(job->memory, job->made.steps, (step){STEP_LAUNCH, variant->guard, .launch = call});
+    PUSH(job->memory, job->made.steps,
+         (step){STEP_LAUNCH, variant->guard, .launch = call, .item = from->id});
     call.entry_point++;
   }
 }
@@ -70,7 +72,7 @@ static void add_launches(translation *job, const kernel *of, const kernel_librar
 static void add_steps(translation *job, const item *of, const kernel_library *library) {
   step added;
   switch (of->kind) {
-    case ITEM_KERNEL: add_launches(job, of->kernel, library); return;
+    case ITEM_KERNEL: add_launches(job, of, library); return;
     case ITEM_TRANSFER:
       added = (step){STEP_TRANSFER, .transfer = {job->slots[of->transfer.from->id],
                                                  job->slots[of->transfer.to->id]}};

@@ -15,6 +15,7 @@ typedef struct built_kernel {
   int threads;
   int64_t shared_bytes;
   launch_order order;
+  const char *listing; /* of its lowered IR, if that is wanted */
 } built_kernel;
 
 typedef struct kernel_library {
@@ -23,5 +24,19 @@ typedef struct kernel_library {
 } kernel_library;
 
 program build_host_program(const schedule *planned, const kernel_library *library);
+
+/* ---- listings.c */
+
+void list_stage(text *out, const compilation *built, depth stage);
+
+/* These log what the options ask for, which is usually nothing. */
+void log_stage(const options *settings, const compilation *built, depth stage);
+void log_summary(const options *settings, const compilation *built, double seconds);
+
+/* picture.c: writes the files of option `graph`. */
+void save_picture(const options *settings, const compilation *built);
+
+/* watch.c: none, unless the options ask something of each launch. */
+launch_watcher watcher_for(const options *settings, const compilation *built, arena *memory);
 
 #endif

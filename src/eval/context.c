@@ -39,7 +39,9 @@ tn_status enter(failure *error, const char *subject, entry_body *body, void *sta
 
 tn_status context_enter(tn_context *context, const char *subject, entry_body *body, void *state) {
   if (!context) return TN_ERROR_ARGUMENT;
-  return context->memory ? enter(&context->error, subject, body, state) : context->error.status;
+  if (!context->memory) return context->error.status;
+  if (*context->settings.warnings) options_give_warnings(&context->settings);
+  return enter(&context->error, subject, body, state);
 }
 
 /* ---- Life and options */
@@ -90,6 +92,7 @@ typedef struct option_change {
   tn_context *context;
   const char *name, *value;
   arena *spare;
+  bool reads_short_names;
 } option_change;
 
 /* The settings move to a new arena, so that setting an option again and again takes no more room.
@@ -97,21 +100,48 @@ typedef struct option_change {
 static void change_option(arena *scratch, void *state) {
   option_change *change = state;
   tn_context *context = change->context;
-  require_argument(change->name, "name");
-  require_argument(change->value, "value");
   options changed = context->settings;
-  options_set(&changed, scratch, change->name, change->value);
+  if (change->reads_short_names) {
+    options_read_short_names(&changed, scratch);
+  } else {
+    require_argument(change->name, "name");
+    require_argument(change->value, "value");
+    options_set(&changed, scratch, change->name, change->value);
+  }
+  options_give_warnings(&changed);
   arena *fresh = change->spare = arena_create();
   context->settings = options_copy(&changed, fresh);
   change->spare = context->memory;
   context->memory = fresh;
 }
 
-tn_status tn_set_option(tn_context *context, const char *name, const char *value) {
-  option_change change = {context, name, value, NULL};
-  tn_status status = context_enter(context, NULL, change_option, &change);
+static tn_status change_options(option_change change) {
+  tn_status status = context_enter(change.context, NULL, change_option, &change);
   arena_destroy(change.spare);
   return status;
+}
+
+tn_status tn_set_option(tn_context *context, const char *name, const char *value) {
+  return change_options((option_change){context, name, .value = value});
+}
+
+tn_status tn_read_short_names(tn_context *context) {
+  return change_options((option_change){context, .reads_short_names = true});
+}
+
+static void write_option(text *out, const void *state) {
+  const option_change *question = state;
+  require_argument(question->name, "name");
+  options_print(out, &question->context->settings, question->name);
+}
+
+tn_status tn_get_option(tn_context *context, const char *name, const char **value) {
+  return context_report(context, NULL, write_option, &(option_change){context, .name = name},
+                        value);
+}
+
+void tn_set_log(tn_context *context, tn_log_callback *callback, void *user) {
+  if (context) context->settings.log = (logger){callback, user};
 }
 
 void tn_set_progress(tn_context *context, tn_progress_callback *callback, void *user) {

@@ -9,7 +9,14 @@ const char *device_kind_name(device_kind kind) {
 
 static bool suits(const engine *candidate, const options *wanted, device_kind kind) {
   const options *own = &candidate->settings;
-  return own->device == kind && own->threads == wanted->threads &&
+  bool builds_alike = own->opt == wanted->opt && own->lazy == wanted->lazy &&
+                      own->native_exp_log == wanted->native_exp_log &&
+                      own->in_place == wanted->in_place;
+  bool logs_alike = own->debug == wanted->debug && own->trace_values == wanted->trace_values &&
+                    own->trace_driver == wanted->trace_driver &&
+                    own->early_stopping == wanted->early_stopping &&
+                    own->log.write == wanted->log.write && own->log.user == wanted->log.user;
+  return builds_alike && logs_alike && own->device == kind && own->threads == wanted->threads &&
          own->precision == wanted->precision && strcmp(own->arch, wanted->arch) == 0;
 }
 

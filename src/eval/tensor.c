@@ -148,6 +148,9 @@ static void build(arena *scratch, void *state) {
   FOR_EACH (next, job->assignments) {
     variable_assign(store, next->variable, next->value, device, scratch);
   }
+  if (!call->context->settings.lazy && !store->innermost) {
+    evaluate_tensors(store, (tn_list){job->results, call->result_count}, scratch);
+  }
 }
 
 tn_status operate_many(const operation_request *request, tn_tensor **results, int result_count) {

@@ -41,6 +41,18 @@ bool graph_require(graph *owner, const expr *condition) {
   return true;
 }
 
+static node_list copy_list(arena *memory, node_list from) {
+  size_t size_bytes = (size_t)from.count * sizeof(node *);
+  return (node_list){arena_copy(memory, from.items, size_bytes), from.count, from.count};
+}
+
+const operation_record *graph_record_operation(graph *owner, node_list inputs, node_list outputs) {
+  operation_record added = {owner->current_origin, copy_list(owner->memory, inputs),
+                            .outputs = copy_list(owner->memory, outputs)};
+  PUSH(owner->memory, owner->operations, added);
+  return &LAST(owner->operations);
+}
+
 /* ---- Interning */
 
 static const shape *intern_shape(graph *owner, const shape *dims) {
@@ -161,6 +173,19 @@ const expr *node_dim(const node *of, int axis) {
 
 const expr *node_element_count(const node *of) {
   return shape_size(of->graph->exprs, of->shape);
+}
+
+/* Without sizes, lengths stay symbolic. */
+const char *node_type_string(const node *of, const int64_t *sizes, arena *memory) {
+  text out = {.memory = memory};
+  text_print(&out, "%s[", tn_dtype_name(of->dtype));
+  for (int axis = 0; axis < node_rank(of); axis++) {
+    if (axis) text_append(&out, ", ");
+    if (sizes) text_print(&out, "%lld", (long long)expr_evaluate(node_dim(of, axis), sizes));
+    if (!sizes) expr_print(&out, node_dim(of, axis), NULL, NULL);
+  }
+  text_append(&out, "]");
+  return text_string(&out);
 }
 
 bool node_is_alu(const node *of, alu_op alu) {

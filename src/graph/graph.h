@@ -192,6 +192,14 @@ typedef struct requirement {
   const origin *origin;
 } requirement;
 
+/* One of the user's operations, as a front end built it. A skipped input or output is NULL. */
+typedef struct operation_record {
+  const origin *origin;
+  node_list inputs, outputs;
+  const char *refusal; /* why it could not be built, or NULL; its outputs are then stand-ins */
+} operation_record;
+typedef LIST(operation_record) operation_records;
+
 struct graph {
   arena *memory;
   expr_pool *exprs;
@@ -202,6 +210,7 @@ struct graph {
   table required;
   const origin *current_origin; /* given to every node made or found again */
   LIST(const origin *) origins; /* by node id */
+  operation_records operations; /* each after those that it reads; a front end may leave it empty */
 };
 
 graph *graph_create(arena *memory);
@@ -211,12 +220,16 @@ const expr *graph_add_size(graph *owner, const char *name, interval bounds);
 /* Records a condition. Returns false, recording nothing, if it can never hold. */
 bool graph_require(graph *owner, const expr *condition);
 
+/* Adds to `operations`, under the current origin. The lists are copied. */
+const operation_record *graph_record_operation(graph *owner, node_list inputs, node_list outputs);
+
 const char *op_name(op code);
 op_class node_class(const node *of);
 const char *node_name(const node *of); /* "reshape", or for an ALU node "add" */
 int node_rank(const node *of);
 const expr *node_dim(const node *of, int axis); /* negative axes count from the end */
 const expr *node_element_count(const node *of);
+const char *node_type_string(const node *of, const int64_t *sizes, arena *memory); /* "f32[2, 3]" */
 bool node_is_alu(const node *of, alu_op alu);
 
 /* For a GATHER or a SCATTER, the length that its indices must lie within; else NULL. */

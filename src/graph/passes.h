@@ -32,6 +32,9 @@ void lower_precision(function *whole, tn_dtype half);
 /* Gives two stages to a very long reduction that has far fewer than `wanted_rows` results. */
 void split_reductions(function *whole, int64_t wanted_rows);
 
+/* Has each operation's result stored, or only each anchor's, so that nothing is fused after it. */
+void separate_operations(function *whole, bool anchors_only);
+
 /* Returns the set-up function, which has no inputs; `main` then reads its output n as the PREPARED
  * node numbered n. Unless `keep_weights_in_place`, no WEIGHT is left in `main`. */
 function split_constants(function *main, bool keep_weights_in_place);

@@ -14,6 +14,7 @@
   X(SHUFFLE_XOR, "shuffle_xor")   /* scalar, distance: that of the warp's thread ^ distance */ \
   X(UNIFORM, "uniform")           /* scalar: itself, where the whole warp has the same */      \
   X(QUICK_EXP2, "quick_exp2")     /* within 2^-22; what would be subnormal is 0 */             \
+  X(QUICK_LOG2, "quick_log2")     /* within 2^-22, absolutely near 1 */                        \
   X(QUICK_TANH, "quick_tanh")     /* within 2^-11 */                                           \
   X(QUICK_DIVIDE, "quick_divide") /* within 2^-22; 0 if the divisor is beyond 2^126 */
 

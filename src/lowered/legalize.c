@@ -64,7 +64,9 @@ static value *shift(builder *b, alu_op alu, value *x, value *count) {
 
 /* A GPU's own library is as good as ours, and f64 is left to the library everywhere. */
 static value *approximate(builder *b, alu_op alu, value *x) {
-  if (x->type.dtype != TN_F32 || !b->code->machine->vector_bytes) return NULL;
+  if (x->type.dtype != TN_F32) return NULL;
+  value *native = b->code->has_native_exp_log ? math_native(b, alu, x) : NULL;
+  if (native || !b->code->machine->vector_bytes) return native;
   if (alu == ALU_EXP) return math_exp(b, x);
   if (alu == ALU_LOG) return math_log(b, x);
   if (alu == ALU_TANH) return math_tanh(b, x);

@@ -128,6 +128,7 @@ typedef struct lowered_kernel {
   int64_t shared_bytes;
   int resident_blocks; /* that one processor must have the registers for; 0 leaves it open */
   launch_order order;
+  bool has_native_exp_log;
 } lowered_kernel;
 
 const char *opcode_name(opcode code);

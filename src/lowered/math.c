@@ -202,6 +202,16 @@ value *math_quick_exp(builder *b, value *x) {
   return quickly(b, INTRINSIC_QUICK_EXP2, APPLY(MUL, x, like(b, x, M_LOG2E)), NULL);
 }
 
+value *math_native(builder *b, alu_op alu, value *x) {
+  if (b->code->machine->vector_bytes) {
+    if (alu != ALU_EXP) return NULL;
+    value *beyond = APPLY(MUL, x, like(b, x, INFINITY));
+    return build_where(b, APPLY(LT, x, like(b, x, 88.3)), exp_in_range(b, x), beyond);
+  }
+  if (alu != ALU_LOG) return alu == ALU_EXP ? math_quick_exp(b, x) : NULL;
+  return APPLY(MUL, quickly(b, INTRINSIC_QUICK_LOG2, x, NULL), like(b, x, M_LN2));
+}
+
 /* erf(x) = tanh(x P(x^2)), where P is held level from the point at which the result is 1. */
 static value *coarse_erf(builder *b, value *x) {
   static const double series[] = {1.1283138, 0.10364224, -0.0016163627};

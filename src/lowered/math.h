@@ -23,6 +23,9 @@ value *math_coarse(builder *b, alu_op alu, value *const *operands);
 /* exp(x) for x below 88.3, within 3e-7 (1 + |x|), at half the cost. Subnormals become 0. */
 value *math_quick_exp(builder *b, value *x);
 
+/* For f32: the device's own quick EXP or LOG over the whole range, or NULL if it has none. */
+value *math_native(builder *b, alu_op alu, value *x);
+
 /* Between f32 and the half types, by integer arithmetic. */
 value *math_widen_half(builder *b, value *x);
 value *math_narrow_to_half(builder *b, value *x, tn_dtype half);

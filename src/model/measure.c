@@ -1,18 +1,10 @@
 /* Times and counts of a runner's last run. */
-#include <time.h>
-
 #include "model/runner.h"
 
 static void check_repeatable(const tn_runner *runner) {
   if (!runner->can_repeat) {
     raise_error(TN_ERROR_ARGUMENT, "only a run that has just succeeded can be measured");
   }
-}
-
-static double seconds_now(void) {
-  struct timespec now;
-  clock_gettime(CLOCK_MONOTONIC, &now);
-  return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
 }
 
 typedef struct timing {
@@ -29,9 +21,9 @@ static void time_last_run(arena *scratch, void *state) {
     *job->seconds = execution_time_body(job->runner->execution);
     return;
   }
-  double start = seconds_now();
+  double start = clock_seconds();
   runner_interpret(job->runner, scratch);
-  *job->seconds = seconds_now() - start;
+  *job->seconds = clock_seconds() - start;
 }
 
 tn_status tn_runner_time(tn_runner *runner, double *seconds) {

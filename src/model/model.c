@@ -73,6 +73,7 @@ static void load(arena *scratch, void *state) {
     model->name = "model in memory";
     model->file = onnx_open_memory(memory, job->source, job->size_bytes, model->name);
   }
+  model->file = onnx_with_options(model->file, &model->settings, memory);
   failure caught;
   if (attempt(describe_ports, model, &caught) != TN_OK) raise_within(&caught, "%s", model->name);
   atomic_init(&model->references, 1);

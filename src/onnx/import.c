@@ -169,6 +169,7 @@ static void import_node(onnx_scope *scope, const onnx_node *source) {
     call_set_output(&call, 0, call.entry->translate(&call));
   } else {
     const onnx_function *called = onnx_find_function(owner->model, source, scope->values.memory);
+    if (!called) raise_error(TN_ERROR_UNSUPPORTED, "the operator is not supported");
     call_set_outputs(&call, inline_function(&call, called));
   }
   for (int i = 0; i < call.outputs.count; i++) {
@@ -177,6 +178,16 @@ static void import_node(onnx_scope *scope, const onnx_node *source) {
     if (!value) raise_error(TN_ERROR_UNSUPPORTED, "output %d is not supported", i);
     bind(scope, source->outputs.items[i], known_fold(owner->known, checked(value)));
   }
+}
+
+/* The nodes of functions and subgraphs count as parts of the one that holds them. */
+static void record_node(const onnx_scope *scope, const onnx_node *source) {
+  arena *scratch = scope->values.memory;
+  node_list inputs = {0}, outputs = {0};
+  FOR_EACH (name, source->inputs) PUSH(scratch, inputs, look_up(scope, *name));
+  FOR_EACH (name, source->outputs) PUSH(scratch, outputs, look_up(scope, *name));
+  graph *built = scope->owner->result.graph;
+  onnx_trace_node(scope->owner->model, graph_record_operation(built, inputs, outputs), scratch);
 }
 
 /* ---- Graphs */
@@ -188,7 +199,10 @@ static node_list import_graph(onnx_scope *scope, const onnx_graph *body) {
     const char *name = (*tensor)->data.name;
     *table_place(&scope->initializers, name, strlen(name)) = *tensor;
   }
-  FOR_EACH (source, body->nodes) import_node(scope, source);
+  FOR_EACH (source, body->nodes) {
+    import_node(scope, source);
+    if (scope->depth == 0) record_node(scope, source);
+  }
   built->current_origin = caller;
   node_list outputs = {0};
   FOR_EACH (output, body->outputs) {

@@ -3,6 +3,7 @@
 #ifndef TENTER_ONNX_MODEL_H
 #define TENTER_ONNX_MODEL_H
 
+#include "graph/origin.h"
 #include "onnx/onnx.h"
 #include "onnx/wire.h"
 #include "ops/shapes.h"
@@ -62,7 +63,11 @@ struct onnx_model {
   table operators; /* of each supported kind that is used, its onnx_operator */
   onnx_description description;
   onnx_names files;
+  const logger *trace; /* of its imports, or NULL */
 };
+
+/* debugging.c */
+void onnx_trace_node(const onnx_model *model, const operation_record *done, arena *scratch);
 
 const onnx_function *onnx_find_function(const onnx_model *model, const onnx_node *call,
                                         arena *scratch);

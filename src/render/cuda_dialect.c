@@ -220,6 +220,7 @@ static const helper helpers[] = {
     BINARY("min", "min.NaN.f32"),
     BINARY("quick_divide", "div.approx.ftz.f32"),
     UNARY("quick_exp2", "ex2.approx.ftz.f32"),
+    UNARY("quick_log2", "lg2.approx.f32"),
     UNARY("quick_tanh", "tanh.approx.f32"),
     FROM_LIBRARY("sqrt", "sqrt"),
     FROM_LIBRARY("exp", "exp"),

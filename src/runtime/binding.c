@@ -241,7 +241,10 @@ static void raise_first_fault(const binding *bound) {
 }
 
 static void run_batch(const binding *bound, void *queue, batch *work, const atomic_bool *cancel) {
-  if (!bound->code->on->driver->run(queue, work, cancel)) {
+  const device *on = bound->code->on;
+  bool is_watched = bound->steps->watcher.after || on->is_traced;
+  if (!(is_watched ? run_watched(bound, queue, work, cancel)
+                   : on->driver->run(queue, work, cancel))) {
     raise_error(TN_ERROR_CANCELLED, "the run was cancelled");
   }
   work->has_moved = false;

@@ -60,4 +60,7 @@ void binding_place(binding *bound, char *device_block, char *host_block);
 /* Runs the commands and waits. Raises if the run was cancelled or a kernel reported a fault. */
 void binding_run(binding *bound, void *queue, const void *const *inputs, const atomic_bool *cancel);
 
+/* As the driver's run, but command by command, for the program's watcher and the device's trace. */
+bool run_watched(const binding *bound, void *queue, const batch *work, const atomic_bool *cancel);
+
 #endif

@@ -38,7 +38,7 @@ static const char *find_folder(arena *memory, const options *settings) {
 }
 
 cache cache_open(arena *memory, const options *settings) {
-  if (settings->cache_limit_mb <= 0) return (cache){0};
+  if (settings->cache_limit_mb <= 0 || !settings->kernel_cache) return (cache){0};
   int64_t limit_mb = smaller(settings->cache_limit_mb, INT64_MAX >> 20);
   return (cache){find_folder(memory, settings), limit_mb << 20};
 }

@@ -57,6 +57,12 @@ driver_reports list_devices(arena *memory, const options *settings) {
 device *device_open(arena *memory, const options *settings, const target *machine) {
   device *opened = NEW(memory, device);
   opened->driver = driver_for(settings);
+  opened->is_traced = settings->trace_driver;
+  opened->log = settings->log;
+  if (opened->is_traced) {
+    log_line(opened->log, TN_LOG_DEBUG, "driver: open %s as %s", opened->driver->name,
+             machine->architecture);
+  }
   opened->context = opened->driver->open(memory, machine);
   return opened;
 }
@@ -71,6 +77,10 @@ void device_perform(const device *on, void (*body)(void *state), void *state) {
 
 char *device_allocate(arena *memory, const device *on, memory_kind kind, int64_t size_bytes,
                       const char *purpose) {
+  if (on->is_traced) {
+    log_line(on->log, TN_LOG_DEBUG, "driver: allocate %" PRId64 " bytes for %s", size_bytes,
+             purpose);
+  }
   bool is_absurd = size_bytes >= ABSURD_BYTES;
   char *bytes =
       is_absurd ? NULL : on->driver->allocate(memory, on->context, kind, larger(size_bytes, 1));

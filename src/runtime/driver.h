@@ -98,6 +98,8 @@ const driver *driver_for(const options *settings);
 struct device {
   const driver *driver;
   void *context;
+  bool is_traced;
+  logger log;
 };
 
 /* Runs body(state) between the driver's enter and leave. */

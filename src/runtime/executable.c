@@ -21,6 +21,10 @@ static void load_kernels(arena *memory, executable *code, const binary *binaries
   const device *on = code->on;
   void **modules = NEW_ARRAY(memory, void *, compiled->sources.count);
   for (int unit = 0; unit < compiled->sources.count; unit++) {
+    if (on->is_traced) {
+      log_line(on->log, TN_LOG_DEBUG, "driver: load a module of %zu bytes",
+               binaries[unit].size_bytes);
+    }
     modules[unit] = on->driver->load_module(memory, on->context, &binaries[unit]);
   }
   int64_t *shared_bytes = NEW_ARRAY(memory, int64_t, compiled->entry_points.count);

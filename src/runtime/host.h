@@ -3,6 +3,7 @@
 #define TENTER_RUNTIME_HOST_H
 
 #include <stdint.h>
+#include <sys/types.h>
 
 #include "base/arena.h"
 
@@ -39,5 +40,12 @@ const char *find_in_folders(arena *memory, const char *folders, const char *name
 
 /* The first few lines of a compiler's output, each after a line break. */
 const char *first_lines(arena *memory, const char *output);
+
+/* `words` start with the program's path and end with NULL. Returns 0, or an errno. */
+int start_program(pid_t *child, char *const *words, int log);
+int wait_for_program(pid_t child); /* its status, as waitpid has it */
+
+/* Whether a program that is on the PATH succeeded. Its output is dropped. */
+bool run_program(arena *scratch, const char **words);
 
 #endif

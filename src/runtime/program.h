@@ -73,7 +73,15 @@ typedef struct step {
     synchronisation sync;
     host_callback callback;
   };
+  int item; /* of a launch: the place in the schedule that it came from */
 } step;
+
+/* Sees each launch when it is done; see runtime.h. It may raise, which ends the run. */
+typedef struct watched_launch watched_launch;
+typedef struct launch_watcher {
+  void (*after)(void *user, const watched_launch *done);
+  void *user;
+} launch_watcher;
 
 /* The steps before first_body_step bring inputs to the device, and those from end_body_step on
  * take outputs back. The body between them can be repeated, unless it replaces resident inputs. */
@@ -82,7 +90,8 @@ typedef struct program {
   LIST(step) steps;
   LIST(fault_site) fault_sites;
   int first_body_step, end_body_step;
-  int first_effect_step; /* unless 0: the steps from here on are left out after a fault */
+  int first_effect_step;  /* unless 0: the steps from here on are left out after a fault */
+  launch_watcher watcher; /* if it has one, the steps run one at a time */
 } program;
 
 /* Everything that one compilation hands to the runtime. */

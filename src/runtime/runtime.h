@@ -98,6 +98,20 @@ typedef struct run_request {
  * a recent run, nothing is planned or hashed. After a failure the execution still works. */
 void execution_run(execution *state, const run_request *request);
 
+struct watched_launch {
+  const step *step;
+  int number, total; /* among the launches of the run, from 1 */
+  double seconds;
+  const int64_t *sizes;
+  arena *scratch; /* goes before the next launch */
+  const device *on;
+  void *queue;
+  const union argument *arguments;
+};
+
+/* Copies the start of the launch's slot number `place` to host memory. */
+void watched_read(const watched_launch *done, int place, void *to, int64_t size_bytes);
+
 /* Valid until the workspace's next run, which may take it as an input. */
 const void *execution_output(const execution *state, int number);
 

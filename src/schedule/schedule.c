@@ -285,6 +285,9 @@ schedule *schedule_function(const function *whole, const schedule_request *reque
   kernel_list kernels = assemble_kernels(&job.fused);
 
   job.updates = plan_updates(&job.fused, kernels, request->destinations);
+  for (int i = 0; i < whole->outputs.count; i++) {
+    job.updates.is_in_place[i] &= !request->forbids_in_place;
+  }
   place_outputs(&job);
   add_body(&job, kernels);
   deliver_to_host(&job);

@@ -66,6 +66,7 @@ typedef struct schedule_request {
   precision precision;
   bool is_set_up;                  /* its outputs are prepared values, not the caller's */
   const destination *destinations; /* one for each output, if the program is resident; else NULL */
+  bool forbids_in_place;           /* every update goes through a temporary */
 } schedule_request;
 
 /* A graph pass: decides which variable operand of a product supplies a CPU's vectors. */

@@ -4,8 +4,8 @@ add_compile_options(-fno-sanitize=all)
 add_link_options(-fno-sanitize=all)
 include_directories(.. ../../include ../../src)
 
-set(SHARED_SOURCES base/arena.c base/error.c base/text.c runtime/host.c runtime/cpu/compiler.c
-    runtime/cpu/loader.c)
+set(SHARED_SOURCES base/arena.c base/error.c base/text.c runtime/host.c runtime/programs.c
+    runtime/cpu/compiler.c runtime/cpu/loader.c)
 list(TRANSFORM SHARED_SOURCES PREPEND ../../src/)
 add_library(cuda_mock_base STATIC ${SHARED_SOURCES})
 target_link_libraries(cuda_mock_base PUBLIC ${SYSTEM_LIBRARIES})

@@ -50,6 +50,10 @@ inline float quick_exp2_f32(float x) {
   return x < -126 ? 0 : exp2f(x);
 }
 
+inline float quick_log2_f32(float x) {
+  return log2f(x);
+}
+
 inline float quick_tanh_f32(float x) {
   return __uint_as_float(shift_rounding(__float_as_uint(tanhf(x)), 12) << 12);
 }

@@ -2,8 +2,6 @@
 #include <elf.h>
 #include <errno.h>
 #include <fcntl.h>
-#include <signal.h>
-#include <spawn.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/wait.h>
@@ -53,39 +51,6 @@ toolchain cpu_find_toolchain(arena *memory, const options *settings, const targe
   return tools;
 }
 
-/* The child gets no input, writes to `log`, and has its signals as a shell would leave them:
- * a compiler that inherited an ignored SIGCHLD could not wait for its own passes. */
-static int spawn(pid_t *child, char *const *words, int log) {
-  posix_spawn_file_actions_t actions;
-  posix_spawnattr_t attributes;
-  sigset_t none, all;
-  sigemptyset(&none);
-  sigfillset(&all);
-  int error = posix_spawn_file_actions_init(&actions);
-  if (error) return error;
-  error = posix_spawnattr_init(&attributes);
-  if (!error) {
-    posix_spawnattr_setsigmask(&attributes, &none);
-    posix_spawnattr_setsigdefault(&attributes, &all);
-    posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF);
-    error = posix_spawn_file_actions_adddup2(&actions, log, STDOUT_FILENO);
-    if (!error) error = posix_spawn_file_actions_adddup2(&actions, log, STDERR_FILENO);
-    if (!error) error = posix_spawn_file_actions_addopen(&actions, 0, "/dev/null", O_RDONLY, 0);
-    if (!error) error = posix_spawn(child, words[0], &actions, &attributes, words, environ);
-    posix_spawnattr_destroy(&attributes);
-  }
-  posix_spawn_file_actions_destroy(&actions);
-  return error;
-}
-
-/* The status is lost if the host ignores SIGCHLD or reaps children itself. It then reads as
- * success, and the output has to speak for the compiler. */
-static int wait_for(pid_t child) {
-  int status = 0;
-  while (waitpid(child, &status, 0) < 0 && errno == EINTR) continue;
-  return status;
-}
-
 /* Linkers put the section headers last. */
 static bool is_whole_library(contents file) {
   Elf64_Ehdr header;
@@ -124,12 +89,12 @@ binary cpu_compile(arena *memory, const toolchain *tools, const char *source) {
   for (int i = 0; i < tools->flags.count; i++) words[COUNT_OF(leading) + i] = tools->flags.items[i];
 
   pid_t child;
-  int error = spawn(&child, (char *const *)words, log);
+  int error = start_program(&child, (char *const *)words, log);
   if (error) {
     raise_error(TN_ERROR_COMPILER, "cannot start the C compiler %s: %s", tools->path,
                 strerror(error));
   }
-  int status = wait_for(child);
+  int status = wait_for_program(child);
   contents library = read_contents(memory, open_in(scratch, output, O_RDONLY));
   if (status != 0 || !is_whole_library(library)) raise_failure(scratch, tools, status, log);
   arena_destroy(scratch);
