@@ -105,6 +105,11 @@ void print_json_string(FILE *out, const char *string);
 void watch_progress(tn_context *context);
 void erase_progress(void);
 
+/* Makes Ctrl-C and the like wait for a compilation to clear up. They then act at the second call.
+ */
+void watch_signals(tn_context *context);
+void end_if_signalled(void);
+
 double seconds_now(void);
 
 #endif

@@ -58,6 +58,7 @@ static const command commands[] = {
 static outcome load_model(invocation *call) {
   if (!call->operand) return complain(MISUSED, "%s needs a model file", call->command->name);
   watch_progress(call->context);
+  watch_signals(call->context);
   double start = seconds_now();
   tn_status status = tn_model_load(call->context, call->operand, &call->model);
   call->load_seconds = seconds_now() - start;
@@ -113,6 +114,7 @@ int main(int argc, char **argv) {
     return MISUSED;
   }
   outcome result = dispatch(argv[1], argc - 2, argv + 2);
+  end_if_signalled();
   if (fflush(stdout) != 0 || ferror(stdout)) {
     return complain(FAILED, "cannot write the results: %s", strerror(errno));
   }

@@ -55,6 +55,9 @@ bool end_work(PyThreadState *thread);
 #define WORK(expression) (begin_work() && ((void)(expression), end_work(working_thread)))
 extern _Thread_local PyThreadState *working_thread; /* NULL unless this thread is at work */
 
+/* A tn_interrupt_callback for such work. */
+int is_interrupted(void *unused);
+
 /* ---- Arrays */
 
 /* Another library's array, which lasts as long as the _native.Loan that holds it. */
@@ -97,6 +100,7 @@ void free_instance(PyObject *self);
 void *instance_of(PyTypeObject *type, PyObject *object);
 
 bool add_support(PyObject *module);
+bool add_work(PyObject *module);
 bool add_arrays(PyObject *module);
 bool add_models(PyObject *module);
 

@@ -3,6 +3,7 @@
 
 static bool (*const parts[])(PyObject *module) = {
     add_support,
+    add_work,
     add_arrays,
     add_models,
 };

@@ -1,4 +1,4 @@
-/* Errors as exceptions, contexts from options, and work without the interpreter's lock. */
+/* Errors as exceptions, and contexts from options. */
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
@@ -49,24 +49,6 @@ PyObject *imported(const char *module, const char *name) {
   return part;
 }
 
-/* ---- Long work */
-
-_Thread_local PyThreadState *working_thread;
-
-PyThreadState *begin_work(void) {
-  if (working_thread) {
-    PyErr_SetString(PyExc_RuntimeError, "Tenter was called by code that interrupted it");
-    return NULL;
-  }
-  return working_thread = PyEval_SaveThread();
-}
-
-bool end_work(PyThreadState *thread) {
-  PyEval_RestoreThread(thread);
-  working_thread = NULL;
-  return !PyErr_Occurred();
-}
-
 /* ---- Contexts */
 
 static bool set_option(tn_context *context, PyObject *name, PyObject *value) {
@@ -100,6 +82,7 @@ tn_context *context_with(PyObject *options) {
   } else if (*tn_error_message(context)) {
     raise_status(TN_ERROR_ARGUMENT, tn_error_message(context));
   } else if (!options || set_options(context, options)) {
+    tn_set_interrupt(context, is_interrupted, NULL);
     return context;
   }
   tn_context_free(context);

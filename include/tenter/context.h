@@ -58,6 +58,11 @@ TN_API void tn_set_log(tn_context *context, tn_log_callback *callback, void *use
 typedef void tn_progress_callback(void *user, const char *stage, int done, int total);
 TN_API void tn_set_progress(tn_context *context, tn_progress_callback *callback, void *user);
 
+/* Asked likewise, some ten times a second or more. An answer other than 0 stops the compilation,
+ * which then fails with TN_ERROR_CANCELLED and leaves no process or temporary file. */
+typedef int tn_interrupt_callback(void *user);
+TN_API void tn_set_interrupt(tn_context *context, tn_interrupt_callback *callback, void *user);
+
 /* ---- Reports. Their text is for people, and its wording may change. The context owns it, until
  * the next report that it is asked for. */
 

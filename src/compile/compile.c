@@ -84,6 +84,7 @@ static void optimise_graph(pipeline *run) {
   for (const struct graph_pass *pass = graph_passes; pass < graph_passes + COUNT_OF(graph_passes);
        pass++) {
     if (level < pass->lowest || level > pass->highest) continue;
+    progress_check(run->request->watcher);
     if (pass->anywhere) {
       pass->anywhere(main);
     } else {
@@ -162,6 +163,7 @@ static void build_kernels(pipeline *run, const schedule *planned) {
   FOR_EACH (next, planned->items) {
     const kernel *group = (*next)->kind == ITEM_KERNEL ? (*next)->kernel : NULL;
     if (!group || group->twin != group) continue;
+    progress_check(run->request->watcher);
     progress_report(run->request->watcher, "generating kernels", (*next)->id, planned->items.count);
     *table_place(&run->library->first_built, &group, sizeof(kernel *)) =
         arena_copy(run->memory, &run->library->kernels.count, sizeof(int));

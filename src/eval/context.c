@@ -145,7 +145,15 @@ void tn_set_log(tn_context *context, tn_log_callback *callback, void *user) {
 }
 
 void tn_set_progress(tn_context *context, tn_progress_callback *callback, void *user) {
-  if (context) context->watcher = (progress){callback, user};
+  if (!context) return;
+  context->watcher.report = callback;
+  context->watcher.user = user;
+}
+
+void tn_set_interrupt(tn_context *context, tn_interrupt_callback *callback, void *user) {
+  if (!context) return;
+  context->watcher.interrupts = callback;
+  context->watcher.interrupt_user = user;
 }
 
 /* ---- Reports */

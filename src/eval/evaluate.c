@@ -97,6 +97,7 @@ static void evaluate_with_pending(evaluation *job) {
   }
   failure caught, alone;
   if (attempt(evaluate_together, job, &caught) == TN_OK) return;
+  if (caught.status == TN_ERROR_CANCELLED) raise_again(&caught);
   job->tensors.items += asked;
   job->tensors.count -= asked;
   if (asked > 0 && attempt(evaluate_together, job, &alone) == TN_OK) raise_again(&caught);

@@ -77,7 +77,6 @@ static void load(arena *scratch, void *state) {
   failure caught;
   if (attempt(describe_ports, model, &caught) != TN_OK) raise_within(&caught, "%s", model->name);
   atomic_init(&model->references, 1);
-  pthread_mutex_init(&model->lock, NULL);
   *job->result = model;
 }
 
@@ -103,7 +102,6 @@ void tn_model_free(tn_model *model) {
   variant_release(model->general);
   for (int place = 0; place < KEPT_VARIANTS; place++) variant_release(model->special[place]);
   arena_destroy(model->device_memory);
-  pthread_mutex_destroy(&model->lock);
   arena_destroy(model->memory);
 }
 

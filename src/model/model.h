@@ -5,8 +5,6 @@
 #ifndef TENTER_MODEL_MODEL_H
 #define TENTER_MODEL_MODEL_H
 
-#include <pthread.h>
-
 #include "compile/compile.h"
 #include "eval/context.h"
 #include "onnx/onnx.h"
@@ -41,7 +39,7 @@ struct tn_model {
   _Atomic(variant *) general; /* set once, and read without the lock */
   atomic_int compilations, sources_built;
 
-  pthread_mutex_t lock; /* held through a compilation; guards what follows */
+  atomic_int locked_by; /* the process that is compiling, or 0; guards what follows */
   arena *device_memory;
   device *device; /* opened by the first compilation, and shared by all */
   target machine;

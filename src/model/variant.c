@@ -1,6 +1,7 @@
 /* Chooses, compiles and keeps the variants of a model. */
 #include <string.h>
 #include <time.h>
+#include <unistd.h>
 
 #include "model/model.h"
 
@@ -171,12 +172,21 @@ static void find(arena *scratch, void *state) {
   wanted->found = retained(found);
 }
 
+/* The thread that held the lock was not copied by a fork, and may have left anything half done. */
+static void forget_unfinished_work(tn_model *model) {
+  memset((void *)model->special, 0, sizeof model->special);
+  if (!model->device) model->device_memory = NULL;
+}
+
 /* Another thread's compilation may take seconds, so the wait for it can be cancelled. */
 static void lock_unless_cancelled(tn_model *model, const atomic_bool *cancel) {
-  while (pthread_mutex_trylock(&model->lock) != 0) {
+  int own = getpid(), holder;
+  while ((holder = atomic_exchange(&model->locked_by, own)) == own) {
     if (cancel && atomic_load(cancel)) raise_error(TN_ERROR_CANCELLED, "the run was cancelled");
+    progress_check(model->watcher);
     nanosleep(&(struct timespec){.tv_nsec = CANCEL_CHECK_NANOSECONDS}, NULL);
   }
+  if (holder != 0) forget_unfinished_work(model);
 }
 
 variant *variant_acquire(tn_model *model, const int64_t *sizes, const atomic_bool *cancel) {
@@ -186,7 +196,7 @@ variant *variant_acquire(tn_model *model, const int64_t *sizes, const atomic_boo
   failure caught;
   lock_unless_cancelled(model, cancel);
   tn_status status = enter(&caught, NULL, find, &wanted);
-  pthread_mutex_unlock(&model->lock);
+  atomic_store(&model->locked_by, 0);
   if (status != TN_OK) raise_again(&caught);
   return wanted.found;
 }

@@ -34,7 +34,7 @@ struct build {
   cache store;
   LIST(job) jobs;
   atomic_int taken, finished;
-  atomic_bool has_failed;
+  atomic_bool has_failed, is_interrupted;
 };
 
 int build_parallelism(void) {
@@ -67,7 +67,7 @@ static void compile_job(void *state) {
 
 static bool take_job(build *whole) {
   int number = whole->taken++;
-  if (number >= whole->jobs.count || whole->has_failed) return false;
+  if (number >= whole->jobs.count || whole->has_failed || whole->is_interrupted) return false;
   job *mine = &whole->jobs.items[number];
   if (attempt(compile_job, mine, &mine->outcome) != TN_OK) whole->has_failed = true;
   whole->finished++;
@@ -101,23 +101,30 @@ static bool join_shortly(pthread_t thread) {
   return pthread_timedjoin_np(thread, NULL, &until) != ETIMEDOUT;
 }
 
+static void report(build *whole, progress watcher) {
+  progress_report(watcher, "compiling kernels", whole->finished, whole->jobs.count);
+  if (!whole->is_interrupted) whole->is_interrupted = progress_is_interrupted(watcher);
+}
+
 /* A job can take seconds, so the caller takes one only if no other thread could be started, and is
  * otherwise free to report. */
 static void run_jobs(build *whole, progress watcher) {
-  static const char STAGE[] = "compiling kernels";
-  int total = whole->jobs.count;
   pthread_t threads[MOST_COMPILERS];
-  progress_report(watcher, STAGE, 0, total);
-  int count = start_threads(whole, threads, (int)smaller(build_parallelism(), total));
-  while (count == 0 && take_job(whole)) progress_report(watcher, STAGE, whole->finished, total);
+  report(whole, watcher);
+  int count = start_threads(whole, threads, (int)smaller(build_parallelism(), whole->jobs.count));
+  while (count == 0 && take_job(whole)) report(whole, watcher);
   for (int i = 0; i < count; i++) {
-    while (!join_shortly(threads[i])) progress_report(watcher, STAGE, whole->finished, total);
-    progress_report(watcher, STAGE, whole->finished, total);
+    while (!join_shortly(threads[i])) report(whole, watcher);
+    report(whole, watcher);
   }
 }
 
 /* Destroys the build's arena first, so that its temporary files go at once. */
 static _Noreturn void raise_first_failure(arena *scratch, const build *whole) {
+  if (whole->is_interrupted) {
+    arena_destroy(scratch);
+    raise_interrupted();
+  }
   const job *failed = whole->jobs.items;
   while (failed->outcome.status == TN_OK) failed++;
   failure first = failed->outcome;
@@ -146,6 +153,7 @@ binary *build_binaries(arena *memory, const options *settings, const target *mac
   build *whole = NEW(scratch, build);
   whole->driver = driver_for(settings);
   whole->tools = whole->driver->find_toolchain(scratch, settings, machine);
+  whole->tools.cancel = &whole->is_interrupted;
   whole->store = cache_open(scratch, settings);
   digest identity = identify(&whole->tools, machine);
   for (int unit = 0; unit < compiled->sources.count; unit++) {
@@ -157,7 +165,7 @@ binary *build_binaries(arena *memory, const options *settings, const target *mac
   }
   if (whole->jobs.count > 0) {
     run_jobs(whole, watcher);
-    if (whole->has_failed) raise_first_failure(scratch, whole);
+    if (whole->has_failed || whole->is_interrupted) raise_first_failure(scratch, whole);
     collect_results(memory, whole, binaries);
     cache_trim(scratch, &whole->store);
   }

@@ -54,6 +54,7 @@ typedef struct batch {
 typedef struct toolchain {
   const char *path;
   LIST(const char *) flags;
+  const atomic_bool *cancel; /* once true, a compiler that can be stopped is; may be NULL */
 } toolchain;
 
 typedef enum memory_kind { MEMORY_DEVICE, MEMORY_HOST } memory_kind;

@@ -2,6 +2,7 @@
 #ifndef TENTER_RUNTIME_HOST_H
 #define TENTER_RUNTIME_HOST_H
 
+#include <stdatomic.h>
 #include <stdint.h>
 #include <sys/types.h>
 
@@ -42,8 +43,13 @@ const char *find_in_folders(arena *memory, const char *folders, const char *name
 const char *first_lines(arena *memory, const char *output);
 
 /* `words` start with the program's path and end with NULL. Returns 0, or an errno. */
-int start_program(pid_t *child, char *const *words, int log);
-int wait_for_program(pid_t child); /* its status, as waitpid has it */
+int start_program(pid_t *child, char *const *words, char *const *environment, int log);
+
+/* Its status, as waitpid has it. Once *cancel is true it is killed; `cancel` may be NULL. */
+int wait_for_program(pid_t child, const atomic_bool *cancel);
+
+/* The host's environment, but a program's temporary files go into the folder, and so with it. */
+char *const *environment_for(arena *memory, const char *folder);
 
 /* Whether a program that is on the PATH succeeded. Its output is dropped. */
 bool run_program(arena *scratch, const char **words);

@@ -89,12 +89,12 @@ binary cpu_compile(arena *memory, const toolchain *tools, const char *source) {
   for (int i = 0; i < tools->flags.count; i++) words[COUNT_OF(leading) + i] = tools->flags.items[i];
 
   pid_t child;
-  int error = start_program(&child, (char *const *)words, log);
+  int error = start_program(&child, (char *const *)words, environment_for(scratch, folder), log);
   if (error) {
     raise_error(TN_ERROR_COMPILER, "cannot start the C compiler %s: %s", tools->path,
                 strerror(error));
   }
-  int status = wait_for_program(child);
+  int status = wait_for_program(child, tools->cancel);
   contents library = read_contents(memory, open_in(scratch, output, O_RDONLY));
   if (status != 0 || !is_whole_library(library)) raise_failure(scratch, tools, status, log);
   arena_destroy(scratch);
