@@ -36,10 +36,22 @@ def _disturb_neutral_parameters(model: torch.nn.Module) -> None:
                     value.mul_(0.3)  # keeps a deep residual stack's activations in range
 
 
+def _torchvision_module(name: str) -> torch.nn.Module:
+    """Its norms learn one batch's statistics, or the activations would dwindle to nothing."""
+    import torchvision
+
+    model = torchvision.models.get_model(name)
+    _disturb_neutral_parameters(model)
+    torch.optim.swa_utils.update_bn([torch.randn(4, 3, 224, 224)], model)
+    return model.eval()
+
+
 def make_module(name: str, pretrained: bool) -> torch.nn.Module:
     architecture = ARCHITECTURES[name]
-    kind = getattr(transformers, architecture.module)
     torch.manual_seed(0)
+    if architecture.repository is None:
+        return _torchvision_module(architecture.module)
+    kind = getattr(transformers, architecture.module)
     if pretrained:
         model = kind.from_pretrained(architecture.repository)
     else:
@@ -53,12 +65,17 @@ def export(name: str, pretrained: bool, exporter: Exporter, path: Path) -> None:
     example = make_inputs(name, batch=2, tokens=24)
     arguments = tuple(torch.from_numpy(value) for value in example.values())
     axes = {0: "batch"} if "pixel_values" in example else {0: "batch", 1: "tokens"}
+    module = make_module(name, pretrained)
+    shapes = tuple(axes for _ in example)
     options: dict[str, Any] = (
-        {"dynamo": True, "dynamic_shapes": (tuple(axes for _ in example),), "verbose": False}
+        {
+            "dynamo": True,
+            "dynamic_shapes": (shapes,) if isinstance(module, FirstOutput) else shapes,
+            "verbose": False,
+        }
         if exporter == "dynamo"
         else {"dynamo": False, "dynamic_axes": dict.fromkeys(example, axes), "opset_version": 14}
     )
-    module = make_module(name, pretrained)
     with warnings.catch_warnings(), contextlib.redirect_stdout(sys.stderr), torch.no_grad():
         warnings.simplefilter("ignore")
         torch.onnx.export(module, arguments, path, input_names=list(example), **options)

@@ -28,7 +28,7 @@ MINILM_SIZES = {"hidden_size": 384, "num_hidden_layers": 6, "intermediate_size":
 
 @dataclass(frozen=True)
 class Architecture:
-    repository: str
+    repository: str | None  # None for one of torchvision's, whose weights are always seeded
     module: str
     inputs: tuple[str, ...]
     sizes: dict[str, int] = field(default_factory=dict)
@@ -57,6 +57,8 @@ ARCHITECTURES = {
     ),
     "gpt2": Architecture("openai-community/gpt2", "GPT2LMHeadModel", TEXT_INPUTS[:2]),
     "bert": Architecture("google-bert/bert-base-uncased", "BertModel", TEXT_INPUTS),
+    "mobilenet": Architecture(None, "mobilenet_v2", ("pixel_values",)),
+    "efficientnet": Architecture(None, "efficientnet_b0", ("pixel_values",)),
 }
 
 
