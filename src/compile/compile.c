@@ -54,6 +54,7 @@ static const struct graph_pass {
     {"fold-scales", 3, 4, .anywhere = fold_scales},
     {"merge-siblings", 3, 4, .anywhere = merge_siblings},
     {"widen-channels", 3, 4, .for_target = widen_channels},
+    {"pad-images", 3, 4, .for_target = pad_images},
     {"lower-convolutions", 0, 4, .anywhere = lower_convolutions},
     {"choose-layouts", 3, 4, .anywhere = choose_layouts},
     {"simplify", 0, 4, .anywhere = simplify_graph},
@@ -115,11 +116,9 @@ static const struct {
   const char *name;
   void (*run)(lowered_kernel *);
 } lowered_passes[] = {
-    {"legalize", legalize},
-    {"remove-dead-code", remove_dead_code},
-    {"join-accesses", join_accesses},
-    {"hoist-indices", hoist_indices},
-    {"remove-dead-code", remove_dead_code},
+    {"legalize", legalize},           {"remove-dead-code", remove_dead_code},
+    {"join-accesses", join_accesses}, {"pick-instructions", pick_instructions},
+    {"hoist-indices", hoist_indices}, {"remove-dead-code", remove_dead_code},
 };
 
 static void show_lowered(const pipeline *run, const lowered_kernel *code, const char *when,

@@ -3,7 +3,8 @@
  * A kernel gives each result of a reduction to one thread or block, so a few long rows leave the
  * machine idle. Partial results also keep a long sum accurate. A reduction across memory, such as
  * the sum of each channel, is cut into parts that stay in the cache while their channels take
- * turns. */
+ * turns. The parts of a variance are joined as in Welford's and Chan's algorithms, so that it reads
+ * memory once, in the same pass as the mean. */
 #include "graph/passes.h"
 #include "graph/patterns.h"
 
@@ -65,6 +66,32 @@ static int64_t count_parts(const node *reduce, int64_t wanted_rows) {
              : 0;
 }
 
+/* If a reduction adds up (x - m)^2, with one m for each result: x - m. */
+static const node *squared_deviation(const node *reduce) {
+  const node *square = reduce->inputs[0];
+  if (reduce->as.reduce.alu != ALU_ADD || reduce->dtype != TN_F32) return NULL;
+  if (!node_is_alu(square, ALU_MUL) || square->inputs[0] != square->inputs[1]) return NULL;
+  const node *deviation = square->inputs[0];
+  bool is_centred = node_is_alu(deviation, ALU_SUB) && deviation->inputs[1]->op == OP_EXPAND &&
+                    deviation->inputs[1]->inputs[0]->shape == reduce->shape;
+  return is_centred ? deviation : NULL;
+}
+
+static const node *square_of_difference(const node *x, const node *repeated) {
+  const node *difference = node_binary(ALU_SUB, x, node_expand(repeated, x->shape));
+  return node_binary(ALU_MUL, difference, difference);
+}
+
+/* For each part, sum (x - m)^2 = sum (x - its mean)^2 + its length * (its mean - m)^2. */
+static const node *sum_deviations(const node *parts, axis_set within, const node *centre) {
+  const node *sums = node_reduce(parts, ALU_ADD, within);
+  const node *length = node_like(sums, (double)count_columns(sums));
+  const node *means = node_binary(ALU_DIV, sums, length);
+  const node *spread = node_reduce(square_of_difference(parts, means), ALU_ADD, within);
+  return node_binary(ALU_ADD, spread,
+                     node_binary(ALU_MUL, square_of_difference(means, centre), length));
+}
+
 /* The outer reduced axes wait for the second stage. The one that would give too many parts is cut.
  */
 static const node *split_reduction(const node *old, const node *rebuilt, void *state) {
@@ -79,8 +106,15 @@ static const node *split_reduction(const node *old, const node *rebuilt, void *s
   for (; !(axes & AXIS(axis)) || node_dim(x, axis)->constant <= parts; axis++) {
     if (axes & AXIS(axis)) parts /= node_dim(x, axis)->constant;
   }
-  x = cut_axis(x, axis, parts, alu);
-  x = node_reduce(x, alu, (axes & ~axis_range(0, axis)) << 1);
+  axis_set within = (axes & ~axis_range(0, axis)) << 1;
+  const node *cut = cut_axis(x, axis, parts, alu);
+  const node *deviation = squared_deviation(rebuilt);
+  if (deviation && node_element_count(cut) == node_element_count(x)) {
+    const node *centre = cut_axis(deviation->inputs[1]->inputs[0], axis, 1, alu);
+    x = sum_deviations(cut_axis(deviation->inputs[0], axis, parts, alu), within, centre);
+  } else {
+    x = node_reduce(cut, alu, within);
+  }
   x = node_reduce(x, alu, axes & axis_range(0, axis + 1));
   return node_reshape(node_cast(x, old->dtype), old->shape);
 }

@@ -1,11 +1,8 @@
 /* Graph nodes, one element or one vector at a time, as lowered instructions. */
+#include "graph/patterns.h"
 #include "graph/views.h"
 #include "kernel/emitter.h"
 #include "lowered/math.h"
-
-static bool is_zero_pad(const node *x) {
-  return x->op == OP_PAD && x->as.pad.value.integer == 0;
-}
 
 location locate(emitter *e, const node *x, const position *at, const expr *guard) {
   const binding *read = kernel_find_read(e->group, x);
@@ -32,11 +29,24 @@ static value *convert(builder *b, value *x, tn_dtype dtype) {
   return dtype_is_half(dtype) ? from_memory(b, to_memory(b, x, dtype), dtype) : x;
 }
 
+/* y / (exp(z) + 1), the shape of sigmoids: z. No subnormal matters there. */
+static const node *logistic_exponent(const emitter *e, const node *x) {
+  if (!node_is_alu(x, ALU_DIV) || dtype_widened(x->dtype) != TN_F32) return NULL;
+  const node *sum = x->inputs[1];
+  if (!node_is_alu(sum, ALU_ADD) || !is_literal(sum->inputs[1], 1)) return NULL;
+  const node *power = sum->inputs[0];
+  bool is_here = !kernel_find_read(e->group, sum) && !kernel_find_read(e->group, power) &&
+                 power != e->plan->kept;
+  return is_here && node_is_alu(power, ALU_EXP) ? power->inputs[0] : NULL;
+}
+
 static value *evaluate_elementwise(emitter *e, const node *x, const position *at,
                                    const expr *guard) {
   const expr *holds = NULL;
   if (compares_positions(e, x, at, &holds)) return build_condition(e->b, holds);
   value *operands[3] = {evaluate(e, x->inputs[0], at, guard)};
+  const node *exponent = e->b->code->machine->vector_bytes ? logistic_exponent(e, x) : NULL;
+  if (exponent) return math_logistic(e->b, operands[0], evaluate(e, exponent, at, guard));
   for (int i = 1; i < x->input_count; i++) operands[i] = evaluate(e, x->inputs[i], at, guard);
   if (x->op == OP_ALU) {
     bool is_coarse =

@@ -17,13 +17,45 @@ value *from_memory(builder *b, value *loaded, tn_dtype dtype) {
   return build_cast(b, loaded, dtype_widened(dtype));
 }
 
+/* The condition that a write is large enough to go past the caches, which saves reading it first.
+ */
+static const expr *is_streamed(const emitter *e, const binding *write) {
+  const target *machine = e->b->code->machine;
+  bool can_stream =
+      e->plan->is_streamed && machine->features & HAS_AVX2 &&
+      e->b->lanes * dtype_bytes(write->value->dtype) == machine->vector_bytes &&
+      write->value->shape == (e->group->anchor ? e->group->anchor->inputs[0] : write->value)->shape;
+  if (!can_stream) return build_number(e->b, -1);
+  return expr_nonnegative(expr_plus(node_element_count(write->value),
+                                    -STREAMED_BYTES / dtype_bytes(write->value->dtype)));
+}
+
+void finish_streaming(emitter *e) {
+  FOR_EACH (write, e->group->writes) {
+    if (expr_never(is_streamed(e, write))) continue;
+    build_if(e->b, is_streamed(e, write));
+    build_effect(e->b, INTRINSIC_DRAIN, 0, NULL, 0);
+    build_end(e->b);
+  }
+}
+
 static void write_one_if(emitter *e, int write, const position *point, const expr *guard,
                          const expr *is_stored) {
+  builder *b = e->b;
   const binding *target = &e->group->writes.items[write];
   position at = position_substitute(&target->at, &e->group->counters, point);
-  value *result = to_memory(e->b, evaluate(e, target->value, &at, guard), target->value->dtype);
-  build_store(e->b, e->writes[write], buffer_offset(target->buffer, &at), result,
-              expr_both(guard, is_stored));
+  value *result = to_memory(b, evaluate(e, target->value, &at, guard), target->value->dtype);
+  const expr *index = buffer_offset(target->buffer, &at);
+  guard = expr_both(guard, is_stored);
+  const expr *streams = is_streamed(e, target);
+  const expr *step = expr_never(streams) || guard ? NULL : expr_stride(index, b->lane);
+  if (!step || !expr_is(step, 1)) {
+    build_store(b, e->writes[write], index, result, guard);
+    return;
+  }
+  value *operands[] = {build_address(b, e->writes[write], index_in_lane(b, index, 0)),
+                       build_splat(b, result, b->lanes), build_condition(b, streams)};
+  build_effect(b, INTRINSIC_STREAM, 0, operands, COUNT_OF(operands));
 }
 
 void write_one(emitter *e, int write, const position *point, const expr *guard) {
@@ -61,6 +93,10 @@ static void prefetch_operands(emitter *e, const node *x, const position *at, tab
     position source = view_source(x, at);
     prefetch_operands(e, x->inputs[0], &source, seen);
   }
+}
+
+void prefetch_element(emitter *e, const node *x, const position *at) {
+  prefetch_operands(e, x, at, &(table){.memory = e->b->memory});
 }
 
 void prefetch_results(emitter *e, const position *point) {

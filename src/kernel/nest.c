@@ -11,6 +11,7 @@
 typedef struct running {
   const node *reduction;
   value *accumulator;
+  int64_t trip; /* of the interleaved loop */
 } running;
 
 /* A place partway into the loops. */
@@ -18,19 +19,30 @@ typedef struct cursor cursor;
 struct cursor {
   emitter *e;
   const expr *thread;
+  scratch scratch; /* for what the plan keeps, interleaves or transposes */
   position point;
   expr_list guards; /* those that nothing has enforced yet */
   const expr *mask; /* for every access from here on */
   bool must_mask;   /* instead of branching, since other threads or later passes depend on this */
   void (*leaf)(const cursor *at);
   LIST(running) totals; /* those that the leaf adds to */
+  bool looks_ahead;     /* the leaf also fetches the next row */
 };
 
 static const nest *loops_of(const cursor *at) {
   return &at->e->plan->loops;
 }
 
-static bool is_run_in_order(const loop *next) {
+static const loop *interleaved_loop(const cursor *at) {
+  FOR_EACH (next, loops_of(at)->loops) {
+    if (next->mapping == TO_INTERLEAVED) return next;
+  }
+  return NULL;
+}
+
+/* An interleaved loop is run by the totals, or by reduce_row. */
+static bool is_run_in_order(const cursor *at, const loop *next) {
+  if (next->mapping == TO_INTERLEAVED) return next->reduces && at->totals.count == 0;
   return next->mapping == TO_SERIAL || next->mapping == TO_UNROLLED;
 }
 
@@ -83,7 +95,7 @@ static const expr *clip_trips(cursor *at, const loop *clipped) {
     bool can_clip =
         step && expr_is_constant(step) && step->constant < 0 && !expr_uses(*guard, at->e->b->lane);
     for (const loop *inner = clipped; inner++ != &LAST(loops_of(at)->loops);) {
-      can_clip &= !is_run_in_order(inner) || !expr_uses(*guard, inner->counter);
+      can_clip &= !is_run_in_order(at, inner) || !expr_uses(*guard, inner->counter);
     }
     if (!can_clip) continue;
     const expr *room = expr_substitute(*guard, clipped->counter, build_number(at->e->b, 0));
@@ -93,13 +105,33 @@ static const expr *clip_trips(cursor *at, const loop *clipped) {
   return trips;
 }
 
+/* Leaves a square of the plan's transposed read in scratch memory, with one row for each trip. */
+static void transpose_square(const cursor *at) {
+  emitter *e = at->e;
+  builder *b = e->b;
+  const crossing *read = &e->plan->transposed;
+  value *memory = e->reads[kernel_find_read(e->group, read->value) - e->group->reads.items];
+  const expr *exists = NULL;
+  FOR_EACH (guard, loops_of(at)->guards) exists = expr_both(exists, expr_nonnegative(*guard));
+  value *square[MAX_LANES];
+  for (int i = 0; i < b->lanes; i++) {
+    const expr *index = expr_substitute(index_in_lane(b, read->offset, i), read->counter, b->lane);
+    const expr *guard = expr_substitute(guard_in_lane(b, exists, i), read->counter, b->lane);
+    square[i] = build_splat(b, build_load(b, memory, index, guard), b->lanes);
+  }
+  build_transpose(b, square);
+  for (int i = 0; i < b->lanes; i++) {
+    scratch_store(b, at->scratch, build_number(b, i), b->lane, square[i]);
+  }
+}
+
 /* Runs the leaf inside the loops of one kind, from loop `first` on. */
 static void run_loops(const cursor *outside, int first, bool reducing) {
   enum { SHORT_LOOP = 4 };
   builder *b = outside->e->b;
   const nest *all = loops_of(outside);
   while (first < all->loops.count && (all->loops.items[first].reduces != reducing ||
-                                      !is_run_in_order(&all->loops.items[first]))) {
+                                      !is_run_in_order(outside, &all->loops.items[first]))) {
     first++;
   }
   cursor at = with_counter(outside, NULL, NULL);
@@ -108,7 +140,9 @@ static void run_loops(const cursor *outside, int first, bool reducing) {
     return;
   }
   const loop *next = &all->loops.items[first];
-  if (next->mapping == TO_UNROLLED || expr_is(next->extent, 1)) {
+  const crossing *read = &at.e->plan->transposed;
+  bool is_unit = expr_is(next->extent, 1) && !read->value;
+  if (next->mapping == TO_UNROLLED || is_unit) {
     for (int64_t trip = 0; trip < next->extent->constant; trip++) {
       at = with_counter(outside, next->counter, build_number(b, trip));
       at.must_mask |= next->mapping == TO_UNROLLED;
@@ -117,8 +151,12 @@ static void run_loops(const cursor *outside, int first, bool reducing) {
     return;
   }
   const expr *trips = reducing || !at.must_mask ? clip_trips(&at, next) : next->extent;
-  bool is_short = reducing && expr_is_constant(trips) && trips->constant <= SHORT_LOOP;
+  bool is_short = reducing && expr_is_constant(trips) && trips->constant <= SHORT_LOOP &&
+                  !b->code->machine->vector_bytes;
+  if (next->counter == read->counter) transpose_square(&at);
   build_range_over(b, next->counter, trips, is_short ? SHORT_LOOP : 0);
+  if (next->counter == read->counter)
+    emitter_give(at.e, read->value, scratch_load(b, at.scratch, next->counter, b->lane, NULL));
   run_loops(&at, first + 1, reducing);
   build_end(b);
 }
@@ -134,10 +172,28 @@ static alu_op operation_of(const node *reduction) {
   return reduction->op == OP_SCAN ? reduction->as.scan.alu : reduction->as.reduce.alu;
 }
 
+static const expr *kept_place(const position *point) {
+  return point->dims[point->rank - 1];
+}
+
+/* Later passes find their row in the cache, and leave memory free to bring the next. */
+static void prefetch_next_row(const cursor *at, const position *point) {
+  position next = position_in_lane(at->e->b, point, 0);
+  next.dims[next.rank - 2] = expr_plus(next.dims[next.rank - 2], 1);
+  prefetch_element(at->e, at->e->group->anchor->inputs[0], &next);
+}
+
 static void accumulate(const cursor *at) {
   builder *b = at->e->b;
+  const loop *woven = interleaved_loop(at);
   FOR_EACH (total, at->totals) {
-    value *element = evaluate(at->e, total->reduction->inputs[0], &at->point, at->mask);
+    const node *operand = total->reduction->inputs[0];
+    position point =
+        with_counter(at, woven ? woven->counter : NULL, build_number(b, total->trip)).point;
+    value *element = evaluate(at->e, operand, &point, at->mask);
+    if (operand == at->e->plan->kept)
+      scratch_store(b, at->scratch, build_number(b, 0), kept_place(&point), element);
+    if (at->looks_ahead && total->trip * b->lanes % 16 == 0) prefetch_next_row(at, &point);
     value *sum = build_binary(b, operation_of(total->reduction), total->accumulator, element);
     if (uses_reducing_loop(at, at->mask)) {
       sum = build_where(b, build_condition(b, at->mask), sum, total->accumulator);
@@ -176,10 +232,11 @@ static value *combine_in_shared(const cursor *at, alu_op alu, value *x, int64_t 
   return total;
 }
 
-static value *combine(const cursor *at, const running *total) {
+static value *combine(const cursor *at, const running *total, int64_t trips) {
   builder *b = at->e->b;
   alu_op alu = operation_of(total->reduction);
   value *x = total->accumulator;
+  for (int64_t trip = 1; trip < trips; trip++) x = build_binary(b, alu, x, total[trip].accumulator);
   int how = at->e->plan->reduction;
   if (how & ACROSS_LANES) x = build_lane_reduction(b, alu, x);
   int64_t stride = b->code->threads;
@@ -198,11 +255,11 @@ static value *combine(const cursor *at, const running *total) {
   return x;
 }
 
-static void start_reduction(cursor *pass, const node *reduction) {
+static void start_reduction(cursor *pass, const node *reduction, int64_t trip) {
   builder *b = pass->e->b;
   value_type type = {dtype_widened(reduction->dtype), b->lanes};
   value *identity = build_constant(b, type, alu_identity(operation_of(reduction), type.dtype));
-  PUSH(b->memory, pass->totals, (running){reduction, build_accumulator(b, "acc", identity)});
+  PUSH(b->memory, pass->totals, (running){reduction, build_accumulator(b, "acc", identity), trip});
 }
 
 /* ---- Rows */
@@ -218,6 +275,12 @@ static bool is_written_per_element(const kernel *group, const binding *write) {
 
 static void write_elements(const cursor *at) {
   const kernel *group = at->e->group;
+  const node *kept = at->e->plan->kept;
+  if (kept) {
+    emitter_give(at->e, kept,
+                 scratch_load(at->e->b, at->scratch, build_number(at->e->b, 0),
+                              kept_place(&at->point), NULL));
+  }
   for (int i = 0; i < group->writes.count; i++) {
     if (is_written_per_element(group, &group->writes.items[i]))
       write_one(at->e, i, &at->point, at->mask);
@@ -259,16 +322,37 @@ static const int *count_passes(const emitter *e, int *most) {
   return passes;
 }
 
+/* Rows that were reduced side by side are finished one by one, in a loop that this leaves open. */
+static void take_turns(const cursor *pass, const loop *woven) {
+  builder *b = pass->e->b;
+  for (int i = 0; i < pass->totals.count; i++)
+    scratch_store(b, pass->scratch, build_number(b, i), b->lane, pass->totals.items[i].accumulator);
+  build_range_over(b, woven->counter, woven->extent, 0);
+  for (int i = 0; i < pass->totals.count; i += (int)woven->extent->constant) {
+    value *total = scratch_load(b, pass->scratch, expr_plus(woven->counter, i), b->lane, NULL);
+    emitter_give(pass->e, pass->totals.items[i].reduction, total);
+  }
+}
+
 /* One pass, for all the reductions that are ready for it; then what follows from them for a row. */
 static void run_pass(cursor pass, const position *row, const int *passes, int number) {
   emitter *e = pass.e;
   node_list nodes = e->group->nodes;
+  const loop *woven = interleaved_loop(&pass);
+  int trips = woven ? (int)woven->extent->constant : 1;
   for (int n = 0; n < nodes.count; n++) {
-    if (passes[n] == number && nodes.items[n]->op == OP_REDUCE)
-      start_reduction(&pass, nodes.items[n]);
+    for (int trip = 0; trip < trips && passes[n] == number && nodes.items[n]->op == OP_REDUCE;
+         trip++)
+      start_reduction(&pass, nodes.items[n], trip);
   }
+  pass.looks_ahead = e->plan->is_streamed && number == 2 && row->rank > 1 && e->plan->reduction;
   run_along_row(pass, accumulate);
-  FOR_EACH (total, pass.totals) emitter_give(e, total->reduction, combine(&pass, total));
+  if (woven && !woven->reduces) {
+    take_turns(&pass, woven);
+    return;
+  }
+  for (int i = 0; i < pass.totals.count; i += trips)
+    emitter_give(e, pass.totals.items[i].reduction, combine(&pass, &pass.totals.items[i], trips));
   for (int n = 0; n < nodes.count; n++) {
     const node *x = nodes.items[n];
     if (passes[n] != number || x->op == OP_REDUCE || !is_listed(e->group->per_row, x)) continue;
@@ -295,6 +379,7 @@ static void reduce_row(const cursor *at) {
     }
   }
   if (writes_elements) run_along_row(*at, write_elements);
+  if (interleaved_loop(at) && !interleaved_loop(at)->reduces) build_end(e->b);
 }
 
 static void scan_element(const cursor *at) {
@@ -309,7 +394,7 @@ static void do_row(const cursor *at) {
     reduce_row(at);
   } else if (anchor->op == OP_SCAN) {
     cursor pass = *at;
-    start_reduction(&pass, anchor);
+    start_reduction(&pass, anchor, 0);
     run_along_row(pass, scan_element);
   } else {
     (anchor->op == OP_SORT ? sort_row : scatter_row)(at->e, &at->point, at->mask);
@@ -339,9 +424,11 @@ void generate_nest(emitter *e) {
   }
   cursor start = {e,
                   thread,
+                  declare_scratch(e, "staged"),
                   all->point,
                   all->guards,
                   .must_mask = e->plan->reduction & (ACROSS_WARP | ACROSS_BLOCK),
                   .leaf = do_row};
   run_loops(&start, 0, false);
+  finish_streaming(e);
 }

@@ -36,7 +36,8 @@ typedef struct attention_job {
   position batch;
   row_share rows;
   /* Where the loops stand. Rows count from the block's first query, and keys from the chunk's. */
-  const expr *chunk, *key_count, *tile_row, *part_row, *panel, *row, *column;
+  const expr *chunk, *key_count, *panel, *row, *column;
+  row_tile tile;
   const expr *first_panel, *seen_count; /* the keys that this tile may see; columns count these */
   value *running; /* the accumulator of the loop along a row, or the factor for its results */
 } attention_job;
@@ -160,15 +161,9 @@ static void pack_values(const attention_job *job) {
 
 /* ---- The two products */
 
-static void place_tile(void *state, const expr *first_row, bool may_overrun) {
-  (void)may_overrun;
-  ((attention_job *)state)->part_row = first_row;
-}
-
 static value *read_query(const void *state, int64_t row, const expr *step) {
   const attention_job *job = state;
-  return scratch_load(job->b, job->current->left,
-                      expr_plus(expr_add(job->tile_row, job->part_row), row), step, NULL);
+  return scratch_load(job->b, job->current->left, expr_plus(job->tile.first, row), step, NULL);
 }
 
 static value *read_keys(const void *state, const expr *step, const expr *column) {
@@ -181,7 +176,7 @@ static value *read_keys(const void *state, const expr *step, const expr *column)
 
 static value *read_share(const void *state, int64_t row, const expr *step) {
   const attention_job *job = state;
-  return scratch_load(job->b, job->scores.result, expr_plus(job->part_row, row), step, NULL);
+  return scratch_load(job->b, job->scores.result, build_number(job->b, row), step, NULL);
 }
 
 static value *read_values(const void *state, const expr *step, const expr *column) {
@@ -192,18 +187,16 @@ static value *read_values(const void *state, const expr *step, const expr *colum
 }
 
 /* Runs a product over all the panels that cover `columns`. */
-static void multiply_panels(attention_job *job, tile_product product, const expr *rows,
-                            const expr *columns) {
+static void multiply_panels(attention_job *job, tile_product product, const expr *columns) {
   job->panel = build_range(job->b, "panel", expr_ceil_over(columns, job->key_axis->thread));
-  product.rows = job->query_axis->thread;
   product.columns = job->key_axis->thread;
   product.first_column = expr_times(job->panel, product.columns);
   product.state = job;
-  multiply_rows(job->b, product, rows, place_tile, job);
+  multiply_tile(job->b, &product, &job->tile);
   build_end(job->b);
 }
 
-static void multiply_pairing(attention_job *job, const pairing *of, const expr *rows) {
+static void multiply_pairing(attention_job *job, const pairing *of) {
   job->current = of;
   tile_product product = {.depth = depth_of(job, of),
                           .left = read_query,
@@ -211,14 +204,14 @@ static void multiply_pairing(attention_job *job, const pairing *of, const expr *
                           .sums = of->result,
                           .first_row = build_number(job->b, 0),
                           .resumes = build_number(job->b, -1)};
-  multiply_panels(job, product, rows, job->seen_count);
+  multiply_panels(job, product, job->seen_count);
 }
 
 /* ---- The shares of one row */
 
 /* Of an input that is shaped as the scores. */
 static value *current_element(const attention_job *job, int input, const expr *mask) {
-  const expr *query = expr_add(job->rows.first, expr_add(job->tile_row, job->row));
+  const expr *query = expr_add(job->rows.first, expr_add(job->tile.first, job->row));
   return element_of(job, input, query, key_number(job, seen_key(job, job->column)), mask);
 }
 
@@ -274,7 +267,7 @@ static void rescale_earlier(const attention_job *job, const expr *row, value *fa
 
 static void share_out_row(attention_job *job) {
   builder *b = job->b;
-  const expr *row = expr_add(job->tile_row, job->row);
+  const expr *row = expr_add(job->tile.first, job->row);
   const expr *resumes = expr_nonnegative(expr_plus(job->chunk, -1));
   /* Starting from the lowest finite number, a row that is all masked so far gets shares of 0. */
   value *earlier = build_where(b, build_condition(b, resumes),
@@ -301,11 +294,12 @@ static void share_out_row(attention_job *job) {
   scratch_store(b, job->totals, row, b->lane, total);
 }
 
-static void find_seen_keys(attention_job *job, const expr *rows) {
+static void find_seen_keys(attention_job *job) {
   builder *b = job->b;
-  const expr *query = expr_add(job->rows.first, job->tile_row);
+  const expr *query = expr_add(job->rows.first, job->tile.first);
   span all = {key_number(job, build_number(b, 0)), key_number(job, job->key_count)};
-  span seen = visible_keys(job->e, &job->batch, (span){query, expr_add(query, rows)}, all);
+  span seen =
+      visible_keys(job->e, &job->batch, (span){query, expr_add(query, job->tile.rows)}, all);
   job->first_panel = expr_over(expr_sub(seen.first, all.first), job->key_axis->thread);
   job->seen_count = job->key_count;
   if (seen.first == all.first && seen.end == all.end) return;
@@ -316,14 +310,11 @@ static void find_seen_keys(attention_job *job, const expr *rows) {
 
 static void attend_to_chunk(attention_job *job) {
   builder *b = job->b;
-  int64_t height = job->query_axis->thread;
-  job->tile_row =
-      expr_times(build_range(b, "tile", expr_ceil_over(job->rows.count, height)), height);
-  const expr *rows = expr_at_most(expr_sub(job->rows.count, job->tile_row), height);
-  find_seen_keys(job, rows);
-  multiply_pairing(job, &job->scores, rows);
-  if (is_part(job, PART_SLOPE_SUM)) multiply_pairing(job, &job->slopes, rows);
-  job->row = build_range(b, "row", rows);
+  job->tile = build_row_tiles(b, job->query_axis, &job->rows);
+  find_seen_keys(job);
+  multiply_pairing(job, &job->scores);
+  if (is_part(job, PART_SLOPE_SUM)) multiply_pairing(job, &job->slopes);
+  job->row = build_range(b, "row", job->tile.rows);
   if (is_normalised(job)) {
     share_out_row(job);
   } else {
@@ -336,9 +327,9 @@ static void attend_to_chunk(attention_job *job) {
                        .left = read_share,
                        .right = read_values,
                        .sums = job->sums,
-                       .first_row = job->tile_row,
+                       .first_row = job->tile.first,
                        .resumes = expr_plus(job->chunk, -1)};
-  if (!is_part(job, PART_LOG_TOTAL)) multiply_panels(job, sums, rows, job->width->extent);
+  if (!is_part(job, PART_LOG_TOTAL)) multiply_panels(job, sums, job->width->extent);
   build_end(b);
 }
 

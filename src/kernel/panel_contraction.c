@@ -7,6 +7,9 @@
  *         pack it, unless set-up has
  *         for each tile of rows: multiply, while fetching the next panel; after the last chunk,
  *         hand the sums to the group
+ *
+ * Where the depth is short, writing the results is much of the work. Each tile of rows then goes
+ * through all the panels, and hands over its rows whole.
  */
 
 #include "kernel/register_tile.h"
@@ -24,8 +27,8 @@ typedef struct product_job {
   row_share share;
   const expr *first_panel, *panel_count;
   /* Where its loops stand. Rows count from the block's first. */
-  const expr *chunk, *chunk_depth, *panel, *tile, *tile_row, *top_row;
-  bool may_overrun;
+  const expr *chunk, *chunk_depth, *panel;
+  row_tile tile;
   const expr *sums_row, *result_row, *result_column;
 } product_job;
 
@@ -101,6 +104,34 @@ static void pack_left_vector(void *state, const expr *mask) {
   const product_job *job = piece->job;
   scratch_store(job->b, job->packed_left, piece->row, piece->step,
                 evaluate(job->e, job->left, &piece->at, mask));
+}
+
+static bool left_lies_across(const product_job *job) {
+  return job->e->plan->operands[0].is_transposed;
+}
+
+/* Packed across, each tile is a run of its own, with one short row for each step. */
+static const expr *tile_step(const product_job *job, const expr *tile, const expr *step) {
+  return expr_tiled(tile, job->depth->block + 2, step);
+}
+
+static void pack_left_across(const product_job *job) {
+  builder *b = job->b;
+  const expr *tile_lane = b->lane;
+  const expr *lane = build_lanes(b, (int)smaller(job->packed_left.pitch, b->lanes));
+  const expr *step = build_range(b, "k", job->chunk_depth);
+  row_tile tile = build_row_tiles(b, job->rows, &job->share);
+  for (int64_t first = 0; first < job->rows->thread; first += b->lanes) {
+    const expr *row = expr_add(tile.first, expr_plus(lane, first));
+    left_piece piece = {job, row_position(job, row), tile_step(job, tile.number, step),
+                        expr_plus(lane, first)};
+    append_unflattened(&piece.at, job->left->shape, piece.at.rank, job->axes.depth,
+                       expr_tiled(job->chunk, job->depth->block, step));
+    build_whole_or_masked(b, expr_less(row, job->share.count), pack_left_vector, &piece);
+  }
+  build_end(b);
+  build_end(b);
+  builder_use_lane(b, tile_lane);
 }
 
 /* Segments lie within the last axis of the depth, so that what is contiguous moves in vectors. */
@@ -180,16 +211,13 @@ static void pack_right(const product_job *job) {
 
 /* ---- Multiplying */
 
-static void place_tile(void *state, const expr *first_row, bool may_overrun) {
-  product_job *job = state;
-  job->top_row = expr_add(job->tile_row, first_row);
-  job->may_overrun = may_overrun;
-}
-
 static value *read_left(const void *state, int64_t within, const expr *step) {
   const product_job *job = state;
-  const expr *row = expr_plus(job->top_row, within);
-  if (job->may_overrun && within > 0) row = expr_min(row, expr_plus(job->share.count, -1));
+  if (left_lies_across(job)) {
+    return scratch_load(job->b, job->packed_left, tile_step(job, job->tile.number, step),
+                        build_number(job->b, within), NULL);
+  }
+  const expr *row = row_to_read(&job->tile, within);
   if (job->packed_left.memory) return scratch_load(job->b, job->packed_left, row, step, NULL);
   position at = row_position(job, row);
   append_unflattened(&at, job->left->shape, at.rank, job->axes.depth,
@@ -221,15 +249,14 @@ static void prefetch_next_panel(const void *state, const expr *step) {
                      first_column(job, panel));
   location next = locate(job->e, job->right, &at, NULL);
 
-  const expr *tiles = expr_ceil_over(job->share.count, job->rows->thread);
-  const expr *pace = expr_ceil_div(build_number(b, job->columns->thread), tiles);
-  const expr *done = expr_mul(expr_add(expr_mul(job->tile, job->chunk_depth), step), pace);
+  const expr *pace = expr_ceil_div(build_number(b, job->columns->thread), job->tile.count);
+  const expr *done = expr_mul(expr_add(expr_mul(job->tile.number, job->chunk_depth), step), pace);
   build_prefetch(b, next.memory, expr_add(next.index, done));
 }
 
 static void finish_vector(void *state, const expr *mask) {
   const product_job *job = state;
-  position point = row_position(job, expr_add(job->tile_row, job->result_row));
+  position point = row_position(job, expr_add(job->tile.first, job->result_row));
   append_unflattened(&point, job->e->group->anchor->shape, point.rank, job->axes.columns,
                      expr_add(first_column(job, job->panel), job->result_column));
   value *sum = scratch_load(job->b, job->sums, expr_add(job->sums_row, job->result_row),
@@ -238,10 +265,11 @@ static void finish_vector(void *state, const expr *mask) {
 }
 
 /* The results' places, and operands such as a residual, are fetched while the tile is computed. */
-static void prefetch_epilogue(const product_job *job, const expr *rows) {
+static void prefetch_epilogue(const product_job *job) {
   builder *b = job->b;
   int64_t line = 64 / dtype_bytes(job->sums.memory->type.dtype);
-  position point = row_position(job, expr_add(job->tile_row, build_range(b, "row", rows)));
+  position point =
+      row_position(job, expr_add(job->tile.first, build_range(b, "row", job->tile.rows)));
   int first_column_axis = point.rank;
   for (int64_t column = 0; column < job->columns->thread; column += line) {
     point.rank = first_column_axis;
@@ -252,15 +280,15 @@ static void prefetch_epilogue(const product_job *job, const expr *rows) {
   build_end(b);
 }
 
-static void finish_tile(product_job *job, const expr *rows) {
+/* Of the sums of `panels` panels, from the present one on. */
+static void finish_tile(product_job *job, int64_t panels) {
   builder *b = job->b;
+  int64_t width = panels * job->columns->thread;
   const expr *columns_left = expr_sub(job->columns->extent, first_column(job, job->panel));
-  job->result_row = build_range(b, "row", rows);
-  const expr *vectors =
-      expr_at_most(expr_ceil_over(columns_left, b->lanes), job->columns->thread / b->lanes);
-  if (expr_known_divisor(job->columns->extent) % job->columns->thread == 0) {
-    vectors = build_number(b, job->columns->thread / b->lanes);
-  }
+  job->result_row = build_range(b, "row", job->tile.rows);
+  const expr *vectors = expr_at_most(expr_ceil_over(columns_left, b->lanes), width / b->lanes);
+  if (expr_known_divisor(job->columns->extent) % width == 0)
+    vectors = build_number(b, width / b->lanes);
   job->result_column = expr_tiled(build_range(b, "vector", vectors), b->lanes, b->lane);
   bool is_ragged = expr_known_divisor(job->columns->extent) % b->lanes != 0;
   build_whole_or_masked(b, is_ragged ? expr_less(job->result_column, columns_left) : NULL,
@@ -269,37 +297,52 @@ static void finish_tile(product_job *job, const expr *rows) {
   build_end(b);
 }
 
-static void multiply_panel(product_job *job) {
+static tile_product describe_product(const product_job *job) {
+  bool has_runs = !job->packed_left.memory && job->depth->thread < job->depth->block;
+  return (tile_product){.columns = job->columns->thread,
+                        .depth = job->chunk_depth,
+                        .left = read_left,
+                        .right = read_right,
+                        .state = job,
+                        .sums = job->sums,
+                        .first_row = job->sums_row,
+                        .first_column = build_number(job->b, 0),
+                        .resumes = expr_plus(job->chunk, -1),
+                        .run = has_runs ? job->depth->thread : 0};
+}
+
+static void multiply_by_panels(product_job *job) {
   builder *b = job->b;
-  int64_t height = job->rows->thread;
-  job->tile = build_range(b, "tile", expr_ceil_over(job->share.count, height));
-  job->tile_row = expr_times(job->tile, height);
+  job->panel = build_range(b, "panel", job->panel_count);
+  if (job->packed_right.memory) pack_right(job);
+  job->tile = build_row_tiles(b, job->rows, &job->share);
   job->sums_row = expr_is(chunk_count(job), 1)
                       ? build_number(b, 0)
-                      : expr_tiled(job->panel, job->rows->block, job->tile_row);
-  const expr *rows = build_number(b, height);
-  if (expr_known_divisor(job->rows->extent) % height != 0)
-    rows = expr_min(rows, expr_sub(job->share.count, job->tile_row));
-
-  tile_product product = {height,
-                          job->columns->thread,
-                          job->chunk_depth,
-                          read_left,
-                          read_right,
-                          job->packed_right.memory ? NULL : prefetch_next_panel,
-                          job,
-                          job->sums,
-                          job->sums_row,
-                          build_number(b, 0),
-                          expr_plus(job->chunk, -1)};
+                      : expr_tiled(job->panel, job->rows->block, job->tile.first);
+  tile_product product = describe_product(job);
+  if (!job->packed_right.memory) product.each_step = prefetch_next_panel;
   const expr *is_last_chunk = expr_sub(expr_plus(job->chunk, 1), chunk_count(job));
   build_if(b, is_last_chunk);
-  prefetch_epilogue(job, rows);
+  prefetch_epilogue(job);
   build_end(b);
-  multiply_rows(b, product, rows, place_tile, job);
+  multiply_tile(b, &product, &job->tile);
   build_if(b, is_last_chunk);
-  finish_tile(job, rows);
+  finish_tile(job, 1);
+  for (int level = 0; level < 3; level++) build_end(b);
+}
+
+static void multiply_by_rows(product_job *job) {
+  builder *b = job->b;
+  job->tile = build_row_tiles(b, job->rows, &job->share);
+  job->sums_row = build_number(b, 0);
+  job->panel = build_range(b, "panel", job->panel_count);
+  tile_product product = describe_product(job);
+  product.first_column = expr_times(job->panel, job->columns->thread);
+  prefetch_epilogue(job);
+  multiply_tile(b, &product, &job->tile);
   build_end(b);
+  job->panel = build_number(b, 0);
+  finish_tile(job, job->columns->block / job->columns->thread);
   build_end(b);
 }
 
@@ -324,10 +367,7 @@ void generate_panel_contraction(emitter *e) {
   job.chunk = build_range(b, "chunk", chunk_count(&job));
   job.chunk_depth = expr_at_most(
       expr_sub(job.depth->extent, expr_times(job.chunk, job.depth->block)), job.depth->block);
-  if (job.packed_left.memory) pack_left(&job);
-  job.panel = build_range(b, "panel", job.panel_count);
-  if (job.packed_right.memory) pack_right(&job);
-  multiply_panel(&job);
-  build_end(b);
+  if (job.packed_left.memory) (left_lies_across(&job) ? pack_left_across : pack_left)(&job);
+  (e->plan->is_shallow ? multiply_by_rows : multiply_by_panels)(&job);
   build_end(b);
 }

@@ -3,24 +3,23 @@
 
 enum { MOST_ROWS = 16, MOST_VECTORS = 4, STEPS_UNROLLED = 2 };
 
-/* A multiply-add takes four cycles, and two start in each. */
-enum { SUMS_IN_FLIGHT = 8 };
-
 static const expr *lane_column(builder *b, int64_t vector) {
   return expr_plus(b->lane, vector * b->lanes);
 }
 
-void multiply_tile(builder *b, const tile_product *product) {
+static void multiply_rows(builder *b, const tile_product *product, int64_t rows) {
   int64_t vectors = product->columns / b->lanes;
-  ENSURE(product->rows <= MOST_ROWS && vectors <= MOST_VECTORS);
+  ENSURE(rows <= MOST_ROWS && vectors <= MOST_VECTORS);
   value *sums[MOST_ROWS][MOST_VECTORS];
   const expr *places[MOST_ROWS][MOST_VECTORS];
   value *zero =
       build_constant(b, (value_type){product->sums.memory->type.dtype, b->lanes}, (scalar){0});
-#define FOR_EACH_SUM                                \
-  for (int64_t row = 0; row < product->rows; row++) \
+#define FOR_EACH_SUM                       \
+  for (int64_t row = 0; row < rows; row++) \
     for (int64_t vector = 0; vector < vectors; vector++)
 
+  /* Else the constants of an epilogue keep their registers, and sums are spilled in their stead. */
+  build_effect(b, INTRINSIC_VACATE, 0, NULL, 0);
   FOR_EACH_SUM {
     places[row][vector] = expr_tiled(expr_plus(product->first_row, row), product->sums.pitch,
                                      expr_add(product->first_column, lane_column(b, vector)));
@@ -33,7 +32,12 @@ void multiply_tile(builder *b, const tile_product *product) {
   }
   build_end(b);
 
-  const expr *step = build_unrolled_range(b, "k", product->depth, STEPS_UNROLLED);
+  const expr *runs = product->run ? expr_over(product->depth, product->run) : build_number(b, 1);
+  const expr *first = expr_times(build_range(b, "run", runs), product->run);
+  const expr *length = product->run ? build_number(b, product->run) : product->depth;
+  bool is_odd = expr_is_constant(length) && length->constant % STEPS_UNROLLED;
+  const expr *step =
+      expr_add(first, build_unrolled_range(b, "k", length, is_odd ? 0 : STEPS_UNROLLED));
   if (product->each_step) product->each_step(product->state, step);
   value *right[MOST_VECTORS];
   value *left = NULL;
@@ -47,36 +51,72 @@ void multiply_tile(builder *b, const tile_product *product) {
                  build_multiply_add(b, left, right[vector], sums[row][vector]));
   }
   build_end(b);
+  build_end(b);
 
   FOR_EACH_SUM build_store(b, product->sums.memory, places[row][vector], sums[row][vector], NULL);
 #undef FOR_EACH_SUM
 }
 
-void multiply_rows(builder *b, tile_product product, const expr *rows, tile_placer *place,
-                   void *state) {
-  int64_t short_rows = smaller(product.rows, SUMS_IN_FLIGHT * b->lanes / product.columns);
-  while (product.rows % short_rows != 0) short_rows--;
-  build_if(b, expr_plus(rows, -product.rows));
-  place(state, build_number(b, 0), false);
-  multiply_tile(b, &product);
+void multiply_tile(builder *b, const tile_product *product, const row_tile *tile) {
+  build_if(b, tile->is_tall);
+  if (!expr_never(tile->is_tall)) multiply_rows(b, product, tile->tall_rows);
   build_else(b);
-  const expr *first =
-      expr_times(build_range(b, "part", expr_ceil_over(rows, short_rows)), short_rows);
-  product.rows = short_rows;
-  product.first_row = expr_add(product.first_row, first);
-  place(state, first, short_rows > 1);
-  multiply_tile(b, &product);
-  build_end(b);
+  if (tile->is_tall) multiply_rows(b, product, tile->short_rows);
   build_end(b);
 }
 
+/* By how many rows a short tile is shorter; or the whole height, if there are none. */
+static int64_t grain_of(const tiled_axis *rows) {
+  bool has_short_tiles = rows->thread >= 6 && rows->thread % 3 == 0 &&
+                         expr_known_divisor(rows->extent) % rows->thread != 0;
+  return has_short_tiles ? rows->thread / 3 : rows->thread;
+}
+
 row_share share_rows(builder *b, const tiled_axis *rows, const expr *which, const expr *blocks) {
-  const expr *tiles = expr_ceil_over(rows->extent, rows->thread);
-  const expr *first_tile =
-      build_let(b, "first_tile", expr_div(expr_mul(which, tiles), blocks), tiles);
-  const expr *end_tile = expr_div(expr_mul(expr_plus(which, 1), tiles), blocks);
-  const expr *first = expr_times(first_tile, rows->thread);
-  const expr *end = expr_min(expr_times(end_tile, rows->thread), rows->extent);
-  return (row_share){first,
-                     build_let(b, "rows", expr_sub(end, first), build_number(b, rows->block + 1))};
+  int64_t grain = grain_of(rows);
+  int64_t multiple = common_divisor(grain, expr_known_divisor(rows->extent));
+  if (expr_is(blocks, 1) && expr_is_constant(rows->extent)) {
+    return (row_share){build_number(b, 0), rows->extent, multiple};
+  }
+  const expr *grains = expr_ceil_over(rows->extent, grain);
+  const expr *first =
+      expr_times(build_let(b, "start", expr_div(expr_mul(which, grains), blocks), grains), grain);
+  const expr *end = expr_times(expr_div(expr_mul(expr_plus(which, 1), grains), blocks), grain);
+  const expr *count = expr_sub(expr_min(end, rows->extent), first);
+  return (row_share){first, build_let(b, "rows", count, build_number(b, rows->block + 1)),
+                     multiple};
+}
+
+row_tile build_row_tiles(builder *b, const tiled_axis *rows, const row_share *share) {
+  int64_t height = rows->thread;
+  int64_t grain = grain_of(rows);
+  row_tile tile = {.count = expr_ceil_over(share->count, height), .tall_rows = height};
+  const expr *spare = expr_sub(expr_times(tile.count, height), share->count);
+  const expr *tall_count = grain == height
+                               ? tile.count
+                               : expr_at_least(expr_sub(tile.count, expr_over(spare, grain)), 0);
+  tile.number = build_range(b, "tile", tile.count);
+  tile.first = expr_times(tile.number, height);
+  tile.rows = build_number(b, height);
+  if (grain < height) {
+    const expr *past_tall = expr_sub(tile.number, tall_count);
+    tile.is_tall = expr_less(tile.number, tall_count);
+    tile.short_rows = height - grain;
+    tile.first =
+        build_let(b, "top", expr_sub(tile.first, expr_times(expr_at_least(past_tall, 0), grain)),
+                  share->count);
+    tile.rows =
+        expr_plus(expr_times(expr_at_most(expr_at_least(expr_times(past_tall, -1), 0), 1), grain),
+                  tile.short_rows);
+  }
+  if (share->multiple % grain != 0 || grain < height) {
+    tile.rows = expr_min(tile.rows, expr_sub(share->count, tile.first));
+    tile.last_row = expr_plus(share->count, -1);
+  }
+  return tile;
+}
+
+const expr *row_to_read(const row_tile *in, int64_t row) {
+  const expr *wanted = expr_plus(in->first, row);
+  return in->last_row && row > 0 ? expr_min(wanted, in->last_row) : wanted;
 }

@@ -7,7 +7,7 @@
 
 /* `row` counts within the tile; `column` does too, and mentions the lane. */
 typedef struct tile_product {
-  int64_t rows, columns;
+  int64_t columns;
   const expr *depth;
   value *(*left)(const void *state, int64_t row, const expr *step);
   value *(*right)(const void *state, const expr *step, const expr *column);
@@ -16,20 +16,34 @@ typedef struct tile_product {
   /* The tile's place in scratch memory. The sums start from what is there if `resumes` holds. */
   scratch sums;
   const expr *first_row, *first_column, *resumes;
+  int64_t run; /* if not 0, it divides the depth, and the operands are evenly spaced within each */
 } tile_product;
 
-void multiply_tile(builder *b, const tile_product *product);
-
-/* Covers `rows` rows, at most those of the product, with it or with shorter tiles. `place` is told
- * the first row of each tile before it is built. Rows beyond the last may be computed too. */
-typedef void tile_placer(void *state, const expr *first_row, bool may_overrun);
-void multiply_rows(builder *b, tile_product product, const expr *rows, tile_placer *place,
-                   void *state);
-
-/* One block's rows, when an axis is cut into `blocks` about equal runs of whole tiles. */
+/* Some rows of a matrix. `multiple` is known to divide their count. */
 typedef struct row_share {
   const expr *first, *count;
+  int64_t multiple;
 } row_share;
+
+/* One block's rows, when an axis is cut into `blocks` about equal runs. */
 row_share share_rows(builder *b, const tiled_axis *rows, const expr *which, const expr *blocks);
+
+/* Tiles are of the plan's height, but for the last two, which may be a third shorter. So the rows
+ * that are computed in vain are few, and no tile is too small to keep the multipliers busy. */
+typedef struct row_tile {
+  const expr *number, *count; /* these count tiles */
+  const expr *first, *rows;   /* within the share; only the rows that exist */
+  const expr *is_tall;
+  int64_t tall_rows, short_rows;
+  const expr *last_row; /* of the share, if a tile may run over that; else NULL */
+} row_tile;
+
+/* Opens a loop over the tiles of a share. */
+row_tile build_row_tiles(builder *b, const tiled_axis *rows, const row_share *share);
+
+/* A row of the tile, counted within the share. Those that do not exist repeat the last. */
+const expr *row_to_read(const row_tile *in, int64_t row);
+
+void multiply_tile(builder *b, const tile_product *product, const row_tile *tile);
 
 #endif

@@ -3,11 +3,21 @@
 #define TENTER_LOWERED_INTRINSICS_H
 
 /* X(id, name). The comments list the operands; K is the immediate. */
-#define INTRINSICS(X)                                                           \
-  X(PREFETCH, "prefetch") /* address: into the outer caches; it cannot fault */ \
-  WARP_INTRINSICS(X)                                                            \
-  WARP_MATRIX_INTRINSICS(X)                                                     \
+#define INTRINSICS(X)                                                               \
+  X(PREFETCH, "prefetch") /* address: into the outer caches; it cannot fault */     \
+  X(VACATE, "vacate")     /* no vector register holds anything across this point */ \
+  X86_INTRINSICS(X)                                                                 \
+  WARP_INTRINSICS(X)                                                                \
+  WARP_MATRIX_INTRINSICS(X)                                                         \
   WARPGROUP_INTRINSICS(X)
+
+/* With HAS_AVX2, on whole registers. */
+#define X86_INTRINSICS(X)                                                                      \
+  X(LESSER, "lesser")       /* x, y: x < y ? x : y, of f32 */                                  \
+  X(GREATER, "greater")     /* x, y: x > y ? x : y */                                          \
+  X(DOT_PAIRS, "dot_pairs") /* x, y: each i32 holds two i16, whose two products are added */   \
+  X(STREAM, "stream") /* address, vector, condition: a store, past the caches if that holds */ \
+  X(DRAIN, "drain")   /* orders streamed stores before later ones */
 
 /* Wherever there are warps. The quick functions take and give f32. */
 #define WARP_INTRINSICS(X)                                                                     \

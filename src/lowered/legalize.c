@@ -139,7 +139,10 @@ static value *saturate(builder *b, value *x, tn_dtype to) {
 
 static value *legalize_cast(builder *b, value *x, tn_dtype to) {
   tn_dtype from = x->type.dtype;
-  bool converts_halves = b->code->machine->features & HAS_WARP_MATRIX;
+  unsigned features = b->code->machine->features;
+  bool has_f16c = features & HAS_AVX2 && x->type.lanes >= 8 && to != TN_BF16 &&
+                  4 * x->type.lanes <= b->code->machine->vector_bytes;
+  bool converts_halves = features & HAS_WARP_MATRIX || has_f16c;
   if (to == TN_BOOL) return APPLY(NE, x, number_like(b, x, 0));
   if (from == TN_BOOL) return build_where(b, x, build_integer(b, to, 1), build_integer(b, to, 0));
   if (dtype_is_half(from) || dtype_is_half(to)) {

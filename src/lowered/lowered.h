@@ -155,6 +155,9 @@ void legalize(lowered_kernel *code);
 /* Where arithmetic is scalar, joins neighbouring loads, and stores, into aligned wide ones. */
 void join_accesses(lowered_kernel *code);
 
+/* Uses a target's own instruction where one does the work of several. */
+void pick_instructions(lowered_kernel *code);
+
 void remove_dead_code(lowered_kernel *code);
 
 /* Gives each division, modulo, minimum and maximum a variable, as far out as it can stand. */

@@ -103,6 +103,13 @@ static value *exp_in_range(builder *b, value *x) {
                APPLY(MUL, POLYNOMIAL(parts.rest, series), power_of_two(b, parts.biased)));
 }
 
+/* At the ceiling, n + 127 is 255, and the power of two is infinite. */
+value *math_logistic(builder *b, value *numerator, value *x) {
+  value *ceiling = like(b, x, 89);
+  value *power = exp_in_range(b, build_where(b, APPLY(LT, ceiling, x), ceiling, x));
+  return APPLY(DIV, numerator, APPLY(ADD, power, like(b, x, 1)));
+}
+
 /* log(x) = n ln 2 + log(1 + f), where 1 + f lies between sqrt(1/2) and sqrt(2). */
 value *math_log(builder *b, value *x) {
   static const double series[] = {-0.499999881, 0.333333254,  -0.250015825,

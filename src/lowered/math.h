@@ -10,11 +10,12 @@ value *math_abs(builder *b, value *x);
 value *math_round(builder *b, alu_op alu, value *x);
 
 /* For f32. */
-value *math_exp(builder *b, value *x);              /* 2e-7 */
-value *math_log(builder *b, value *x);              /* 3e-7 */
-value *math_tanh(builder *b, value *x);             /* 5e-7 */
-value *math_erf(builder *b, value *x);              /* 5e-7 */
-value *math_sine(builder *b, alu_op alu, value *x); /* SIN or COS; 3e-7 */
+value *math_exp(builder *b, value *x);                        /* 2e-7 */
+value *math_logistic(builder *b, value *numerator, value *x); /* numerator / (exp(x) + 1) */
+value *math_log(builder *b, value *x);                        /* 3e-7 */
+value *math_tanh(builder *b, value *x);                       /* 5e-7 */
+value *math_erf(builder *b, value *x);                        /* 5e-7 */
+value *math_sine(builder *b, alu_op alu, value *x);           /* SIN or COS; 3e-7 */
 
 /* On a GPU, for f32 results that end up rounded to a half type: within 6e-4, in a few instructions.
  * NULL if there is no such way to do the operation. */

@@ -31,6 +31,22 @@
   "  return x;\n"                                                            \
   "}\n"
 
+#define X86_WIDEN(element, instruction)                                          \
+  "typedef " element " $N_result __attribute__((vector_size(4 * $L)));\n" INLINE \
+  "$N_result $N($T x) {\n"                                                       \
+  "  $N_result wide;\n"                                                          \
+  "  __asm__(\"" instruction                                                     \
+  " %1, %0\" : \"=v\"(wide) : \"vm\"(x));\n"                                     \
+  "  return wide;\n"                                                             \
+  "}\n"
+#define X86_BINARY(instruction)                            \
+  INLINE                                                   \
+      "$T $N($T x, $T y) {\n"                              \
+      "  __asm__(\"" instruction                           \
+      " %2, %1, %0\" : \"=v\"(x) : \"v\"(x), \"v\"(y));\n" \
+      "  return x;\n"                                      \
+      "}\n"
+
 #define MASKED_LOAD(bits, call)                             \
   INLINE                                                    \
   "$T $N(const void *from, $M mask) {\n"                    \
@@ -48,11 +64,25 @@
   ";\n"                                                     \
   "}\n"
 
+#define VACATE(registers) "#define $N() __asm__ volatile(\"\" ::: " registers "\"cc\")\n"
+#define FOUR(name, a, b, c, d) \
+  "\"" name #a "\", \"" name #b "\", \"" name #c "\", \"" name #d "\", "
+#define EIGHT(name, a, b, c, d, ...) FOUR(name, a, b, c, d) FOUR(name, __VA_ARGS__) "\\\n  "
+#define REGISTERS_TO_15(name) \
+  EIGHT(name, 0, 1, 2, 3, 4, 5, 6, 7) EIGHT(name, 8, 9, 10, 11, 12, 13, 14, 15)
+#define REGISTERS_TO_31(name) \
+  EIGHT(name, 16, 17, 18, 19, 20, 21, 22, 23) EIGHT(name, 24, 25, 26, 27, 28, 29, 30, 31)
+
 static const helper helpers[] = {
     {"type", "typedef int $T __attribute__((vector_size(4 * $L)));\n",
      .dtypes = DTYPE_BIT(TN_BOOL)},
     {"type", .source = "typedef $E $T __attribute__((vector_size($B), aligned(1)));\n"},
     {"splat", .source = "#define $N(x) (($E)(x) - ($T){0})\n"},
+    {"select",
+     INLINE "$T $N($M mask, $T yes, $T no) {\n"
+            "  return __builtin_ia32_blendvps256(no, yes, ($T)mask);\n"
+            "}\n",
+     DTYPE_BIT(TN_F32), 4, 32, .features = HAS_AVX2},
     {"select", .source = INLINE "$T $N($M mask, $T yes, $T no) {\n"
                                 "  $I bits = __builtin_convertvector(mask, $I);\n"
                                 "  return ($T)((($I)yes & bits) | (($I)no & ~bits));\n"
@@ -97,6 +127,28 @@ static const helper helpers[] = {
                                "    if (mask[i]) (($E *)to)[i] = x[i];\n"
                                "  }\n"
                                "}\n"},
+    {"lesser", .source = X86_BINARY("vminps")},
+    {"greater", .source = X86_BINARY("vmaxps")},
+    {"dot_pairs", .source = X86_BINARY("vpmaddwd")},
+    {"widen", .source = X86_WIDEN("float", "vcvtph2ps")},
+    {"narrow", .source =
+                   "typedef float $N_source __attribute__((vector_size(4 * $L)));\n" INLINE
+                   "$T $N($N_source x) {\n"
+                   "  $T half;\n"
+                   "  __asm__(\"vcvtps2ph %2, %1, %0\" : \"=v\"(half) : \"v\"(x), \"i\"(0));\n"
+                   "  return half;\n"
+                   "}\n"},
+    {"stream", .source =
+                   "#define $N(to, x, is_large) do { \\\n"
+                   "  __typeof__(x) *place = (void *)(to), stored = (x); \\\n"
+                   "  if (!(is_large) || (u64)place % sizeof stored) *place = stored; \\\n"
+                   "  else __asm__(\"vmovntps %1, %0\" : \"=m\"(*place) : \"v\"(stored)); \\\n"
+                   "} while (0)\n"},
+    {"drain", .source = "#define $N() __asm__ volatile(\"sfence\" ::: \"memory\")\n"},
+    {"vacate", VACATE(REGISTERS_TO_15("xmm") REGISTERS_TO_31("xmm")), .features = HAS_AVX512},
+    {"vacate", VACATE(REGISTERS_TO_15("xmm")), .features = HAS_AVX2},
+    {"vacate", VACATE(REGISTERS_TO_15("v") REGISTERS_TO_31("v")), .features = HAS_NEON},
+    {"vacate", .source = VACATE("")},
     {"prefetch", .source = "#define $N(address) __builtin_prefetch(address, 0, 2)\n"},
 
     {"sqrt", SQUARE_ROOT("vsqrtps %1, %0", "v"), DTYPE_BIT(TN_F32), 4, 64, .features = HAS_AVX512},

@@ -20,7 +20,7 @@ static bool is_new(tracer *trace, const node *x, const position *at) {
 }
 
 static void note_index(tracer *trace, const expr *index) {
-  PUSH(trace->memory, trace->found, (memory_access){index, 0, false});
+  PUSH(trace->memory, trace->found, (memory_access){index, 0, false, NULL});
 }
 
 static void follow(tracer *trace, const node *x, position at);
@@ -48,7 +48,7 @@ static void follow(tracer *trace, const node *x, position at) {
   const binding *read = kernel_find_read(trace->in, x);
   if (read) {
     PUSH(trace->memory, trace->found,
-         (memory_access){buffer_offset(read->buffer, &at), dtype_bytes(x->dtype), false});
+         (memory_access){buffer_offset(read->buffer, &at), dtype_bytes(x->dtype), false, x});
     return;
   }
   switch (node_class(x)) {
@@ -79,7 +79,7 @@ access_list kernel_accesses(const kernel *of) {
   FOR_EACH (write, of->writes) {
     const expr *offset = buffer_offset(write->buffer, &write->at);
     PUSH(trace.memory, trace.found,
-         (memory_access){offset, dtype_bytes(write->value->dtype), true});
+         (memory_access){offset, dtype_bytes(write->value->dtype), true, NULL});
     follow(&trace, write->value, write->at);
   }
   return trace.found;

@@ -3,6 +3,7 @@
  *
  * A node joins the latest group that it depends on, if every input either is a member, at the same
  * position, or depends only on earlier groups. So groups never wait for each other in a cycle. */
+#include "graph/patterns.h"
 #include "graph/views.h"
 #include "schedule/fusion.h"
 
@@ -67,9 +68,21 @@ static const position *position_in_rows(fusion *state, const node *next, const k
   return same_rows && shape_equal(source, &in->counters) ? keep(state, row) : NULL;
 }
 
+/* A group's vectors run along the last axis, and would be scattered lane by lane. A kernel of its
+ * own can at least write whole ones. */
+static bool scatters_lanes(const node *next) {
+  enum { FEWEST_TO_MATTER = 4096 };
+  if (next->op != OP_PERMUTE || expr_estimate(node_element_count(next)) < FEWEST_TO_MATTER)
+    return false;
+  int last = node_rank(next) - 1;
+  while (last > 0 && expr_is(node_dim(next, last), 1)) last--;
+  return long_axes(next->inputs[0]->shape) >> next->as.order.from[last] > 1;
+}
+
 static const position *position_in(fusion *state, const node *next, const kernel *in,
                                    const position *source) {
   if (node_class(next) == CLASS_ELEMENTWISE) return source;
+  if (scatters_lanes(next)) return NULL;
   if (next->op == OP_RESHAPE || next->op == OP_PERMUTE) {
     return keep(state, view_destination(next, source));
   }
@@ -153,7 +166,7 @@ void grow_groups(fusion *state) {
     bool has_joined = try_to_join(state, *next) || try_to_join_sibling(state, *next);
     if (!has_joined && node_class(*next) == CLASS_ANCHOR) start_group(state, *next);
     cut_long_shuffle(state, *next);
-    if (note->home || node_class(*next) == CLASS_STORED)
+    if (node_class(*next) == CLASS_ANCHOR || node_class(*next) == CLASS_STORED)
       note->sources = UINT64_C(1) << (*next)->id % 64;
   }
 }

@@ -75,16 +75,17 @@ static bool runs_through_memory(const memory_access *access, const expr *lane) {
   return access->bytes && stride && expr_is(stride, 1);
 }
 
-static bool is_plain_read(const kernel *in, const node *x) {
+const binding *plain_read(const kernel *in, const node *x) {
   for (; !kernel_find_read(in, x); x = x->inputs[0]) {
     if (node_class(x) != CLASS_VIEW && !(x->op == OP_PAD && x->as.pad.value.integer == 0))
-      return false;
+      return NULL;
   }
-  return kernel_find_read(in, x)->buffer->layout.alignment_bytes >= PIECE_BYTES;
+  return kernel_find_read(in, x);
 }
 
 bool rows_can_be_copied(const kernel *in, const matrix *operand) {
-  if (!is_plain_read(in, operand->value)) return false;
+  const binding *read = plain_read(in, operand->value);
+  if (!read || read->buffer->layout.alignment_bytes < PIECE_BYTES) return false;
   piece_accesses found = trace_piece(in, operand);
   FOR_EACH (next, found.all) {
     bool is_whole =

@@ -30,6 +30,9 @@ matrix matrix_flipped(matrix of);
 
 position matrix_position(const matrix *in, const expr *batch, const expr *row, const expr *column);
 
+/* The kernel's read that x is made of by views and zero pads alone, or NULL. */
+const binding *plain_read(const kernel *in, const node *x);
+
 /* Whether each piece of a row can be copied as it lies: contiguous, aligned, and all or none of it
  * padding. */
 bool rows_can_be_copied(const kernel *in, const matrix *operand);

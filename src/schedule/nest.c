@@ -87,5 +87,5 @@ const expr *nest_extent(const nest *of, expr_pool *pool, mapping which) {
 }
 
 const char *mapping_name(mapping which) {
-  return (const char *[]){"serial", "block", "thread", "vector", "unrolled"}[which];
+  return (const char *[]){"serial", "block", "thread", "vector", "unrolled", "interleaved"}[which];
 }

@@ -9,10 +9,12 @@
 
 typedef enum mapping {
   TO_SERIAL,
-  TO_BLOCK,    /* normal loops only. The last of them varies fastest, as for threads. */
-  TO_THREAD,   /* of constant extent; a power of two, if there is a reduction across threads */
-  TO_VECTOR,   /* at most one loop, of constant extent */
-  TO_UNROLLED, /* written out, so that later passes over a row find its values in registers */
+  TO_BLOCK,       /* normal loops only. The last of them varies fastest, as for threads. */
+  TO_THREAD,      /* of constant extent; a power of two, if there is a reduction across threads */
+  TO_VECTOR,      /* at most one loop, of constant extent */
+  TO_UNROLLED,    /* written out, so that later passes over a row find its values in registers */
+  TO_INTERLEAVED, /* at most one loop, with no guard: its trips reduce side by side, each in a
+                     register */
 } mapping;
 
 typedef struct loop {

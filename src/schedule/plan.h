@@ -6,13 +6,14 @@
 #include "schedule/nest.h"
 
 /* X(id, name); each is a generate_<name> in src/kernel. */
-#define GENERATORS(X)                                                                  \
-  X(NEST, nest)                           /* maps, gathers, reductions and scans */    \
-  X(PANEL_CONTRACTION, panel_contraction) /* SIMD register tiles over packed panels */ \
-  X(PANEL_ATTENTION, panel_attention)                                                  \
-  X(THREAD_CONTRACTION, thread_contraction)       /* a GPU's plain arithmetic */       \
-  X(WARP_CONTRACTION, warp_contraction)           /* with HAS_WARP_MATRIX */           \
-  X(WARPGROUP_CONTRACTION, warpgroup_contraction) /* with HAS_WARPGROUP_MATRIX */      \
+#define GENERATORS(X)                                                                          \
+  X(NEST, nest)                           /* maps, gathers, reductions and scans */            \
+  X(PANEL_CONTRACTION, panel_contraction) /* SIMD register tiles over packed panels */         \
+  X(PANEL_WINOGRAD, panel_winograd)       /* the same for 3x3 filters, with less arithmetic */ \
+  X(PANEL_ATTENTION, panel_attention)                                                          \
+  X(THREAD_CONTRACTION, thread_contraction)       /* a GPU's plain arithmetic */               \
+  X(WARP_CONTRACTION, warp_contraction)           /* with HAS_WARP_MATRIX */                   \
+  X(WARPGROUP_CONTRACTION, warpgroup_contraction) /* with HAS_WARPGROUP_MATRIX */              \
   X(WARP_ATTENTION, warp_attention)
 
 typedef enum generator {
@@ -41,6 +42,10 @@ typedef struct tiled_axis {
 /* In attention ROWS are queries, COLUMNS are keys, and WIDTH is that of the values. */
 enum { BATCH, ROWS, COLUMNS, DEPTH, WIDTH, TILED_AXES };
 
+/* Winograd's algorithm makes a square of 4 x 4 pixels from a patch of 6 x 6. ROWS counts squares.
+ */
+enum { WINOGRAD_TAPS = 3, WINOGRAD_SQUARE = 4, WINOGRAD_PATCH = 6, WINOGRAD_POINTS = 36 };
+
 /* How a GPU brings an operand's tiles into shared memory. */
 typedef enum tile_fill {
   FILL_COMPUTED, /* through registers */
@@ -53,6 +58,16 @@ typedef struct staging {
   bool is_transposed; /* its pieces run across the depth of the product, not along it */
 } staging;
 
+/* A value of this size would push too much else out of a CPU's caches to be worth keeping there. */
+enum { STREAMED_BYTES = 16 << 20 };
+
+/* A read that lies across a nest's vectors. Squares of it are transposed in registers. */
+typedef struct crossing {
+  const node *value;
+  const expr *offset;  /* over the nest's counters */
+  const expr *counter; /* of the loop that runs along it, with as many trips as there are lanes */
+} crossing;
+
 typedef struct plan {
   generator generator;
   const expr *guard; /* the sizes that it is for; a kernel's plans cover all, without overlap */
@@ -61,7 +76,12 @@ typedef struct plan {
   int reduction;               /* reduction_plan bits */
   bool columns_outermost;      /* neighbouring blocks share columns rather than rows */
   LIST(const buffer *) locals; /* shared and register buffers */
-                               /* For tiles on a GPU: */
+  /* On a CPU: */
+  bool is_shallow;     /* a product whose tiles of rows each go through all the block's panels */
+  bool is_streamed;    /* a nest whose values may be too large for the caches */
+  const node *kept;    /* what a row's reduction leaves in scratch memory for the last pass */
+  crossing transposed; /* its value is NULL if there is none */
+                       /* For tiles on a GPU: */
   staging operands[SLOPE_INPUTS];
   int stages;    /* of the ring of operand tiles */
   int split;     /* blocks that share the depth of one tile */

@@ -1,16 +1,13 @@
-/* Contractions and attention on a CPU. The register tile is a few rows by a few vectors; the right
+/* Contractions on a CPU. The register tile is a few rows by a few vectors; the right
  * operand lies in panels as wide as the tile; and blocks are sized to keep both in the caches. */
 
 #include "graph/views.h"
-#include "schedule/planners.h"
+#include "schedule/matrix.h"
+#include "schedule/panels.h"
 
-enum { MOST_TILE_ROWS = 12, LARGEST_HEAD = 512 };
+enum { MOST_TILE_ROWS = 12 };
 
-typedef struct register_tile {
-  int64_t rows, vectors, lanes;
-} register_tile;
-
-static register_tile tile_of(int64_t vectors, tn_dtype dtype, const target *machine) {
+register_tile tile_of(int64_t vectors, tn_dtype dtype, const target *machine) {
   int64_t free_registers = machine->vector_registers - vectors - 1;
   return (register_tile){smaller(free_registers / vectors, MOST_TILE_ROWS), vectors,
                          machine->vector_bytes / larger(4, dtype_bytes(dtype))};
@@ -61,38 +58,77 @@ const node *pack_into_panels(const node *product, const target *machine) {
                       product->shape);
 }
 
-/* Whether a register tile can read the left operand where it lies: evenly spaced along the depth,
- * with no padding to test for and nothing to convert. */
-static bool reads_left_in_place(const kernel *of, const plan *made) {
-  const node *left = of->anchor->inputs[0];
-  contraction_axes axes = of->anchor->as.contract;
-  if (dtype_is_half(left->dtype)) return false;
-  const expr *step = expr_counter("k", made->axes[DEPTH].extent);
-  shape depth = shape_part(left->shape, axes.batch + axes.rows, axes.depth);
-  position along = shape_position(&depth, step);
-  position at = shape_part(&of->counters, 0, axes.batch + axes.rows);
-  shape_extend(&at, &along, 0, along.rank);
-  access_list accesses = operand_accesses(of, left, &at);
-  return accesses.count == 1 && accesses.items[0].bytes == dtype_bytes(left->dtype) &&
-         expr_stride(accesses.items[0].offset, step);
+typedef enum left_reading { IN_PLACE, PACKED_ALONG, PACKED_ACROSS } left_reading;
+
+/* The only read of the left operand, if there is no padding to test for; else NULL. */
+static const expr *left_offset(const kernel *of, const plan *made, const expr *row,
+                               const expr *step) {
+  matrix whole = operand_matrix(of->anchor, 0);
+  position at = matrix_position(&whole, expr_counter("batch", made->axes[BATCH].extent), row, step);
+  access_list accesses = operand_accesses(of, whole.value, &at);
+  bool is_plain = accesses.count == 1 && accesses.items[0].bytes == dtype_bytes(whole.value->dtype);
+  return is_plain ? accesses.items[0].offset : NULL;
 }
 
-/* The largest part, of at most `most`, that cuts an extent into about equal parts. */
-static int64_t even_part(const expr *extent, int64_t most, int64_t multiple) {
+/* The longest run of the depth that is contiguous, as a row of a filter's taps is; or 0. */
+static int64_t contiguous_run(const kernel *of, const plan *made) {
+  const node *left = of->anchor->inputs[0];
+  const expr *row = expr_counter("row", made->axes[ROWS].extent);
+  int64_t longest = 0;
+  for (int axis = 1;
+       axis < of->anchor->as.contract.depth && expr_is_constant(node_dim(left, -axis)); axis++) {
+    int64_t run = larger(longest, 1) * larger(node_dim(left, -axis)->constant, 1);
+    if (run == 1) continue;
+    const expr *step = expr_counter("k", graph_number(left->graph, run));
+    const expr *which = expr_counter("run", expr_over(made->axes[DEPTH].extent, run));
+    const expr *offset = left_offset(of, made, row, expr_tiled(which, run, step));
+    const expr *stride = offset ? expr_stride(offset, step) : NULL;
+    if (!stride || !expr_is(stride, 1)) break;
+    longest = run;
+  }
+  return longest;
+}
+
+/* A register tile reads the left operand where it lies if that is evenly spaced along the depth, or
+ * along runs of it, with nothing to convert. But where it is the rows that are neighbours, each
+ * step would take a new cache line, and often from the same set. Sets *run to what a chunk must
+ * respect. */
+static left_reading choose_left_reading(const kernel *of, const plan *made, int64_t *run) {
+  enum { WIDEST_STEP_BYTES = 128, SHORTEST_RUN = 3 };
+  const node *left = of->anchor->inputs[0];
+  bool has_runs = of->anchor->as.contract.depth > 1 && expr_is_constant(node_dim(left, -1));
+  *run = has_runs ? node_dim(left, -1)->constant : 0;
+  const expr *row = expr_counter("row", made->axes[ROWS].extent);
+  const expr *step = expr_counter("k", made->axes[DEPTH].extent);
+  const expr *offset = left_offset(of, made, row, step);
+  if (!offset) return PACKED_ALONG;
+  const expr *stride = expr_stride(offset, step);
+  const expr *row_stride = expr_stride(offset, row);
+  bool is_far = !stride || expr_estimate(stride) * dtype_bytes(left->dtype) > WIDEST_STEP_BYTES;
+  int64_t contiguous = stride ? 0 : contiguous_run(of, made);
+  if (row_stride && expr_is(row_stride, 1) && is_far && contiguous < SHORTEST_RUN) {
+    *run = 0;
+    return PACKED_ACROSS;
+  }
+  if (dtype_is_half(left->dtype) || (!stride && contiguous < SHORTEST_RUN)) return PACKED_ALONG;
+  *run = contiguous;
+  return IN_PLACE;
+}
+
+int64_t even_part(const expr *extent, int64_t most, int64_t multiple) {
   int64_t whole = smaller(extent->bounds.max, INT32_MAX);
   if (!expr_is_constant(extent)) return round_up(clamp(whole, 1, most), multiple);
   return round_up(ceil_divide(whole, ceil_divide(whole, most)), multiple);
 }
 
-/* The left operand is packed in segments that lie within its last axis, as a filter's taps do. */
-static void tile_depth(tiled_axis *depth, const node *product, int64_t most, bool packs_left) {
-  const expr *run = product->as.contract.depth > 1 ? node_dim(product->inputs[0], -1) : NULL;
-  if (!packs_left || !run || !expr_is_constant(run)) {
+/* A chunk is made of segments that each lie within one run, if there are runs. */
+static void tile_depth(tiled_axis *depth, int64_t run, int64_t most) {
+  if (run == 0) {
     depth->thread = depth->block = even_part(depth->extent, most, 1);
     return;
   }
-  depth->thread = smaller(run->constant, most);
-  while (run->constant % depth->thread != 0) depth->thread--;
+  depth->thread = smaller(run, most);
+  while (run % depth->thread != 0) depth->thread--;
   depth->block = even_part(depth->extent, most / depth->thread * depth->thread, depth->thread);
 }
 
@@ -108,25 +144,35 @@ static int64_t panels_per_block(const expr *panels, int64_t most, const target *
 /* A block's share of the left operand fills less than half of the second-level cache, and leaves
  * the rest to the panels and the sums. Packing is repeated for each block of columns, so those are
  * wider when there is packing to repay. */
-static void choose_blocks(plan *made, const node *product, bool packs_left, const target *machine) {
-  enum { MOST_ROWS = 256, FEWEST_ROWS = 48, ROWS_PER_CHUNK = 340 };
+static void choose_blocks(plan *made, const node *product, bool packs_left, int64_t run,
+                          const target *machine) {
+  enum { MOST_ROWS = 256, FEWEST_ROWS = 48, ROWS_PER_CHUNK = 340, SHALLOW_DEPTH = 256 };
   int64_t cache = machine->l2_bytes / dtype_bytes(dtype_widened(product->dtype));
   tiled_axis *rows = &made->axes[ROWS];
   tiled_axis *columns = &made->axes[COLUMNS];
   tiled_axis *depth = &made->axes[DEPTH];
-  tile_depth(depth, product, clamp(cache / ROWS_PER_CHUNK, 256, 768), packs_left);
+  bool is_across = made->operands[0].is_transposed;
+  tile_depth(depth, run, is_across ? 256 : clamp(cache / ROWS_PER_CHUNK, 256, 768));
 
   int64_t most_rows = clamp(cache * 2 / 5 / depth->block, FEWEST_ROWS, MOST_ROWS);
   rows->block = round_up(clamp(rows->extent->bounds.max, 1, most_rows), rows->thread);
   const expr *panels = expr_ceil_over(columns->extent, columns->thread);
   int64_t most_panels = larger(1, (packs_left ? 256 : 128) / columns->thread);
-  columns->block = columns->thread * panels_per_block(panels, most_panels, machine);
+  made->is_shallow = product->inputs[1]->op == OP_UNPACK &&
+                     depth->extent->bounds.max <= smaller(SHALLOW_DEPTH, depth->block) &&
+                     expr_estimate(rows->extent) >= 2 * (int64_t)FEWEST_ROWS;
+  if (made->is_shallow)
+    most_panels = clamp(cache / 8 / larger(1, depth->block), 128, 512) / columns->thread;
+  bool has_rows_enough =
+      made->is_shallow && rows->extent->bounds.min >= (int64_t)machine->processors * FEWEST_ROWS;
+  columns->block =
+      columns->thread * (has_rows_enough ? even_part(panels, most_panels, 1)
+                                         : panels_per_block(panels, most_panels, machine));
   made->columns_outermost =
       expr_estimate(depth->extent) > cache / 4 / larger(1, expr_estimate(columns->extent));
 }
 
-static void add_scratch(plan *to, const node *anchor, const char *name, int64_t rows,
-                        int64_t columns) {
+void add_scratch(plan *to, const node *anchor, const char *name, int64_t rows, int64_t columns) {
   graph *owner = anchor->graph;
 
   plan_add_local(
@@ -134,7 +180,7 @@ static void add_scratch(plan *to, const node *anchor, const char *name, int64_t 
       buffer_local(owner, name, dtype_widened(anchor->dtype), rows, columns, MEMORY_SHARED));
 }
 
-static void add_register_tile(plan *to, const node *anchor) {
+void add_register_tile(plan *to, const node *anchor) {
   buffer *tile = buffer_local(anchor->graph, "tile", dtype_widened(anchor->dtype),
                               to->axes[ROWS].thread, to->axes[COLUMNS].thread, MEMORY_REGISTER);
   tile->layout.vector_width = (int)to->axes[COLUMNS].vector;
@@ -147,19 +193,26 @@ plan plan_panel_contraction(const kernel *of, const target *machine) {
   tiled_axis *rows = &made.axes[ROWS];
   tiled_axis *columns = &made.axes[COLUMNS];
   tiled_axis *depth = &made.axes[DEPTH];
-  bool packs_left = !reads_left_in_place(of, &made);
+  int64_t run = 0;
+  left_reading reading = choose_left_reading(of, &made, &run);
+  bool packs_left = reading != IN_PLACE;
+  made.operands[0].is_transposed = reading == PACKED_ACROSS;
 
   register_tile tile = choose_tile(product, columns->extent, machine);
   rows->thread = smaller(tile.rows, larger(1, rows->extent->bounds.max));
   columns->vector = depth->vector = tile.lanes;
   columns->thread = tile.vectors * tile.lanes;
-  choose_blocks(&made, product, packs_left, machine);
+  if (suits_winograd(of, &made)) return plan_winograd(of, made, machine);
+  choose_blocks(&made, product, packs_left, run, machine);
 
   /* Sums stay in scratch memory from one chunk of the depth to the next. */
   bool is_chunked = depth->extent->bounds.max > depth->block;
   int64_t sum_rows = is_chunked ? rows->block * (columns->block / columns->thread) : rows->thread;
-  add_scratch(&made, product, "sums", sum_rows, columns->thread);
-  if (packs_left) {
+  add_scratch(&made, product, "sums", sum_rows, made.is_shallow ? columns->block : columns->thread);
+  if (reading == PACKED_ACROSS) {
+    add_scratch(&made, product, "left", rows->block / rows->thread * (depth->block + 2),
+                power_of_two_above(larger(rows->thread, 4)));
+  } else if (packs_left) {
     /* A segment's last vector may run over; the odd pitch also spreads rows over cache sets. */
     add_scratch(&made, product, "left", rows->block,
                 round_up(depth->block, 2 * tile.lanes) + tile.lanes);
@@ -168,52 +221,5 @@ plan plan_panel_contraction(const kernel *of, const target *machine) {
     add_scratch(&made, product, "right", round_up(depth->block, tile.lanes), columns->thread);
   }
   add_register_tile(&made, product);
-  return made;
-}
-
-static bool has_short_rows(const node *x) {
-  return expr_is_constant(node_dim(x, -1)) && node_dim(x, -1)->constant <= LARGEST_HEAD;
-}
-
-bool suits_panel_attention(const node *whole) {
-  return has_short_rows(whole) && has_short_rows(whole->inputs[KEYS]) &&
-         dtype_widened(whole->dtype) == TN_F32 &&
-         (whole->input_count < SLOPE_INPUTS || has_short_rows(whole->inputs[SLOPE_RIGHT]));
-}
-
-plan plan_panel_attention(const kernel *of, const target *machine) {
-  enum { MOST_QUERIES = 264, MOST_KEYS = 256 };
-  plan made = plan_axes_of(of->anchor, GENERATOR_PANEL_ATTENTION);
-  tiled_axis *queries = &made.axes[ROWS];
-  tiled_axis *keys = &made.axes[COLUMNS];
-  tiled_axis *depth = &made.axes[DEPTH];
-  tiled_axis *width = &made.axes[WIDTH];
-
-  register_tile tile = tile_of(2, TN_F32, machine);
-  queries->thread = smaller(tile.rows, larger(1, queries->extent->bounds.max));
-  queries->block = round_up(clamp(queries->extent->bounds.max, 1, MOST_QUERIES), queries->thread);
-  keys->vector = depth->vector = width->vector = tile.lanes;
-  keys->thread = width->thread = tile.vectors * tile.lanes;
-  keys->block = even_part(keys->extent, MOST_KEYS, keys->thread);
-  depth->block = round_up(depth->extent->constant, tile.lanes);
-  width->block = round_up(width->extent->constant, width->thread);
-  made.reduction = ACROSS_LANES;
-
-  const node *whole = of->anchor;
-  int64_t key_panels = keys->block / keys->thread;
-  add_scratch(&made, whole, "queries", queries->block, depth->block);
-  add_scratch(&made, whole, "keys", key_panels * depth->block, keys->thread);
-  add_scratch(&made, whole, "values", width->block / width->thread * keys->block, width->thread);
-  add_scratch(&made, whole, "scores", queries->thread, keys->block + tile.lanes);
-  add_scratch(&made, whole, "sums", queries->block, width->block);
-  add_scratch(&made, whole, "totals", queries->block, tile.lanes);
-  add_scratch(&made, whole, "peaks", queries->block, 1);
-  if (whole->input_count == SLOPE_INPUTS) {
-    int64_t slope_depth = round_up(node_dim(whole->inputs[SLOPE_RIGHT], -1)->constant, tile.lanes);
-    add_scratch(&made, whole, "lefts", queries->block, slope_depth);
-    add_scratch(&made, whole, "rights", key_panels * slope_depth, keys->thread);
-    add_scratch(&made, whole, "slopes", queries->thread, keys->block + tile.lanes);
-  }
-  add_register_tile(&made, whole);
   return made;
 }

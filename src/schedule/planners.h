@@ -15,6 +15,7 @@ typedef struct memory_access {
   const expr *offset;
   int bytes;
   bool is_write;
+  const node *value; /* that is read, or NULL */
 } memory_access;
 typedef LIST(memory_access) access_list;
 

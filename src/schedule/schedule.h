@@ -69,6 +69,9 @@ typedef struct schedule_request {
   bool forbids_in_place;           /* every update goes through a temporary */
 } schedule_request;
 
+/* A graph pass: stores images of few channels as a CPU's convolutions read them best. */
+void pad_images(function *whole, const schedule_request *request);
+
 /* A graph pass: decides which variable operand of a product supplies a CPU's vectors. */
 void orient_products(function *whole, const schedule_request *request);
 

@@ -6,7 +6,7 @@
 enum { LOAD_COST = 3, STORE_COST = 6, LAUNCH_COST = 4096 };
 
 /* These bound the size of a kernel, and the depth of the walks over it. */
-enum { MOST_READINGS = 4, DEEPEST_INLINING = 96, MOST_INLINED_NODES = 256 };
+enum { MOST_READINGS = 4, DEEPEST_INLINING = 192, MOST_INLINED_NODES = 320 };
 enum { MOST_INLINED_PIECES = 2, SMALL_ELEMENTS = 1024 };
 
 /* One kernel's reads of a node through one chain of views. */
@@ -23,6 +23,8 @@ typedef struct demand {
   bool overflows;
   bool wants_memory; /* as an operand of a contraction or of attention */
   bool is_live;      /* in its own group */
+  bool is_exported;  /* a member that something outside its group reads */
+  double redoing;    /* the work of a member, from what its group exports anyway; or 0 */
   int depth;         /* of the computation beneath it, if none of that were stored */
   double nodes;      /* likewise; a node with several users counts a share towards each */
   double work;       /* likewise, for one element */
@@ -51,7 +53,7 @@ static bool is_written_in_pieces(const node *x) {
 
 static double own_cost(const node *x) {
   if (x->op == OP_ALU) return alu_ops[x->as.alu].cost;
-  if (node_class(x) == CLASS_GENERATED || node_class(x) == CLASS_VIEW) return 0;
+  if (node_class(x) == CLASS_GENERATED || node_class(x) == CLASS_VIEW || x->op == OP_PAD) return 0;
   return x->op == OP_GATHER ? 2 * LOAD_COST : 1;
 }
 
@@ -74,6 +76,37 @@ static void estimate_work(chooser *choice, const node *x) {
   }
   note->is_stored |= node_class(x) == CLASS_STORED || x->op == OP_BARRIER ||
                      is_written_in_pieces(x) || (!note->home && fills_a_kernel(wanted));
+}
+
+static void find_exports(chooser *choice, const node *x) {
+  const fusion_note *notes = choice->state->notes;
+  bool passes_on = is_transparent(x) && choice->demands[x->id].is_exported;
+  for (int i = 0; i < x->input_count; i++) {
+    int input = x->inputs[i]->id;
+    choice->demands[input].is_exported |= passes_on || notes[input].home != notes[x->id].home;
+  }
+}
+
+/* Of g, g * a and g * a * b, a group need only store the first. */
+static void estimate_redoing(chooser *choice, const node *x) {
+  const fusion_note *notes = choice->state->notes;
+  if (!notes[x->id].home || x->op == OP_BARRIER || node_class(x) == CLASS_ANCHOR) return;
+  double work = own_cost(x) + 0.25;
+  for (int i = 0; i < x->input_count && x->op != OP_EXPAND; i++) {
+    const node *input = x->inputs[i];
+    const demand *beneath = &choice->demands[input->id];
+    if (notes[input->id].home != notes[x->id].home) {
+      bool is_loaded = notes[input->id].home || notes[input->id].is_stored;
+      work += input->op == OP_EXPAND ? 0 : is_loaded ? LOAD_COST : beneath->work;
+    } else if (beneath->redoing > 0) {
+      work += beneath->redoing;
+    } else if (beneath->is_exported) {
+      work += LOAD_COST;
+    } else {
+      return;
+    }
+  }
+  choice->demands[x->id].redoing = work;
 }
 
 static void add_reading(demand *wanted, reading added) {
@@ -105,12 +138,23 @@ static void recompute(chooser *choice, const node *x) {
   }
 }
 
+static double count_reads(const demand *wanted) {
+  double times = 0;
+  for (int i = 0; i < wanted->count; i++) times += wanted->readings[i].times;
+  return times;
+}
+
+static bool is_worth_redoing(const demand *wanted) {
+  if (wanted->redoing == 0 || wanted->wants_memory || wanted->overflows) return false;
+  double times = count_reads(wanted);
+  return times * wanted->redoing <= STORE_COST + times * LOAD_COST;
+}
+
 static bool is_worth_storing(const node *x, const demand *wanted) {
   if (node_class(x) == CLASS_GENERATED || node_class(x) == CLASS_VIEW) return false;
   if (wanted->wants_memory && x->op != OP_PAD) return true;
   if (is_transparent(x)) return false;
-  double times = 0;
-  for (int i = 0; i < wanted->count; i++) times += wanted->readings[i].times;
+  double times = count_reads(wanted);
   double to_store = wanted->work + STORE_COST + times * LOAD_COST + LAUNCH_COST / elements_of(x);
   return wanted->overflows || (!wanted->wants_memory && to_store < times * wanted->work);
 }
@@ -196,8 +240,13 @@ static void decide(chooser *choice, const node *x) {
   const demand *wanted = &choice->demands[x->id];
   if (node_class(x) == CLASS_STORED) return;
   if (wanted->count > 0) {
-    bool leaves_group = note->home && (!is_transparent(x) || is_better_permuted(choice, x));
-    note->is_stored |= leaves_group || is_worth_storing(x, wanted);
+    if (!note->home) {
+      note->is_stored |= is_worth_storing(x, wanted);
+    } else if (is_transparent(x)) {
+      note->is_stored |= is_better_permuted(choice, x) || is_worth_storing(x, wanted);
+    } else {
+      note->is_stored |= !is_worth_redoing(wanted);
+    }
   }
   if (!note->is_stored) {
     recompute(choice, x);
@@ -213,6 +262,10 @@ void choose_stored_values(fusion *state) {
   chooser choice = {state, NEW_ARRAY(state->scratch, demand, state->whole->graph->node_count),
                     function_count_uses(state->whole, state->order, state->scratch)};
   FOR_EACH (output, state->whole->outputs) state->notes[output->value->id].is_stored = true;
-  FOR_EACH (next, state->order) estimate_work(&choice, *next);
+  for (int i = state->order.count - 1; i >= 0; i--) find_exports(&choice, state->order.items[i]);
+  FOR_EACH (next, state->order) {
+    estimate_work(&choice, *next);
+    estimate_redoing(&choice, *next);
+  }
   for (int i = state->order.count - 1; i >= 0; i--) decide(&choice, state->order.items[i]);
 }

@@ -1,26 +1,12 @@
 /* The CPU's contraction and attention, at sizes that cross every tile, chunk and block, for each
  * vector width that this machine can run. */
 #include <math.h>
+#include <string.h>
 
 #include "ops/activations.h"
 #include "ops/products.h"
 #include "ops/windows.h"
 #include "support/pipeline.h"
-
-static void on_each_architecture(arena *memory, void (*build)(sketch *s), double tolerance) {
-  options settings = options_create(memory);
-  settings.device = DEVICE_CPU;
-  target own = target_find(&settings);
-  const char *names[] = {own.architecture, "generic", own.features & HAS_AVX512 ? "avx2" : NULL};
-  for (int i = 0; i < COUNT_OF(names) && names[i]; i++) {
-    sketch *s = sketch_create(memory);
-    s->settings.device = DEVICE_CPU;
-    s->settings.arch = names[i];
-    s->settings.threads = i + 1;
-    build(s);
-    assert_matches_reference(s, tolerance);
-  }
-}
 
 static void build_products(sketch *s) {
   static const int64_t sizes[][3] = {{1, 1700, 70}, {271, 33, 130}, {13, 1601, 17}, {5, 1, 1}};
@@ -64,6 +50,33 @@ static void build_convolutions(sketch *s) {
                   (sliding_axis){{3, 1, 1}, 1, 1});
   add_convolution(s, DIMS(s, 1, 40, 12, 12), DIMS(s, 40, 1, 3, 3), 40,
                   (sliding_axis){{3, 2, 1}, 1, 1});
+  add_convolution(s, DIMS(s, 2, 20, 9, 14), DIMS(s, 20, 1, 5, 5), 20,
+                  (sliding_axis){{5, 1, 1}, 2, 2});
+  add_convolution(s, DIMS(s, 1, 3, 44, 48), DIMS(s, 50, 3, 4, 4), 1,
+                  (sliding_axis){{4, 4, 1}, 0, 0});
+}
+
+/* Ragged squares, channels and panels; groups; no padding; several blocks; and a symbolic image. */
+static void build_winograd(sketch *s) {
+  sliding_axis padded = {{3, 1, 1}, 1, 1};
+  add_convolution(s, DIMS(s, 1, 70, 7, 7), DIMS(s, 40, 70, 3, 3), 1, padded);
+  add_convolution(s, DIMS(s, 2, 64, 15, 18), DIMS(s, 66, 32, 3, 3), 2,
+                  (sliding_axis){{3, 1, 1}, 0, 2});
+  shape image = {4,
+                 {sketch_size(s, "images", 3), graph_number(s->graph, 24),
+                  sketch_size(s, "height", 21), sketch_size(s, "width", 26)}};
+  add_convolution(s, &image, DIMS(s, 24, 24, 3, 3), 1, padded);
+}
+
+static void convolutions_by_winograd(arena *memory) {
+  on_each_architecture(memory, build_winograd, 1e-5);
+  sketch *s = sketch_create(memory);
+  build_winograd(s);
+  int plans = 0;
+  for (const char *at = sketch_listing(s, DEPTH_SCHEDULE, false);
+       (at = strstr(at, "plan panel_winograd")); at++)
+    plans++;
+  assert_int_equal(plans, 3);
 }
 
 static void convolutions_of_every_kind(arena *memory) {
@@ -127,4 +140,4 @@ static void attention_over_masked_chunks(arena *memory) {
 }
 
 TEST_MAIN(TEST(products_of_ragged_sizes), TEST(convolutions_of_every_kind),
-          TEST(attention_over_masked_chunks))
+          TEST(convolutions_by_winograd), TEST(attention_over_masked_chunks))

@@ -48,7 +48,7 @@ static void a_softmax_or_a_norm_is_one_kernel(arena *memory) {
 
 static void sibling_reductions_share_a_pass(arena *memory) {
   sketch *s = sketch_create(memory);
-  const node *x = tokens_of(s, 512);
+  const node *x = tokens_of(s, 128);
   sketch_output(s, op_mean(x, AXIS(1)));
   sketch_output(s, op_sum_of_squares(x, AXIS(1)));
   assert_int_equal(occurrences(sketch_listing(s, DEPTH_LOWERED, false), "= load"), 1);

@@ -118,3 +118,18 @@ const char *sketch_listing(sketch *s, depth stage, bool on_gpu) {
                              .listing = &listing});
   return text_string(&listing);
 }
+
+void on_each_architecture(arena *memory, void (*build)(sketch *s), double tolerance) {
+  options settings = options_create(memory);
+  settings.device = DEVICE_CPU;
+  target own = target_find(&settings);
+  const char *names[] = {own.architecture, "generic", own.features & HAS_AVX512 ? "avx2" : NULL};
+  for (int i = 0; i < COUNT_OF(names) && names[i]; i++) {
+    sketch *s = sketch_create(memory);
+    s->settings.device = DEVICE_CPU;
+    s->settings.arch = names[i];
+    s->settings.threads = (i + 1) % COUNT_OF(names) + 1;
+    build(s);
+    assert_matches_reference(s, tolerance);
+  }
+}

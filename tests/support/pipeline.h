@@ -36,6 +36,9 @@ const void *const *sketch_run(sketch *s);
 /* Asserts that every output is the reference's, within this share of its largest element. */
 void assert_matches_reference(sketch *s, double tolerance);
 
+/* Builds and checks a sketch for each vector width that this CPU can run, on 1, 2 and 3 threads. */
+void on_each_architecture(arena *memory, void (*build)(sketch *s), double tolerance);
+
 /* One stage as text, for a fixed machine: two AVX2 cores, or with `on_gpu` an sm_80 card. */
 const char *sketch_listing(sketch *s, depth stage, bool on_gpu);
 
