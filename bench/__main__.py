@@ -20,12 +20,20 @@ def run_gpu_kernels(plan: speed.Plan) -> bool:
     return gpu_kernels.run(plan)
 
 
+def run_cpu_kernels(plan: speed.Plan) -> bool:
+    from bench import cpu_kernels  # likewise
+
+    return cpu_kernels.run(plan)
+
+
 SECTIONS = {
     "speed": speed.run,
     "start": service.run_start,
     "memory": service.run_memory,
     "callers": service.run_callers,
+    "threads": service.run_threads,
     "training": training.run,
+    "cpu-kernels": run_cpu_kernels,
     "gpu-kernels": run_gpu_kernels,
 }
 DEFAULTS: dict[str, dict[str, object]] = {

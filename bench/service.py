@@ -1,4 +1,4 @@
-"""What a service cares for besides speed: starting, memory, and many callers at once."""
+"""What a service cares for besides speed: starting, memory, many callers and busy cores."""
 
 import importlib
 import statistics
@@ -7,16 +7,18 @@ import sys
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from bench.binding import BUILD, Counter, Runner, library
 from bench.contenders import Workload, onnxruntime_session, seconds_of, tenter_model
-from bench.speed import Plan
-from bench.worker import in_new_process
+from bench.speed import PAUSE_SECONDS, Plan
+from bench.worker import Worker, in_new_process
 
 STARTS = 3
+SAMPLES = 8
 CALLERS = 8
 REQUESTS = 4 * CALLERS
 
@@ -119,3 +121,45 @@ def run_callers(plan: Plan) -> bool:
         print(f"  {work!s:20} {one:10.1f} {many:10.1f} {verdict:>8}")
         is_sound &= is_right
     return is_sound
+
+
+def _answers_per_second(workers: list[Worker]) -> float:
+    time.sleep(PAUSE_SECONDS["cpu"])
+    with ThreadPoolExecutor(len(workers)) as pool:
+        turns = pool.map(lambda worker: worker.take_turn(SAMPLES), workers)
+        return sum(1 / statistics.fmean(seconds) for seconds in turns)
+
+
+def _idle_share(work: Workload) -> float:
+    runner = Runner(tenter_model(work))
+    runner.run(work.inputs())
+    time.sleep(0.2)  # NumPy's own threads spin at first
+    start = time.process_time()
+    time.sleep(1)
+    return time.process_time() - start
+
+
+def run_threads(plan: Plan) -> bool:
+    work = next(plan.located_workloads())
+    teams = {
+        "1 thread": [1],
+        f"{work.threads} threads": [work.threads],
+        f"{4 * work.threads} threads": [4 * work.threads],
+        f"2 processes of {work.threads}": [work.threads] * 2,
+    }
+    workers = {
+        name: [Worker("tenter", replace(work, threads=count)) for count in counts]
+        for name, counts in teams.items()
+    }
+    everyone = [worker for team in workers.values() for worker in team]
+    for worker in everyone:
+        worker.answer.result()
+    turns = [[_answers_per_second(team) for team in workers.values()] for _ in range(plan.rounds)]
+    for worker in everyone:
+        worker.close()
+    rates = [statistics.median(each) for each in zip(*turns, strict=True)]
+    print(f"\nanswers a second from {work}, and the ratio to one thread")
+    for name, rate in zip(teams, rates, strict=True):
+        print(f"  {name:20} {rate:8.1f} {rate / rates[0]:8.2f}")
+    print(f"  an idle process uses {100 * in_new_process(_idle_share, work):.2f}% of a core")
+    return True
