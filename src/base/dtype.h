@@ -63,4 +63,7 @@ void scalar_store(tn_dtype dtype, void *array, int64_t index, scalar value);
 
 void scalar_print(text *out, tn_dtype dtype, scalar value);
 
+/* For sets of dtypes. */
+#define DTYPE_BIT(dtype) (1 << (dtype))
+
 #endif

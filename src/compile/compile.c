@@ -61,6 +61,7 @@ static const struct graph_pass {
     {"round-operands", 0, 4, .for_target = round_operands},
     {"spread-reductions", 0, 4, .for_target = spread_reductions},
     {"simplify", 0, 4, .anywhere = simplify_graph},
+    {"narrow-operands", 0, 4, .for_target = narrow_operands},
     {"orient-products", 0, 4, .for_target = orient_products},
     {"prepare-heavy-nodes", 0, 4, .for_target = prepare_heavy_nodes},
     {"fuse-nothing", 0, 0, .anywhere = fuse_nothing},

@@ -328,7 +328,8 @@ const node *node_sort(const node *x, int axis, bool descending);
 const node *node_scatter(const node *x, int axis, const node *indices, const node *updates,
                          bool adds);
 
-/* The operands have one numeric dtype. The result has that, or f32 if it is a half type. */
+/* Each operand has the numeric dtype of the result, or is a half type for f32, or i8, u8 or i16 for
+ * i32. Only narrow_operands makes products whose operands differ, or are such integers. */
 const node *node_contract(const node *left, const node *right, contraction_axes axes,
                           tn_dtype result);
 

@@ -297,6 +297,11 @@ static bool is_result_of(tn_dtype result, tn_dtype operand) {
   return result == operand || result == dtype_widened(operand);
 }
 
+static bool is_sum_of(tn_dtype result, tn_dtype operand) {
+  bool is_small = operand == TN_I8 || operand == TN_U8 || operand == TN_I16;
+  return is_result_of(result, operand) || (result == TN_I32 && is_small);
+}
+
 const node *node_contract(const node *left, const node *right, contraction_axes axes,
                           tn_dtype result) {
   check_dtype(left, NUMERIC, "a product");
@@ -305,9 +310,9 @@ const node *node_contract(const node *left, const node *right, contraction_axes 
   shape expected = shape_part(left->shape, 0, axes.batch);
   shape_extend(&expected, left->shape, axes.batch + axes.rows, axes.depth);
   shape_extend(&expected, right->shape, axes.batch + axes.depth, axes.columns);
-  check_pair(left->dtype == right->dtype && shape_equal(&expected, right->shape), "a product", left,
-             right);
-  ENSURE(is_result_of(result, left->dtype));
+  check_pair(is_sum_of(result, right->dtype) && shape_equal(&expected, right->shape), "a product",
+             left, right);
+  ENSURE(is_sum_of(result, left->dtype));
   shape dims = shape_part(left->shape, 0, axes.batch + axes.rows);
   shape_extend(&dims, right->shape, axes.batch + axes.depth, axes.columns);
   return MAKE(left->graph, OP_CONTRACT, result, &dims, .input_count = 2,

@@ -54,8 +54,8 @@ static void write_one_if(emitter *e, int write, const position *point, const exp
     return;
   }
   value *operands[] = {build_address(b, e->writes[write], index_in_lane(b, index, 0)),
-                       build_splat(b, result, b->lanes), build_condition(b, streams)};
-  build_effect(b, INTRINSIC_STREAM, 0, operands, COUNT_OF(operands));
+                       build_condition(b, streams), build_splat(b, result, b->lanes)};
+  build_effect(b, INTRINSIC_STREAM, b->code->machine->vector_bytes, operands, COUNT_OF(operands));
 }
 
 void write_one(emitter *e, int write, const position *point, const expr *guard) {

@@ -13,6 +13,7 @@
  */
 
 #include "kernel/register_tile.h"
+#include "schedule/matrix.h"
 
 typedef struct product_job {
   emitter *e;
@@ -21,6 +22,7 @@ typedef struct product_job {
   const node *left, *right;
   const tiled_axis *rows, *columns, *depth;
   scratch packed_left, packed_right, sums;
+  shape dims[2]; /* of the operands, as the steps go through them */
 
   /* This block's share. */
   position batch;
@@ -43,16 +45,34 @@ static const expr *first_column(const product_job *job, const expr *panel) {
 /* The batch and row axes, which the left operand and the result share. */
 static position row_position(const product_job *job, const expr *row) {
   position at = job->batch;
-  append_unflattened(&at, job->left->shape, job->axes.batch, job->axes.rows,
+  append_unflattened(&at, &job->dims[0], job->axes.batch, job->axes.rows,
                      expr_add(job->share.first, row));
   return at;
 }
 
 static position right_position(const product_job *job, const expr *step, const expr *column) {
   position at = job->batch;
-  append_unflattened(&at, job->right->shape, job->axes.batch, job->axes.depth, step);
-  append_unflattened(&at, job->right->shape, at.rank, job->axes.columns, column);
+  append_unflattened(&at, &job->dims[1], job->axes.batch, job->axes.depth, step);
+  append_unflattened(&at, &job->dims[1], at.rank, job->axes.columns, column);
   return at;
+}
+
+/* An element in the dtype of the sums; or if the plan pairs them, two in one. */
+static value *read_operand(const product_job *job, int input, const position *at,
+                           const expr *guard) {
+  builder *b = job->b;
+  const node *product = job->e->group->anchor;
+  const node *x = product->inputs[input];
+  value *low = build_cast(b, evaluate(job->e, x, at, guard), dtype_widened(product->dtype));
+  if (!job->e->plan->is_paired) return low;
+  int axis = paired_axis(product, input);
+  position other = shape_with(at, axis, expr_add(at->dims[axis], job->dims[input].dims[axis]));
+  bool is_odd = expr_known_divisor(node_dim(x, axis)) % 2 != 0;
+  const expr *exists = is_odd ? expr_less(other.dims[axis], node_dim(x, axis)) : NULL;
+  value *high = build_cast(b, evaluate(job->e, x, &other, expr_both(guard, exists)), TN_I32);
+  high = build_where(b, build_condition(b, exists), high, build_integer(b, TN_I32, 0));
+  return build_binary(b, ALU_OR, build_binary(b, ALU_AND, low, build_integer(b, TN_I32, 0xffff)),
+                      build_binary(b, ALU_SHL, high, build_integer(b, TN_I32, 16)));
 }
 
 /* ---- Sharing out the work */
@@ -79,7 +99,7 @@ static void find_share(product_job *job) {
   const expr *row_block = rows_first ? build_peel(b, "row_block", &index, row_blocks) : NULL;
   const expr *column_block = build_peel(b, "column_block", &index, column_blocks);
   if (!rows_first) row_block = build_peel(b, "row_block", &index, row_blocks);
-  append_unflattened(&job->batch, job->left->shape, 0, job->axes.batch,
+  append_unflattened(&job->batch, &job->dims[0], 0, job->axes.batch,
                      build_let(b, "batch", index, batches));
 
   job->share = share_rows(b, job->rows, row_block, row_blocks);
@@ -103,7 +123,7 @@ static void pack_left_vector(void *state, const expr *mask) {
   const left_piece *piece = state;
   const product_job *job = piece->job;
   scratch_store(job->b, job->packed_left, piece->row, piece->step,
-                evaluate(job->e, job->left, &piece->at, mask));
+                read_operand(job, 0, &piece->at, mask));
 }
 
 static bool left_lies_across(const product_job *job) {
@@ -125,7 +145,7 @@ static void pack_left_across(const product_job *job) {
     const expr *row = expr_add(tile.first, expr_plus(lane, first));
     left_piece piece = {job, row_position(job, row), tile_step(job, tile.number, step),
                         expr_plus(lane, first)};
-    append_unflattened(&piece.at, job->left->shape, piece.at.rank, job->axes.depth,
+    append_unflattened(&piece.at, &job->dims[0], piece.at.rank, job->axes.depth,
                        expr_tiled(job->chunk, job->depth->block, step));
     build_whole_or_masked(b, expr_less(row, job->share.count), pack_left_vector, &piece);
   }
@@ -139,9 +159,9 @@ static void pack_left(const product_job *job) {
   builder *b = job->b;
   int64_t length = job->depth->thread;
   int first_axis = job->axes.batch + job->axes.rows;
-  bool has_runs = job->axes.depth > 1 && expr_is_constant(node_dim(job->left, -1));
+  bool has_runs = job->axes.depth > 1 && expr_is_constant(job->dims[0].dims[job->dims[0].rank - 1]);
   int run_axes = has_runs ? 1 : job->axes.depth;
-  const expr *run = has_runs ? node_dim(job->left, -1) : job->depth->extent;
+  const expr *run = has_runs ? job->dims[0].dims[job->dims[0].rank - 1] : job->depth->extent;
 
   left_piece piece = {job, .row = build_range(b, "row", job->share.count)};
   const expr *segment = build_range(b, "segment", expr_ceil_over(job->chunk_depth, length));
@@ -153,9 +173,9 @@ static void pack_left(const product_job *job) {
       expr_tiled(has_runs ? expr_mod(number, segments_per_run) : number, length, within);
 
   piece.at = row_position(job, piece.row);
-  append_unflattened(&piece.at, job->left->shape, first_axis, job->axes.depth - run_axes,
+  append_unflattened(&piece.at, &job->dims[0], first_axis, job->axes.depth - run_axes,
                      expr_div(number, segments_per_run));
-  append_unflattened(&piece.at, job->left->shape, piece.at.rank, run_axes, along);
+  append_unflattened(&piece.at, &job->dims[0], piece.at.rank, run_axes, along);
   piece.step = expr_tiled(segment, length, within);
   build_whole_or_masked(b, expr_less(along, run), pack_left_vector, &piece);
   for (int loop = 0; loop < 3; loop++) build_end(b);
@@ -173,8 +193,8 @@ static void pack_right_across(const product_job *job) {
   for (int i = 0; i < b->lanes; i++) {
     const expr *column = expr_add(first_column(job, job->panel), expr_plus(first, i));
     position at = right_position(job, along, expr_min(column, expr_plus(job->columns->extent, -1)));
-    square[i] = build_splat(
-        b, evaluate(job->e, job->right, &at, expr_less(along, job->depth->extent)), b->lanes);
+    square[i] =
+        build_splat(b, read_operand(job, 1, &at, expr_less(along, job->depth->extent)), b->lanes);
   }
   build_transpose(b, square);
   for (int i = 0; i < b->lanes; i++) {
@@ -198,15 +218,19 @@ static void pack_right(const product_job *job) {
     pack_right_across(job);
     return;
   }
-  const expr *step = build_range(b, "k", job->chunk_depth);
   const expr *vector = build_range(b, "vector", build_number(b, job->columns->thread / b->lanes));
   const expr *within = expr_tiled(vector, b->lanes, b->lane);
   const expr *column = expr_add(first_column(job, job->panel), within);
+  bool has_segments = job->depth->thread < job->depth->block;
+  const expr *length = has_segments ? build_number(b, job->depth->thread) : job->chunk_depth;
+  const expr *segments =
+      has_segments ? expr_over(job->chunk_depth, job->depth->thread) : build_number(b, 1);
+  const expr *first = expr_times(build_range(b, "segment", segments), job->depth->thread);
+  const expr *step = expr_add(first, build_range(b, "k", length));
   position at = right_position(job, expr_tiled(job->chunk, job->depth->block, step), column);
-  value *packed = evaluate(job->e, job->right, &at, expr_less(column, job->columns->extent));
+  value *packed = read_operand(job, 1, &at, expr_less(column, job->columns->extent));
   scratch_store(b, job->packed_right, step, within, build_splat(b, packed, b->lanes));
-  build_end(b);
-  build_end(b);
+  for (int loop = 0; loop < 3; loop++) build_end(b);
 }
 
 /* ---- Multiplying */
@@ -220,9 +244,9 @@ static value *read_left(const void *state, int64_t within, const expr *step) {
   const expr *row = row_to_read(&job->tile, within);
   if (job->packed_left.memory) return scratch_load(job->b, job->packed_left, row, step, NULL);
   position at = row_position(job, row);
-  append_unflattened(&at, job->left->shape, at.rank, job->axes.depth,
+  append_unflattened(&at, &job->dims[0], at.rank, job->axes.depth,
                      expr_tiled(job->chunk, job->depth->block, step));
-  return evaluate(job->e, job->left, &at, NULL);
+  return read_operand(job, 0, &at, NULL);
 }
 
 static value *read_right(const void *state, const expr *step, const expr *column) {
@@ -230,25 +254,46 @@ static value *read_right(const void *state, const expr *step, const expr *column
   if (job->packed_right.memory) return scratch_load(job->b, job->packed_right, step, column, NULL);
   position at = right_position(job, expr_tiled(job->chunk, job->depth->block, step),
                                expr_add(first_column(job, job->panel), column));
-  return evaluate(job->e, job->right, &at, NULL);
+  return read_operand(job, 1, &at, NULL);
 }
 
-/* Weights come from main memory. The tiles of one panel share the fetching of the next between
- * them, so that it arrives evenly and in time; after a block's last comes the next block's first.
- */
-static void prefetch_next_panel(const void *state, const expr *step) {
-  const product_job *job = state;
-  builder *b = job->b;
+/* An element of the panel that is multiplied next; after a block's last comes the next block's
+ * first. */
+static location locate_in_next_panel(const product_job *job, const expr *step, const expr *column) {
   int64_t panels = job->columns->block / job->columns->thread;
   const expr *turn = expr_plus(expr_tiled(job->chunk, panels, job->panel), 1);
   const expr *round = expr_over(turn, panels);
   const expr *panel =
       expr_tiled(expr_div(round, chunk_count(job)), panels, expr_modulo(turn, panels));
   position at =
-      right_position(job, expr_times(expr_mod(round, chunk_count(job)), job->depth->block),
-                     first_column(job, panel));
-  location next = locate(job->e, job->right, &at, NULL);
+      right_position(job, expr_tiled(expr_mod(round, chunk_count(job)), job->depth->block, step),
+                     expr_add(first_column(job, panel), column));
+  return locate(job->e, job->right, &at, NULL);
+}
 
+/* Each tile fetches its share of the cache lines that the next panel will be packed from. */
+static void prefetch_unpacked_panel(const product_job *job) {
+  builder *b = job->b;
+  if (job->axes.depth > 2 || job->axes.columns > 1) return;
+  int64_t line = LINE_SIZE / dtype_bytes(job->right->dtype);
+  bool is_along = right_lies_along_depth(job);
+  int64_t across = is_along ? job->columns->thread : ceil_divide(job->columns->thread, line);
+  int64_t lines = across * (is_along ? ceil_divide(job->depth->block, line) : job->depth->block);
+  const expr *share = expr_ceil_div(build_number(b, lines), job->tile.count);
+  const expr *which = expr_add(expr_mul(job->tile.number, share), build_range(b, "line", share));
+  location next =
+      locate_in_next_panel(job, expr_times(expr_over(which, across), is_along ? line : 1),
+                           expr_times(expr_modulo(which, across), is_along ? 1 : line));
+  if (next.memory) build_prefetch(b, next.memory, next.index);
+  build_end(b);
+}
+
+/* Weights come from main memory. The tiles of one panel share the fetching of the next between
+ * them, so that it arrives evenly and in time. */
+static void prefetch_next_panel(const void *state, const expr *step) {
+  const product_job *job = state;
+  builder *b = job->b;
+  location next = locate_in_next_panel(job, build_number(b, 0), build_number(b, 0));
   const expr *pace = expr_ceil_div(build_number(b, job->columns->thread), job->tile.count);
   const expr *done = expr_mul(expr_add(expr_mul(job->tile.number, job->chunk_depth), step), pace);
   build_prefetch(b, next.memory, expr_add(next.index, done));
@@ -267,7 +312,7 @@ static void finish_vector(void *state, const expr *mask) {
 /* The results' places, and operands such as a residual, are fetched while the tile is computed. */
 static void prefetch_epilogue(const product_job *job) {
   builder *b = job->b;
-  int64_t line = 64 / dtype_bytes(job->sums.memory->type.dtype);
+  int64_t line = LINE_SIZE / dtype_bytes(job->sums.memory->type.dtype);
   position point =
       row_position(job, expr_add(job->tile.first, build_range(b, "row", job->tile.rows)));
   int first_column_axis = point.rank;
@@ -298,7 +343,7 @@ static void finish_tile(product_job *job, int64_t panels) {
 }
 
 static tile_product describe_product(const product_job *job) {
-  bool has_runs = !job->packed_left.memory && job->depth->thread < job->depth->block;
+  bool has_runs = job->e->plan->reads_runs && job->depth->thread < job->depth->block;
   return (tile_product){.columns = job->columns->thread,
                         .depth = job->chunk_depth,
                         .left = read_left,
@@ -308,6 +353,7 @@ static tile_product describe_product(const product_job *job) {
                         .first_row = job->sums_row,
                         .first_column = build_number(job->b, 0),
                         .resumes = expr_plus(job->chunk, -1),
+                        .is_paired = job->e->plan->is_paired,
                         .run = has_runs ? job->depth->thread : 0};
 }
 
@@ -320,7 +366,11 @@ static void multiply_by_panels(product_job *job) {
                       ? build_number(b, 0)
                       : expr_tiled(job->panel, job->rows->block, job->tile.first);
   tile_product product = describe_product(job);
-  if (!job->packed_right.memory) product.each_step = prefetch_next_panel;
+  if (job->packed_right.memory) {
+    prefetch_unpacked_panel(job);
+  } else {
+    product.each_step = prefetch_next_panel;
+  }
   const expr *is_last_chunk = expr_sub(expr_plus(job->chunk, 1), chunk_count(job));
   build_if(b, is_last_chunk);
   prefetch_epilogue(job);
@@ -361,6 +411,8 @@ void generate_panel_contraction(emitter *e) {
                      .sums = declare_scratch(e, "sums")};
   job.packed_left = declare_scratch(e, "left");
   job.packed_right = declare_scratch(e, "right");
+  for (int i = 0; i < 2; i++)
+    job.dims[i] = e->plan->is_paired ? paired_shape(product, i) : *product->inputs[i]->shape;
   build_lanes(b, (int)job.columns->vector);
   find_share(&job);
 

@@ -269,7 +269,7 @@ static void prefetch_filters(const winograd_job *job, const expr *chunks) {
   position at = tap_position(job, expr_over(job->point, 4), channel,
                              expr_add(job->panel, expr_div(next, chunks)), build_number(b, 0));
   location first = locate(job->e, job->taps, &at, NULL);
-  int64_t line = 64 / dtype_bytes(job->taps->dtype);
+  int64_t line = LINE_SIZE / dtype_bytes(job->taps->dtype);
   const expr *step = repeat(b, "line", ceil_divide(quarter * job->columns->thread, line));
   build_prefetch(b, first.memory, expr_add(first.index, expr_times(step, line)));
   build_end(b);

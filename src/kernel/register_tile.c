@@ -7,6 +7,12 @@ static const expr *lane_column(builder *b, int64_t vector) {
   return expr_plus(b->lane, vector * b->lanes);
 }
 
+static value *add_product(builder *b, const tile_product *product, value *x, value *y, value *sum) {
+  if (!product->is_paired) return build_multiply_add(b, x, y, sum);
+  custom_call dot = {INTRINSIC_DOT_PAIRS, 0};
+  return build_binary(b, ALU_ADD, sum, build_custom(b, dot, sum->type, (value *[]){x, y}, 2));
+}
+
 static void multiply_rows(builder *b, const tile_product *product, int64_t rows) {
   int64_t vectors = product->columns / b->lanes;
   ENSURE(rows <= MOST_ROWS && vectors <= MOST_VECTORS);
@@ -48,7 +54,7 @@ static void multiply_rows(builder *b, const tile_product *product, int64_t rows)
     if (vector == 0)
       left = named("a", build_splat(b, product->left(product->state, row, step), b->lanes));
     build_assign(b, sums[row][vector],
-                 build_multiply_add(b, left, right[vector], sums[row][vector]));
+                 add_product(b, product, left, right[vector], sums[row][vector]));
   }
   build_end(b);
   build_end(b);

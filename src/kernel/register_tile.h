@@ -5,6 +5,8 @@
 
 #include "kernel/emitter.h"
 
+enum { LINE_SIZE = 64 }; /* of the caches, in bytes */
+
 /* `row` counts within the tile; `column` does too, and mentions the lane. */
 typedef struct tile_product {
   int64_t columns;
@@ -16,6 +18,7 @@ typedef struct tile_product {
   /* The tile's place in scratch memory. The sums start from what is there if `resumes` holds. */
   scratch sums;
   const expr *first_row, *first_column, *resumes;
+  bool is_paired; /* each i32 of the operands holds two i16 */
   int64_t run; /* if not 0, it divides the depth, and the operands are evenly spaced within each */
 } tile_product;
 

@@ -12,11 +12,11 @@
   WARPGROUP_INTRINSICS(X)
 
 /* With HAS_AVX2, on whole registers. */
-#define X86_INTRINSICS(X)                                                                      \
-  X(LESSER, "lesser")       /* x, y: x < y ? x : y, of f32 */                                  \
-  X(GREATER, "greater")     /* x, y: x > y ? x : y */                                          \
-  X(DOT_PAIRS, "dot_pairs") /* x, y: each i32 holds two i16, whose two products are added */   \
-  X(STREAM, "stream") /* address, vector, condition: a store, past the caches if that holds */ \
+#define X86_INTRINSICS(X)                                                                     \
+  X(LESSER, "lesser")       /* x, y: x < y ? x : y, of f32 */                                 \
+  X(GREATER, "greater")     /* x, y: x > y ? x : y */                                         \
+  X(DOT_PAIRS, "dot_pairs") /* x, y: each i32 holds two i16, whose two products are added */  \
+  X(STREAM, "stream") /* address, condition, K bytes: a store, past the caches if it holds */ \
   X(DRAIN, "drain")   /* orders streamed stores before later ones */
 
 /* Wherever there are warps. The quick functions take and give f32. */

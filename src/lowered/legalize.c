@@ -143,6 +143,11 @@ static value *legalize_cast(builder *b, value *x, tn_dtype to) {
   bool has_f16c = features & HAS_AVX2 && x->type.lanes >= 8 && to != TN_BF16 &&
                   4 * x->type.lanes <= b->code->machine->vector_bytes;
   bool converts_halves = features & HAS_WARP_MATRIX || has_f16c;
+  if (x->type.lanes > 1 && (to == TN_BOOL || from == TN_BOOL) &&
+      dtype_bytes(to) == dtype_bytes(from)) {
+    x = legalize_cast(b, x, TN_I32); /* the lanes of a mask are as wide as that */
+    return legalize_cast(b, x, to);
+  }
   if (to == TN_BOOL) return APPLY(NE, x, number_like(b, x, 0));
   if (from == TN_BOOL) return build_where(b, x, build_integer(b, to, 1), build_integer(b, to, 0));
   if (dtype_is_half(from) || dtype_is_half(to)) {

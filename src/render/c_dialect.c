@@ -39,13 +39,21 @@
   " %1, %0\" : \"=v\"(wide) : \"vm\"(x));\n"                                     \
   "  return wide;\n"                                                             \
   "}\n"
-#define X86_BINARY(instruction)                            \
-  INLINE                                                   \
-      "$T $N($T x, $T y) {\n"                              \
-      "  __asm__(\"" instruction                           \
-      " %2, %1, %0\" : \"=v\"(x) : \"v\"(x), \"v\"(y));\n" \
-      "  return x;\n"                                      \
-      "}\n"
+#define X86_EXTEND(dtype, size, instruction)                                          \
+  {"extend", X86_WIDEN("int", instruction), DTYPE_BIT(dtype), .bytes = 8 * (size),    \
+   .features = HAS_AVX2},                                                             \
+  {                                                                                   \
+    "extend", X86_WIDEN("int", instruction), DTYPE_BIT(dtype), .bytes = 16 * (size),  \
+                                                               .features = HAS_AVX512 \
+  }
+
+#define X86_BINARY(instruction)                        \
+  INLINE                                               \
+  "$T $N($T x, $T y) {\n"                              \
+  "  __asm__(\"" instruction                           \
+  " %2, %1, %0\" : \"=v\"(x) : \"v\"(x), \"v\"(y));\n" \
+  "  return x;\n"                                      \
+  "}\n"
 
 #define MASKED_LOAD(bits, call)                             \
   INLINE                                                    \
@@ -130,6 +138,22 @@ static const helper helpers[] = {
     {"lesser", .source = X86_BINARY("vminps")},
     {"greater", .source = X86_BINARY("vmaxps")},
     {"dot_pairs", .source = X86_BINARY("vpmaddwd")},
+    X86_EXTEND(TN_I8, 1, "vpmovsxbd"),
+    X86_EXTEND(TN_U8, 1, "vpmovzxbd"),
+    X86_EXTEND(TN_I16, 2, "vpmovsxwd"),
+    X86_EXTEND(TN_U16, 2, "vpmovzxwd"),
+    {"extend", .source = "typedef int $N_result __attribute__((vector_size(4 * $L)));\n"
+                         "#define $N(...) __builtin_convertvector(__VA_ARGS__, $N_result)\n"},
+    {"truncate",
+     "typedef int $N_source __attribute__((vector_size(32)));\n"
+     "#define $N(...) $N_words(($N_source)(__VA_ARGS__))\n" INLINE "$T $N_words($N_source x) {\n"
+     "  typedef char bytes __attribute__((vector_size(32)));\n"
+     "  bytes picks = {0, 4, 8, 12, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 4, 8, 12};\n"
+     "  x = ($N_source)__builtin_ia32_pshufb256((bytes)x, picks);\n"
+     "  return ($T)((unsigned)x[0] | (u64)(unsigned)x[4] << 32);\n"
+     "}\n",
+     .element_bytes = 1, .bytes = 8, .features = HAS_AVX2},
+    {"truncate", .source = "#define $N(...) __builtin_convertvector(__VA_ARGS__, $T)\n"},
     {"widen", .source = X86_WIDEN("float", "vcvtph2ps")},
     {"narrow", .source =
                    "typedef float $N_source __attribute__((vector_size(4 * $L)));\n" INLINE
@@ -138,12 +162,13 @@ static const helper helpers[] = {
                    "  __asm__(\"vcvtps2ph %2, %1, %0\" : \"=v\"(half) : \"v\"(x), \"i\"(0));\n"
                    "  return half;\n"
                    "}\n"},
-    {"stream", .source =
-                   "#define $N(to, x, is_large) do { \\\n"
-                   "  __typeof__(x) *place = (void *)(to), stored = (x); \\\n"
-                   "  if (!(is_large) || (u64)place % sizeof stored) *place = stored; \\\n"
-                   "  else __asm__(\"vmovntps %1, %0\" : \"=m\"(*place) : \"v\"(stored)); \\\n"
-                   "} while (0)\n"},
+    {"stream", .source = "typedef float $N_vector __attribute__((vector_size($K), aligned(1)));\n"
+                         "#define $N(to, is_large, ...) $N_floats((void *)(to), is_large, "
+                         "($N_vector)(__VA_ARGS__))\n" INLINE
+                         "void $N_floats($N_vector *to, bool is_large, $N_vector x) {\n"
+                         "  if (!is_large || (u64)to % $K) *to = x;\n"
+                         "  else __asm__(\"vmovntps %1, %0\" : \"=m\"(*to) : \"v\"(x));\n"
+                         "}\n"},
     {"drain", .source = "#define $N() __asm__ volatile(\"sfence\" ::: \"memory\")\n"},
     {"vacate", VACATE(REGISTERS_TO_15("xmm") REGISTERS_TO_31("xmm")), .features = HAS_AVX512},
     {"vacate", VACATE(REGISTERS_TO_15("xmm")), .features = HAS_AVX2},

@@ -20,8 +20,6 @@ typedef struct helper {
   const char *(*compose)(arena *memory, const char *source, tn_dtype dtype, int immediate);
 } helper;
 
-#define DTYPE_BIT(dtype) (1 << (dtype))
-
 typedef struct dialect {
   const char *prelude;
   const char *element_types[DTYPE_COUNT]; /* what a vector's $E is, where not the dtype's name */

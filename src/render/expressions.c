@@ -160,6 +160,14 @@ static void print_alu(printer *to, const instruction *of) {
   }
 }
 
+/* Between 32-bit integers and narrower ones, which compilers take apart needlessly. */
+static bool resizes_to_words(const instruction *cast) {
+  int from = dtype_bytes(cast->operands[0]->type.dtype);
+  int into = dtype_bytes(cast->type.dtype);
+  bool has_mask = cast->type.dtype == TN_BOOL || cast->operands[0]->type.dtype == TN_BOOL;
+  return !has_mask && larger(from, into) == 4 && from != into;
+}
+
 static void print_conversion(printer *to, const instruction *of) {
   const value *x = of->operands[0];
   const char *type = use_type(to, of->type);
@@ -171,6 +179,10 @@ static void print_conversion(printer *to, const instruction *of) {
     print_call(to, "widen", x->type, of);
   } else if (is_cast && dtype_is_half(of->type.dtype)) {
     print_call(to, "narrow", of->type, of);
+  } else if (is_cast && of->type.lanes > 1 && !floats_meet && resizes_to_words(of)) {
+    bool extends = dtype_bytes(of->type.dtype) == 4;
+    text_print(to->out, "(%s)", type);
+    print_call(to, extends ? "extend" : "truncate", extends ? x->type : of->type, of);
   } else if (is_cast && of->type.lanes > 1) {
     open_call(to, "__builtin_convertvector", of);
     text_print(to->out, ", %s)", type);

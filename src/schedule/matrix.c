@@ -38,6 +38,16 @@ matrix result_matrix(const node *anchor) {
   return matrix_of(anchor, left.batch_axes, left.first_axes);
 }
 
+int paired_axis(const node *product, int input) {
+  return node_rank(product->inputs[input]) - 1 - (input == 1 ? product->as.contract.columns : 0);
+}
+
+shape paired_shape(const node *product, int input) {
+  const node *x = product->inputs[input];
+  int axis = paired_axis(product, input);
+  return shape_with(x->shape, axis, expr_ceil_over(node_dim(x, axis), 2));
+}
+
 position matrix_position(const matrix *in, const expr *batch, const expr *row, const expr *column) {
   const expr *flat[] = {batch, in->is_flipped ? column : row, in->is_flipped ? row : column};
   int ends[] = {in->batch_axes, in->batch_axes + in->first_axes, node_rank(in->value)};

@@ -28,6 +28,10 @@ matrix operand_matrix(const node *anchor, int input);
 matrix result_matrix(const node *anchor);
 matrix matrix_flipped(matrix of);
 
+/* The last axis of the depth, in an operand of a contraction; and its shape with that halved. */
+int paired_axis(const node *product, int input);
+shape paired_shape(const node *product, int input);
+
 position matrix_position(const matrix *in, const expr *batch, const expr *row, const expr *column);
 
 /* The kernel's read that x is made of by views and zero pads alone, or NULL. */

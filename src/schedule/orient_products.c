@@ -3,6 +3,7 @@
  *
  *   contract(windows(x)^T, g)  ->  permute(contract(g^T, windows(x)))    vectors run along channels
  *   contract(x, w^T)           ->  contract(x, unpack(barrier(pack(w))))  if x has many rows
+ *   contract(x^T, g)           ->  sum(contract(parts of x^T, parts of g))  if it is mostly depth
  */
 #include "graph/patterns.h"
 #include "graph/survey.h"
@@ -42,14 +43,6 @@ static const node *swap_groups(const node *x, int batch, int first) {
   return node_permute(x, order);
 }
 
-static const node *transpose_product(const node *product) {
-  contraction_axes axes = product->as.contract;
-  const node *left = swap_groups(product->inputs[1], axes.batch, axes.depth);
-  const node *right = swap_groups(product->inputs[0], axes.batch, axes.rows);
-  contraction_axes swapped = {axes.batch, axes.columns, axes.depth, axes.rows};
-  return swap_groups(node_contract(left, right, swapped, product->dtype), axes.batch, axes.columns);
-}
-
 static bool is_better_transposed(const node *product) {
   contraction_axes axes = product->as.contract;
   plan sizes = plan_axes_of(product, GENERATOR_PANEL_CONTRACTION);
@@ -58,11 +51,66 @@ static bool is_better_transposed(const node *product) {
       extents[COLUMNS].extent->bounds.max < 4 && expr_estimate(extents[ROWS].extent) >= 8;
   lie left = lie_of(product->inputs[0]);
   if (!(left.contiguous & axis_range(axes.batch, axes.batch + axes.rows))) return false;
-  bool is_packed_across =
-      !left.is_plain && !(left.contiguous & AXIS(node_rank(product->inputs[0]) - 1));
-  bool is_mostly_depth = expr_estimate(extents[DEPTH].extent) > expr_estimate(extents[ROWS].extent);
-  return lacks_columns || ((is_packed_across || (!left.is_plain && is_mostly_depth)) &&
-                           lie_of(product->inputs[1]).is_plain);
+  int last = node_rank(product->inputs[0]) - 1;
+  while (last > 0 && expr_is(node_dim(product->inputs[0], last), 1)) last--;
+  bool is_packed_across = !left.is_plain && !(left.contiguous & AXIS(last));
+  return lacks_columns || (is_packed_across && lie_of(product->inputs[1]).is_plain);
+}
+
+/* An operand with no axis along memory, as a flattened image has, is better copied by a kernel that
+ * transposes squares than gathered lane by lane. */
+static const node *gather_first(const node *x) {
+  enum { FEWEST_ELEMENTS = 4096 };
+  if (x->op == OP_PERMUTE) return node_permute(gather_first(x->inputs[0]), x->as.order);
+  if (x->op != OP_RESHAPE || x->inputs[0]->op != OP_PERMUTE) return x;
+  lie found = lie_of(x);
+  bool is_scattered = found.is_plain && !found.contiguous &&
+                      expr_estimate(node_element_count(x)) >= FEWEST_ELEMENTS;
+  return is_scattered ? node_reshape(node_barrier(x->inputs[0]), x->shape) : x;
+}
+
+/* [batch.., before.., length, ..] -> [parts, batch.., before.., length / parts, ..] */
+static const node *deal_out(const node *x, int axis, int64_t parts) {
+  shape dims = shape_part(x->shape, 0, axis);
+  shape_append(&dims, graph_number(x->graph, parts));
+  shape_append(&dims, expr_over(node_dim(x, axis), parts));
+  shape_extend(&dims, x->shape, axis + 1, node_rank(x) - axis - 1);
+  return node_permute(node_reshape(x, &dims), permutation_moving(dims.rank, axis, 0));
+}
+
+/* The gradient of a weight has few results and a long depth. Threads that share out the depth each
+ * read and pack their own part of both operands. */
+static const node *split_depth(const node *product) {
+  enum { SHORTEST_PART = 512, MOST_PARTS = 16, MOST_RESULTS = 1 << 17 };
+  const node *left = product->inputs[0];
+  const node *right = product->inputs[1];
+  contraction_axes axes = product->as.contract;
+  bool has_room = larger(node_rank(product), larger(node_rank(left), node_rank(right))) < MAX_RANK;
+  if (!has_room || axes.depth == 0 || !shape_is_constant(left->shape) ||
+      !shape_is_constant(right->shape))
+    return product;
+  plan sizes = plan_axes_of(product, GENERATOR_PANEL_CONTRACTION);
+  int64_t depth = sizes.axes[DEPTH].extent->constant;
+  int64_t widest = larger(sizes.axes[ROWS].extent->constant, sizes.axes[COLUMNS].extent->constant);
+  if (node_element_count(product)->constant > MOST_RESULTS || depth < 2 * widest) return product;
+  int64_t parts = clamp(depth / SHORTEST_PART, 1, MOST_PARTS);
+  parts = common_divisor(power_of_two_above(parts + 1) / 2, node_dim(right, axes.batch)->constant);
+  if (parts == 1) return product;
+  left = deal_out(left, axes.batch + axes.rows, parts);
+  right = deal_out(right, axes.batch, parts);
+  axes.batch++;
+  const node *sums = node_contract(left, right, axes, dtype_widened(product->dtype));
+  return node_cast(node_reshape(node_reduce(sums, ALU_ADD, AXIS(0)), product->shape),
+                   product->dtype);
+}
+
+static const node *transpose_product(const node *product) {
+  contraction_axes axes = product->as.contract;
+  const node *left = swap_groups(product->inputs[1], axes.batch, axes.depth);
+  const node *right = swap_groups(product->inputs[0], axes.batch, axes.rows);
+  contraction_axes swapped = {axes.batch, axes.columns, axes.depth, axes.rows};
+  return swap_groups(split_depth(node_contract(left, right, swapped, product->dtype)), axes.batch,
+                     axes.columns);
 }
 
 typedef struct orientation {
@@ -73,13 +121,16 @@ typedef struct orientation {
 static const node *orient(const node *old, const node *rebuilt, void *state) {
   const orientation *pass = state;
   if (old->op != OP_CONTRACT || pass->graph.is_constant[old->inputs[1]->id]) return NULL;
+  const node *operands[] = {gather_first(rebuilt->inputs[0]), gather_first(rebuilt->inputs[1])};
+  rebuilt = node_with_inputs(rebuilt, operands);
   if (is_better_transposed(rebuilt)) return transpose_product(rebuilt);
   const node *right = rebuilt->inputs[1];
   const expr *rows = plan_axes_of(old, GENERATOR_PANEL_CONTRACTION).axes[ROWS].extent;
   bool is_reused =
       expr_estimate(rows) >= MANY_ROWS && shape_is_constant(right->shape) &&
       2 * node_element_count(right)->constant <= expr_estimate(node_element_count(old->inputs[0]));
-  return is_reused ? pack_into_panels(rebuilt, pass->machine) : NULL;
+  const node *packed = is_reused ? pack_into_panels(rebuilt, pass->machine) : NULL;
+  return packed ? packed : split_depth(rebuilt);
 }
 
 void orient_products(function *whole, const schedule_request *request) {

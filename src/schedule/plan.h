@@ -77,7 +77,10 @@ typedef struct plan {
   bool columns_outermost;      /* neighbouring blocks share columns rather than rows */
   LIST(const buffer *) locals; /* shared and register buffers */
   /* On a CPU: */
-  bool is_shallow;     /* a product whose tiles of rows each go through all the block's panels */
+  bool is_shallow; /* a product whose tiles of rows each go through all the block's panels */
+  bool
+      reads_runs; /* a product whose left operand is evenly spaced only within depth.thread steps */
+  bool is_paired; /* a product of small integers: a step takes both halves of the last depth axis */
   bool is_streamed;    /* a nest whose values may be too large for the caches */
   const node *kept;    /* what a row's reduction leaves in scratch memory for the last pass */
   crossing transposed; /* its value is NULL if there is none */

@@ -93,11 +93,15 @@ static int64_t contiguous_run(const kernel *of, const plan *made) {
  * along runs of it, with nothing to convert. But where it is the rows that are neighbours, each
  * step would take a new cache line, and often from the same set. Sets *run to what a chunk must
  * respect. */
-static left_reading choose_left_reading(const kernel *of, const plan *made, int64_t *run) {
+static left_reading choose_left_reading(const kernel *of, plan *made, int64_t *run) {
   enum { WIDEST_STEP_BYTES = 128, SHORTEST_RUN = 3 };
   const node *left = of->anchor->inputs[0];
   bool has_runs = of->anchor->as.contract.depth > 1 && expr_is_constant(node_dim(left, -1));
   *run = has_runs ? node_dim(left, -1)->constant : 0;
+  if (made->is_paired) {
+    *run = ceil_divide(*run, 2);
+    return PACKED_ALONG;
+  }
   const expr *row = expr_counter("row", made->axes[ROWS].extent);
   const expr *step = expr_counter("k", made->axes[DEPTH].extent);
   const expr *offset = left_offset(of, made, row, step);
@@ -107,11 +111,12 @@ static left_reading choose_left_reading(const kernel *of, const plan *made, int6
   bool is_far = !stride || expr_estimate(stride) * dtype_bytes(left->dtype) > WIDEST_STEP_BYTES;
   int64_t contiguous = stride ? 0 : contiguous_run(of, made);
   if (row_stride && expr_is(row_stride, 1) && is_far && contiguous < SHORTEST_RUN) {
-    *run = 0;
     return PACKED_ACROSS;
   }
   if (dtype_is_half(left->dtype) || (!stride && contiguous < SHORTEST_RUN)) return PACKED_ALONG;
-  *run = contiguous;
+  made->reads_runs = !stride;
+  if (!stride) *run = contiguous;
+  if (stride && of->anchor->inputs[1]->op == OP_UNPACK) *run = 0;
   return IN_PLACE;
 }
 
@@ -141,6 +146,10 @@ static int64_t panels_per_block(const expr *panels, int64_t most, const target *
   return even_part(panels, most, 1);
 }
 
+static bool packs_right(const plan *made, const node *product) {
+  return made->is_paired || product->inputs[1]->op != OP_UNPACK;
+}
+
 /* A block's share of the left operand fills less than half of the second-level cache, and leaves
  * the rest to the panels and the sums. Packing is repeated for each block of columns, so those are
  * wider when there is packing to repay. */
@@ -158,7 +167,7 @@ static void choose_blocks(plan *made, const node *product, bool packs_left, int6
   rows->block = round_up(clamp(rows->extent->bounds.max, 1, most_rows), rows->thread);
   const expr *panels = expr_ceil_over(columns->extent, columns->thread);
   int64_t most_panels = larger(1, (packs_left ? 256 : 128) / columns->thread);
-  made->is_shallow = product->inputs[1]->op == OP_UNPACK &&
+  made->is_shallow = !packs_right(made, product) &&
                      depth->extent->bounds.max <= smaller(SHALLOW_DEPTH, depth->block) &&
                      expr_estimate(rows->extent) >= 2 * (int64_t)FEWEST_ROWS;
   if (made->is_shallow)
@@ -193,6 +202,14 @@ plan plan_panel_contraction(const kernel *of, const target *machine) {
   tiled_axis *rows = &made.axes[ROWS];
   tiled_axis *columns = &made.axes[COLUMNS];
   tiled_axis *depth = &made.axes[DEPTH];
+  made.is_paired = machine->features & HAS_AVX2 && product->dtype == TN_I32 &&
+                   product->as.contract.depth > 0 && dtype_bytes(product->inputs[0]->dtype) < 4 &&
+                   dtype_bytes(product->inputs[1]->dtype) < 4;
+  if (made.is_paired) {
+    shape dims = paired_shape(product, 1);
+    dims = shape_part(&dims, product->as.contract.batch, product->as.contract.depth);
+    depth->extent = shape_size(product->graph->exprs, &dims);
+  }
   int64_t run = 0;
   left_reading reading = choose_left_reading(of, &made, &run);
   bool packs_left = reading != IN_PLACE;
@@ -217,7 +234,7 @@ plan plan_panel_contraction(const kernel *of, const target *machine) {
     add_scratch(&made, product, "left", rows->block,
                 round_up(depth->block, 2 * tile.lanes) + tile.lanes);
   }
-  if (product->inputs[1]->op != OP_UNPACK) {
+  if (packs_right(&made, product)) {
     add_scratch(&made, product, "right", round_up(depth->block, tile.lanes), columns->thread);
   }
   add_register_tile(&made, product);

@@ -72,6 +72,9 @@ typedef struct schedule_request {
 /* A graph pass: stores images of few channels as a CPU's convolutions read them best. */
 void pad_images(function *whole, const schedule_request *request);
 
+/* A graph pass: leaves half-precision weights and small integers for a CPU's products to widen. */
+void narrow_operands(function *whole, const schedule_request *request);
+
 /* A graph pass: decides which variable operand of a product supplies a CPU's vectors. */
 void orient_products(function *whole, const schedule_request *request);
 

@@ -33,6 +33,52 @@ static void products_of_ragged_sizes(arena *memory) {
   on_each_architecture(memory, build_products, 1e-5);
 }
 
+/* Every value of the type comes up, the ends too. */
+static const node *small_integers(sketch *s, tn_dtype dtype, const shape *dims) {
+  int64_t count = shape_size(s->graph->exprs, dims)->constant * dtype_bytes(dtype);
+  unsigned char *bytes = NEW_ARRAY(s->memory, unsigned char, count);
+  for (int64_t i = 0; i < count; i++) bytes[i] = (unsigned char)(i * i / 7 + i);
+  return node_cast(sketch_input(s, dtype, dims, bytes), TN_I32);
+}
+
+static void build_integer_products(sketch *s) {
+  const node *x = small_integers(s, TN_U8, DIMS(s, 13, 901));
+  const node *weights = node_cast(sketch_weight(s, TN_I8, DIMS(s, 901, 35)), TN_I32);
+  sketch_output(s, op_matmul(x, weights));
+  const node *product =
+      op_matmul(x, op_move_axis(small_integers(s, TN_I16, DIMS(s, 19, 901)), 0, 1));
+  sketch_output(s, product);
+  sketch_output(s, node_cast(product, TN_U8));
+  filter_bank bank = {small_integers(s, TN_I8, DIMS(s, 9, 17, 3, 3)), .groups = 1};
+  sliding_axis axis = {{3, 1, 1}, 1, 1};
+  sketch_output(s, op_convolve(small_integers(s, TN_I8, DIMS(s, 1, 17, 6, 5)), bank,
+                               &(sliding){.axes = {axis, axis}}));
+}
+
+static void products_of_small_integers(arena *memory) {
+  on_each_architecture(memory, build_integer_products, 0);
+  sketch *s = sketch_create(memory);
+  build_integer_products(s);
+  assert_non_null(strstr(sketch_listing(s, DEPTH_SOURCE, false), "dot_pairs"));
+}
+
+static void build_half_weights(sketch *s) {
+  const node *x = sketch_input(s, TN_F32, DIMS(s, 7, 300), NULL);
+  sketch_output(s, op_matmul(x, node_cast(sketch_weight(s, TN_F16, DIMS(s, 300, 48)), TN_F32)));
+  const node *turned =
+      op_move_axis(node_cast(sketch_weight(s, TN_BF16, DIMS(s, 32, 300)), TN_F32), 0, 1);
+  sketch_output(s, op_matmul(x, turned));
+}
+
+static void half_weights_stay_half_in_memory(arena *memory) {
+  on_each_architecture(memory, build_half_weights, 1e-5);
+  sketch *s = sketch_create(memory);
+  build_half_weights(s);
+  const char *listing = sketch_listing(s, DEPTH_SCHEDULE, false);
+  assert_non_null(strstr(listing, "f16[3, 300, 16]"));
+  assert_non_null(strstr(listing, "bf16[2, 300, 16]"));
+}
+
 static void add_convolution(sketch *s, const shape *image, const shape *filters, int64_t groups,
                             sliding_axis axis) {
   const node *x = sketch_input(s, TN_F32, image, NULL);
@@ -139,5 +185,6 @@ static void attention_over_masked_chunks(arena *memory) {
   on_each_architecture(memory, build_attention, 1e-5);
 }
 
-TEST_MAIN(TEST(products_of_ragged_sizes), TEST(convolutions_of_every_kind),
+TEST_MAIN(TEST(products_of_ragged_sizes), TEST(products_of_small_integers),
+          TEST(half_weights_stay_half_in_memory), TEST(convolutions_of_every_kind),
           TEST(convolutions_by_winograd), TEST(attention_over_masked_chunks))

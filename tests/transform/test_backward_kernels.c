@@ -145,7 +145,8 @@ static long innermost_length(const char *dims) {
   return rank < 4 ? 0 : innermost;
 }
 
-/* Every temporary that holds images ends in its channels, which come in 32s but for the first. */
+/* Every temporary that holds images ends in its channels, which come in 32s but for the first. The
+ * exception is the copy that a linear layer reads in the order of a flattening. */
 static void assert_channels_stay_last(const char *listing, long images) {
   int checked = 0;
   for (const char *at = strstr(listing, ": global "); at; at = strstr(at + 1, ": global ")) {
@@ -153,7 +154,9 @@ static void assert_channels_stay_last(const char *listing, long images) {
     const char *role = strstr(at, "temporary");
     if (!role || role > strchr(at, '\n') || strtol(dims + 1, NULL, 10) != images) continue;
     bool is_first_layers = checked == 0 && strchr(dims, ']')[-2] == ' '; /* one digit */
-    if (!is_first_layers && innermost_length(dims) % 32 != 0) fail_msg("%.70s", at);
+    bool is_flattened = strncmp(strchr(dims, ','), ", 64, 7, 7", strlen(", 64, 7, 7")) == 0;
+    if (!is_first_layers && !is_flattened && innermost_length(dims) % 32 != 0)
+      fail_msg("%.70s", at);
     checked += innermost_length(dims) > 0;
   }
   assert_true(checked > 5);

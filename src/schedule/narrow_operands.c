@@ -1,0 +1,35 @@
+/* A CPU widens the operands of a product in its registers, so they can stay narrow in memory.
+ *
+ *   contract(x, cast(w: f16, f32))                ->  contract(x, w)
+ *   contract(cast(x: u8, i32), cast(w: i8, i32))  ->  contract(x, w)      summed in i32, by pairs
+ */
+#include "graph/patterns.h"
+#include "schedule/planners.h"
+
+/* x without the cast that lies beneath its views, if that is from one of these dtypes; else NULL.
+ */
+static const node *without_cast(const node *x, unsigned sources) {
+  if (x->op == OP_CAST) return DTYPE_BIT(x->inputs[0]->dtype) & sources ? x->inputs[0] : NULL;
+  bool only_moves = node_class(x) == CLASS_VIEW || x->op == OP_BARRIER || is_zero_pad(x);
+  const node *beneath = only_moves ? without_cast(x->inputs[0], sources) : NULL;
+  return beneath ? node_retyped(x, beneath) : NULL;
+}
+
+static const node *narrow(const node *old, const node *rebuilt, void *state) {
+  (void)state;
+  if (old->op != OP_CONTRACT || old->as.contract.depth == 0) return NULL;
+  const node *left = rebuilt->inputs[0];
+  unsigned sources = DTYPE_BIT(TN_F16) | DTYPE_BIT(TN_BF16);
+  if (left->dtype == TN_I32) {
+    sources = DTYPE_BIT(TN_I8) | DTYPE_BIT(TN_U8) | DTYPE_BIT(TN_I16);
+    left = without_cast(left, sources);
+  } else if (left->dtype != TN_F32) {
+    return NULL;
+  }
+  const node *right = left ? without_cast(rebuilt->inputs[1], sources) : NULL;
+  return right ? node_contract(left, right, old->as.contract, old->dtype) : NULL;
+}
+
+void narrow_operands(function *whole, const schedule_request *request) {
+  if (request->machine->features & HAS_AVX2) function_rewrite(whole, narrow, NULL);
+}
