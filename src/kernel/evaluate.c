@@ -46,6 +46,8 @@ static value *evaluate_elementwise(emitter *e, const node *x, const position *at
   if (compares_positions(e, x, at, &holds)) return build_condition(e->b, holds);
   value *operands[3] = {evaluate(e, x->inputs[0], at, guard)};
   const node *exponent = e->b->code->machine->vector_bytes ? logistic_exponent(e, x) : NULL;
+  if (x == e->plan->kept && dtype_widened(x->dtype) == TN_F32)
+    return math_quick_exp(e->b, operands[0]);
   if (exponent) return math_logistic(e->b, operands[0], evaluate(e, exponent, at, guard));
   for (int i = 1; i < x->input_count; i++) operands[i] = evaluate(e, x->inputs[i], at, guard);
   if (x->op == OP_ALU) {

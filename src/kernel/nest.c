@@ -388,8 +388,19 @@ static void scan_element(const cursor *at) {
                 at->mask);
 }
 
+/* Long arithmetic fills the processor's window, so it would not look far enough ahead by itself. */
+static void prefetch_further_on(const cursor *at) {
+  enum { ELEMENTS_AHEAD = 512 };
+  const binding *write = &at->e->group->writes.items[0];
+  position ahead = position_in_lane(at->e->b, &at->point, 0);
+  ahead.dims[ahead.rank - 1] = expr_plus(ahead.dims[ahead.rank - 1], ELEMENTS_AHEAD);
+  ahead = position_substitute(&write->at, &at->e->group->counters, &ahead);
+  prefetch_element(at->e, write->value, &ahead);
+}
+
 static void do_row(const cursor *at) {
   const node *anchor = at->e->group->anchor;
+  if (!anchor && at->e->plan->is_streamed && at->e->b->lane && !at->mask) prefetch_further_on(at);
   if (!anchor || anchor->op == OP_REDUCE) {
     reduce_row(at);
   } else if (anchor->op == OP_SCAN) {

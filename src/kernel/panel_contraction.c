@@ -218,19 +218,21 @@ static void pack_right(const product_job *job) {
     pack_right_across(job);
     return;
   }
-  const expr *vector = build_range(b, "vector", build_number(b, job->columns->thread / b->lanes));
-  const expr *within = expr_tiled(vector, b->lanes, b->lane);
-  const expr *column = expr_add(first_column(job, job->panel), within);
   bool has_segments = job->depth->thread < job->depth->block;
   const expr *length = has_segments ? build_number(b, job->depth->thread) : job->chunk_depth;
   const expr *segments =
       has_segments ? expr_over(job->chunk_depth, job->depth->thread) : build_number(b, 1);
   const expr *first = expr_times(build_range(b, "segment", segments), job->depth->thread);
   const expr *step = expr_add(first, build_range(b, "k", length));
-  position at = right_position(job, expr_tiled(job->chunk, job->depth->block, step), column);
-  value *packed = read_operand(job, 1, &at, expr_less(column, job->columns->extent));
-  scratch_store(b, job->packed_right, step, within, build_splat(b, packed, b->lanes));
-  for (int loop = 0; loop < 3; loop++) build_end(b);
+  for (int64_t start = 0; start < job->columns->thread; start += b->lanes) {
+    const expr *within = expr_plus(b->lane, start);
+    const expr *column = expr_add(first_column(job, job->panel), within);
+    position at = right_position(job, expr_tiled(job->chunk, job->depth->block, step), column);
+    value *packed = read_operand(job, 1, &at, expr_less(column, job->columns->extent));
+    scratch_store(b, job->packed_right, step, within, build_splat(b, packed, b->lanes));
+  }
+  build_end(b);
+  build_end(b);
 }
 
 /* ---- Multiplying */
@@ -368,7 +370,7 @@ static void multiply_by_panels(product_job *job) {
   tile_product product = describe_product(job);
   if (job->packed_right.memory) {
     prefetch_unpacked_panel(job);
-  } else {
+  } else if (job->rows->extent->bounds.max > job->rows->thread) {
     product.each_step = prefetch_next_panel;
   }
   const expr *is_last_chunk = expr_sub(expr_plus(job->chunk, 1), chunk_count(job));

@@ -13,7 +13,7 @@ static value *add_product(builder *b, const tile_product *product, value *x, val
   return build_binary(b, ALU_ADD, sum, build_custom(b, dot, sum->type, (value *[]){x, y}, 2));
 }
 
-static void multiply_rows(builder *b, const tile_product *product, int64_t rows) {
+static void multiply_rows(builder *b, const tile_product *product, int64_t rows, bool is_usual) {
   int64_t vectors = product->columns / b->lanes;
   ENSURE(rows <= MOST_ROWS && vectors <= MOST_VECTORS);
   value *sums[MOST_ROWS][MOST_VECTORS];
@@ -42,8 +42,8 @@ static void multiply_rows(builder *b, const tile_product *product, int64_t rows)
   const expr *first = expr_times(build_range(b, "run", runs), product->run);
   const expr *length = product->run ? build_number(b, product->run) : product->depth;
   bool is_odd = expr_is_constant(length) && length->constant % STEPS_UNROLLED;
-  const expr *step =
-      expr_add(first, build_unrolled_range(b, "k", length, is_odd ? 0 : STEPS_UNROLLED));
+  const expr *step = expr_add(
+      first, build_unrolled_range(b, "k", length, is_odd || !is_usual ? 0 : STEPS_UNROLLED));
   if (product->each_step) product->each_step(product->state, step);
   value *right[MOST_VECTORS];
   value *left = NULL;
@@ -65,15 +65,18 @@ static void multiply_rows(builder *b, const tile_product *product, int64_t rows)
 
 void multiply_tile(builder *b, const tile_product *product, const row_tile *tile) {
   build_if(b, tile->is_tall);
-  if (!expr_never(tile->is_tall)) multiply_rows(b, product, tile->tall_rows);
+  if (!expr_never(tile->is_tall)) multiply_rows(b, product, tile->tall_rows, true);
   build_else(b);
-  if (tile->is_tall) multiply_rows(b, product, tile->short_rows);
+  if (tile->is_tall) multiply_rows(b, product, tile->short_rows, false);
   build_end(b);
 }
 
-/* By how many rows a short tile is shorter; or the whole height, if there are none. */
+/* By how many rows a short tile is shorter; or the whole height, if there are none. Among many rows
+ * they are not worth compiling. */
 static int64_t grain_of(const tiled_axis *rows) {
+  enum { MANY_ROWS = 512 };
   bool has_short_tiles = rows->thread >= 6 && rows->thread % 3 == 0 &&
+                         rows->extent->bounds.min < MANY_ROWS &&
                          expr_known_divisor(rows->extent) % rows->thread != 0;
   return has_short_tiles ? rows->thread / 3 : rows->thread;
 }

@@ -69,12 +69,13 @@ static tn_dtype choose_index_dtype(const kernel *of, graph *owner) {
   return TN_I32;
 }
 
-static plan choose_only_plan(const kernel *of, const target *machine) {
+static plan choose_only_plan(const kernel *of, const schedule_request *request) {
+  const target *machine = request->machine;
   op anchor = of->anchor ? of->anchor->op : OP_ALU;
   if (anchor == OP_CONTRACT) return plan_panel_contraction(of, machine);
   if (anchor == OP_ATTENTION || anchor == OP_ATTENTION_PART)
     return (machine->warp_size ? plan_warp_attention : plan_panel_attention)(of, machine);
-  return (machine->warp_size ? plan_thread_nest : plan_simd_nest)(of, machine);
+  return machine->warp_size ? plan_thread_nest(of, machine) : plan_simd_nest(of, request);
 }
 
 void plan_kernel(kernel *planned, const schedule_request *request) {
@@ -84,7 +85,7 @@ void plan_kernel(kernel *planned, const schedule_request *request) {
   if (machine->warp_size && planned->anchor && planned->anchor->op == OP_CONTRACT) {
     plan_tiled_contraction(planned, request);
   } else {
-    PUSH(owner->memory, planned->plans, choose_only_plan(planned, machine));
+    PUSH(owner->memory, planned->plans, choose_only_plan(planned, request));
   }
 }
 

@@ -81,8 +81,8 @@ typedef struct plan {
   bool
       reads_runs; /* a product whose left operand is evenly spaced only within depth.thread steps */
   bool is_paired; /* a product of small integers: a step takes both halves of the last depth axis */
-  bool is_streamed;    /* a nest whose values may be too large for the caches */
-  const node *kept;    /* what a row's reduction leaves in scratch memory for the last pass */
+  bool is_streamed; /* a nest whose values may be too large for the caches */
+  const node *kept; /* a softmax's exponentials, which wait in scratch memory for the last pass */
   crossing transposed; /* its value is NULL if there is none */
                        /* For tiles on a GPU: */
   staging operands[SLOPE_INPUTS];

@@ -151,19 +151,24 @@ static bool packs_right(const plan *made, const node *product) {
 }
 
 /* A block's share of the left operand fills less than half of the second-level cache, and leaves
- * the rest to the panels and the sums. Packing is repeated for each block of columns, so those are
- * wider when there is packing to repay. */
+ * the rest to the panels and the sums. Each block packs for itself, so it is wider when there is a
+ * left operand to pack, and taller when there is a right one. */
 static void choose_blocks(plan *made, const node *product, bool packs_left, int64_t run,
                           const target *machine) {
-  enum { MOST_ROWS = 256, FEWEST_ROWS = 48, ROWS_PER_CHUNK = 340, SHALLOW_DEPTH = 256 };
+  enum { MOST_ROWS = 264, FEWEST_ROWS = 48, ROWS_PER_CHUNK = 340, SHALLOW_DEPTH = 256 };
   int64_t cache = machine->l2_bytes / dtype_bytes(dtype_widened(product->dtype));
   tiled_axis *rows = &made->axes[ROWS];
   tiled_axis *columns = &made->axes[COLUMNS];
   tiled_axis *depth = &made->axes[DEPTH];
   bool is_across = made->operands[0].is_transposed;
-  tile_depth(depth, run, is_across ? 256 : clamp(cache / ROWS_PER_CHUNK, 256, 768));
+  /* One tile of rows uses each weight once, so it reads whole panels, straight through memory. */
+  bool is_one_tile = rows->extent->bounds.max <= rows->thread && !packs_right(made, product);
+  int64_t most_depth =
+      is_one_tile ? cache / 4 / rows->thread : clamp(cache / ROWS_PER_CHUNK, 256, 768);
+  tile_depth(depth, run, is_across ? 256 : most_depth);
 
   int64_t most_rows = clamp(cache * 2 / 5 / depth->block, FEWEST_ROWS, MOST_ROWS);
+  if (packs_right(made, product) && !is_across) most_rows = MOST_ROWS;
   rows->block = round_up(clamp(rows->extent->bounds.max, 1, most_rows), rows->thread);
   const expr *panels = expr_ceil_over(columns->extent, columns->thread);
   int64_t most_panels = larger(1, (packs_left ? 256 : 128) / columns->thread);

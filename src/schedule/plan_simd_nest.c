@@ -219,14 +219,17 @@ static void plan_map(const vector_nest *job, const target *machine) {
   }
 }
 
-static void vectorize(plan *made, const kernel *of, access_list accesses, const target *machine) {
+/* What runs once is not worth the longer source of a transpose. */
+static void vectorize(plan *made, const kernel *of, access_list accesses,
+                      const schedule_request *request) {
+  const target *machine = request->machine;
   const loop *best = choose_vector_loop(made, of, accesses, machine);
   if (!best) return;
   if (best->reduces) made->reduction = ACROSS_LANES;
   vector_nest job = {made, of, accesses, *best, .lanes = choose_lanes(best, accesses, machine)};
   job.vectors = nest_split(&made->loops, job.along.counter, job.lanes);
   if (!of->anchor) {
-    plan_map(&job, machine);
+    if (!request->is_set_up) plan_map(&job, machine);
   } else if (of->anchor->op == OP_REDUCE) {
     (job.along.reduces ? plan_long_rows : plan_columns)(&job);
   }
@@ -269,11 +272,11 @@ static bool may_outgrow_caches(const kernel *of) {
   return node_element_count(largest)->bounds.max >= STREAMED_BYTES / dtype_bytes(largest->dtype);
 }
 
-plan plan_simd_nest(const kernel *of, const target *machine) {
+plan plan_simd_nest(const kernel *of, const schedule_request *request) {
   access_list accesses = kernel_accesses(of);
   plan made = {.generator = GENERATOR_NEST, .loops = coalesced_nest(of, &accesses)};
-  vectorize(&made, of, accesses, machine);
-  made.is_streamed = may_outgrow_caches(of) && !made.transposed.value;
+  vectorize(&made, of, accesses, request);
+  made.is_streamed = !request->is_set_up && may_outgrow_caches(of) && !made.transposed.value;
   parallelize(&made, arithmetic_of(of) + accesses.count, accesses.items[0].offset->pool);
   return made;
 }

@@ -33,7 +33,7 @@ const expr *lane_stride(const expr *offset, const expr *counter, int lanes);
 /* Whether a loop may be cut into lanes or threads: not if its anchor goes through it in order. */
 bool may_spread(const kernel *of, const loop *along);
 
-plan plan_simd_nest(const kernel *of, const target *machine);
+plan plan_simd_nest(const kernel *of, const schedule_request *request);
 plan plan_thread_nest(const kernel *of, const target *machine);
 
 /* ---- Contractions and attention */
