@@ -15,6 +15,7 @@ TEST_PACKAGES = $(BUILD_PACKAGES) g++ libcmocka-dev locales python3-dev python3-
 export TENTER_BUILD = $(BUILD)
 
 .PHONY: all demo test test-programs test-full test-gpu gpu-bundle bench clean
+.PHONY: test-long
 .NOTPARALLEL:
 
 all:
@@ -40,7 +41,10 @@ test: test-programs $(VENV)/has-test
 	  $(PYTHON) $(PYTEST) && exit $$status
 
 test-full: test-programs $(VENV)/has-full
-	@$(PYTHON) $(PYTEST) -m full
+	@$(PYTHON) $(PYTEST) -m 'full and not long'
+
+test-long: test-programs $(VENV)/has-full
+	@$(PYTHON) $(PYTEST) -m long
 
 bench: all $(VENV)/has-full
 	@tools/install-packages dataset-fashion-mnist
@@ -78,7 +82,7 @@ test-gpu:
 	@status=0; for program in $(BUNDLE)/tests/*; do \
 	  TENTER_DEVICE=cuda LD_LIBRARY_PATH=$(BUNDLE)$${LD_LIBRARY_PATH:+:$$LD_LIBRARY_PATH} \
 	  $$program || status=1; done; \
-	  TENTER_BUILD=$(BUNDLE) $(PYTHON) $(PYTEST) -m gpu && exit $$status
+	  TENTER_BUILD=$(BUNDLE) $(PYTHON) $(PYTEST) -m 'gpu and not long' && exit $$status
 
 clean:
 	rm -rf $(BUILD)

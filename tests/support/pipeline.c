@@ -1,6 +1,7 @@
 #include "support/pipeline.h"
 
 #include <math.h>
+#include <stdlib.h>
 
 #include "reference/reference.h"
 
@@ -9,7 +10,11 @@ sketch *sketch_create(arena *memory) {
   *s = (sketch){memory, graph_create(memory), .settings = options_create(memory)};
   s->whole.graph = s->graph;
   s->settings.check_ir = true;
-  s->settings.cache_limit_mb = 0;
+  s->settings.cache_dir = getenv("TEST_KERNEL_CACHE");
+  if (!s->settings.cache_dir) {
+    s->settings.cache_dir = "";
+    s->settings.cache_limit_mb = 0;
+  }
   return s;
 }
 
