@@ -33,6 +33,10 @@ const expr *graph_add_size(graph *owner, const char *name, interval bounds) {
 
 bool graph_require(graph *owner, const expr *condition) {
   if (!condition || expr_never(condition)) return !condition;
+  if (owner->example && expr_evaluate(condition, *owner->example) < 0) {
+    graph_require(owner, expr_not(owner->exprs, condition));
+    return false;
+  }
   const void **seen = table_place(&owner->required, &condition->id, sizeof condition->id);
   if (!*seen) {
     PUSH(owner->memory, owner->requirements, (requirement){condition, owner->current_origin});

@@ -208,8 +208,9 @@ struct graph {
   expr_list sizes; /* the size variables, by size_number */
   LIST(requirement) requirements;
   table required;
-  const origin *current_origin; /* given to every node made or found again */
-  LIST(const origin *) origins; /* by node id */
+  const int64_t *const *example; /* points to the sizes of the run that it is built for; or NULL */
+  const origin *current_origin;  /* given to every node made or found again */
+  LIST(const origin *) origins;  /* by node id */
   operation_records operations; /* each after those that it reads; a front end may leave it empty */
 };
 
@@ -217,7 +218,8 @@ graph *graph_create(arena *memory);
 const expr *graph_number(graph *owner, int64_t value);
 const expr *graph_add_size(graph *owner, const char *name, interval bounds);
 
-/* Records a condition. Returns false, recording nothing, if it can never hold. */
+/* Records a condition. Returns false if it can never hold, recording nothing, or if it fails for
+ * the graph's example, recording that. */
 bool graph_require(graph *owner, const expr *condition);
 
 /* Adds to `operations`, under the current origin. The lists are copied. */

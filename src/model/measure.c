@@ -1,4 +1,6 @@
 /* Times and counts of a runner's last run. */
+#include <string.h>
+
 #include "model/runner.h"
 
 static void check_repeatable(const tn_runner *runner) {
@@ -22,7 +24,11 @@ static void time_last_run(arena *scratch, void *state) {
     return;
   }
   double start = clock_seconds();
-  runner_interpret(job->runner, scratch);
+  if (job->runner->flow) {
+    runner_run_stages(job->runner, NULL);
+  } else {
+    runner_interpret(job->runner, scratch);
+  }
   *job->seconds = clock_seconds() - start;
 }
 
@@ -34,22 +40,52 @@ static bool is_taken(const step *planned, step_kind kind, const int64_t *sizes) 
   return planned->kind == kind && (!planned->guard || expr_evaluate(planned->guard, sizes) >= 0);
 }
 
+typedef struct profiling {
+  tn_runner *runner;
+  execution *state;
+  const package *contents;
+  const int64_t *sizes;
+} profiling;
+
+static void add_launches(arena *scratch, void *state) {
+  const profiling *job = state;
+  const package *contents = job->contents;
+  double *seconds = NEW_ARRAY(scratch, double, contents->main.steps.count);
+  execution_time_steps(job->state, seconds);
+  for (int n = 0; n < contents->main.steps.count; n++) {
+    const step *planned = &contents->main.steps.items[n];
+    if (!is_taken(planned, STEP_LAUNCH, job->sizes)) continue;
+    tn_launch timed = {contents->entry_points.items[planned->launch.entry_point].name,
+                       expr_evaluate(planned->launch.blocks, job->sizes), seconds[n]};
+    if (timed.blocks > 0) PUSH(job->runner->memory, job->runner->profile, timed);
+  }
+}
+
+/* The kernels' names are copied, since a stage may be dropped before the run is over. */
+static void profile_stage(void *owner, const cached_stage *finished) {
+  tn_runner *runner = owner;
+  profiling job = {runner, finished->execution, &finished->of->compiled->package, finished->sizes};
+  int first = runner->profile.count;
+  failure caught;
+  if (enter(&caught, NULL, add_launches, &job) != TN_OK) raise_again(&caught);
+  for (int n = first; n < runner->profile.count; n++) {
+    const char **name = &runner->profile.items[n].kernel;
+    const void **kept = table_place(&runner->kernel_names, *name, strlen(*name));
+    if (!*kept) *kept = format_string(runner->memory, "%s", *name);
+    *name = *kept;
+  }
+}
+
 static void profile_last_run(arena *scratch, void *state) {
   tn_runner *runner = state;
   check_repeatable(runner);
   atomic_store(&runner->cancel, false);
   runner->profile.count = 0;
+  runner->kernel_names.memory = runner->memory;
+  if (runner->flow) runner_run_stages(runner, profile_stage);
   if (!runner->execution) return;
-  const package *contents = &runner->variant->compiled->package;
-  double *seconds = NEW_ARRAY(scratch, double, contents->main.steps.count);
-  execution_time_steps(runner->execution, seconds);
-  for (int n = 0; n < contents->main.steps.count; n++) {
-    const step *planned = &contents->main.steps.items[n];
-    if (!is_taken(planned, STEP_LAUNCH, runner->sizes)) continue;
-    tn_launch timed = {contents->entry_points.items[planned->launch.entry_point].name,
-                       expr_evaluate(planned->launch.blocks, runner->sizes), seconds[n]};
-    if (timed.blocks > 0) PUSH(runner->memory, runner->profile, timed);
-  }
+  add_launches(scratch, &(profiling){runner, runner->execution, &runner->variant->compiled->package,
+                                     runner->sizes});
 }
 
 tn_status tn_runner_profile(tn_runner *runner) {
@@ -75,6 +111,7 @@ int64_t tn_runner_count(const tn_runner *runner, tn_counter counter) {
   if (!runner) return 0;
   bool has_run = runner->has_outputs && runner->execution;
   execution_counts last = has_run ? execution_count(runner->execution) : (execution_counts){0};
+  if (runner->has_outputs && runner->flow) last = flow_count(runner->flow);
   switch (counter) {
     case TN_COUNT_LAUNCHES: return last.launches;
     case TN_COUNT_ACTIVATION_BYTES: return last.arena_bytes + last.output_bytes;

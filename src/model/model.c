@@ -101,6 +101,7 @@ void tn_model_free(tn_model *model) {
   if (!model || atomic_fetch_sub(&model->references, 1) != 1) return;
   variant_release(model->general);
   for (int place = 0; place < KEPT_VARIANTS; place++) variant_release(model->special[place]);
+  arena_destroy(model->stage_memory);
   arena_destroy(model->device_memory);
   arena_destroy(model->memory);
 }

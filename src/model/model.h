@@ -1,13 +1,14 @@
 /* The inside of a model, and its variants: the compilations of it for some range of sizes.
  *
  * The general variant serves all ordinary sizes. A size of 0, or sizes that break one of its
- * graph's requirements, get a special variant with those sizes fixed. A few of these are kept. */
+ * graph's requirements, get a special variant with those sizes fixed. A few of these are kept.
+ * A model that is not one program has no variants, but stages (src/flow). */
 #ifndef TENTER_MODEL_MODEL_H
 #define TENTER_MODEL_MODEL_H
 
 #include "compile/compile.h"
 #include "eval/context.h"
-#include "onnx/onnx.h"
+#include "flow/flow.h"
 #include "tenter/model.h"
 
 /* Immutable once made, and counted. */
@@ -37,6 +38,7 @@ struct tn_model {
   const tn_port *inputs, *outputs;
 
   _Atomic(variant *) general; /* set once, and read without the lock */
+  atomic_bool has_stages;     /* it turned out not to be one program */
   atomic_int compilations, sources_built;
 
   atomic_int locked_by; /* the process that is compiling, or 0; guards what follows */
@@ -45,6 +47,9 @@ struct tn_model {
   target machine;
   bool needs_fixed_sizes;          /* no general variant can be made */
   variant *special[KEPT_VARIANTS]; /* the last used first */
+  arena *stage_memory;
+  stage_cache *stages;
+  table readings; /* the history of its stages' traces */
 };
 
 /* The subject of the model's messages; NULL for NULL. */
@@ -56,8 +61,15 @@ const char *port_shape_string(arena *memory, const tn_port *of);
 /* Raises with the list of all that is unsupported, if anything is. */
 void model_check_supported(const tn_model *model, arena *scratch);
 
+/* Runs body(scratch, state) while holding the model's lock. `cancel` may be NULL. */
+void model_enter_locked(tn_model *model, const atomic_bool *cancel, entry_body *body, void *state);
+
+/* Compiles and loads a function, in its graph's arena, under the lock. NULL on the reference
+ * device. */
+const executable *model_compile(tn_model *model, function *main, const compilation **compiled);
+
 /* A variant that serves `sizes`, compiled if need be; the general one if `sizes` is NULL. The
- * caller releases it. `cancel` may be NULL. */
+ * caller releases it. NULL if the model has stages instead. */
 variant *variant_acquire(tn_model *model, const int64_t *sizes, const atomic_bool *cancel);
 
 /* Accepts NULL. */

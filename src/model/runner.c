@@ -42,6 +42,7 @@ tn_runner *tn_runner_create(tn_model *model) {
 
 static void drop_variant(tn_runner *runner) {
   runner->execution = NULL;
+  runner->flow = NULL;
   discard_arena(&runner->run_memory);
   variant_release(runner->variant);
   runner->variant = NULL;
@@ -79,11 +80,11 @@ static void shape_outputs(tn_runner *runner) {
 static void follow_new_shapes(tn_runner *runner, arena *scratch) {
   model_check_supported(runner->model, scratch);
   runner_bind_sizes(runner, scratch);
-  if (!runner->variant || !variant_serves(runner->variant, runner->sizes)) {
+  if (runner->variant ? !variant_serves(runner->variant, runner->sizes) : !runner->flow) {
     drop_variant(runner);
     runner->variant = variant_acquire(runner->model, runner->sizes, &runner->cancel);
   }
-  shape_outputs(runner);
+  if (runner->variant) shape_outputs(runner);
   runner->has_new_shapes = false;
 }
 
@@ -119,7 +120,9 @@ static void execute(tn_runner *runner) {
 static void run(arena *scratch, void *state) {
   tn_runner *runner = state;
   if (runner->has_new_shapes) follow_new_shapes(runner, scratch);
-  if (runner->variant->code) {
+  if (!runner->variant) {
+    runner_run_stages(runner, NULL);
+  } else if (runner->variant->code) {
     execute(runner);
   } else {
     interpret(runner);

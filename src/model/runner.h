@@ -29,8 +29,10 @@ struct tn_runner {
   variant *variant;
   arena *run_memory;    /* of the execution, or of the reference interpreter's results */
   execution *execution; /* NULL on the reference device */
+  flow *flow;           /* in place of the variant, if the model has stages */
 
   LIST(tn_launch) profile;
+  table kernel_names; /* of the stages in a profile */
 };
 
 /* As enter(), with the runner's error and its model's name. */
@@ -41,6 +43,9 @@ void runner_bind_sizes(tn_runner *runner, arena *scratch);
 
 /* Runs the reference interpreter. The results live in `memory`. */
 const void *const *runner_interpret(tn_runner *runner, arena *memory);
+
+/* Runs a model that has stages, and sets the outputs. `observe` may be NULL. */
+void runner_run_stages(tn_runner *runner, stage_observer *observe);
 
 /* Destroys an arena that may be made again, and forgets it. */
 static inline void discard_arena(arena **memory) {

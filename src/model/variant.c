@@ -38,6 +38,20 @@ static void open_device(tn_model *model) {
   model->device = device_open(model->device_memory, &model->settings, &model->machine);
 }
 
+const executable *model_compile(tn_model *model, function *main, const compilation **compiled) {
+  if (model->settings.device == DEVICE_REFERENCE) return NULL;
+  open_device(model);
+  const compilation *made = *compiled = compile(&(compile_request){.main = main,
+                                                                   .settings = &model->settings,
+                                                                   .machine = &model->machine,
+                                                                   .watcher = model->watcher,
+                                                                   .stop_after = DEPTH_BINARY});
+  for (int unit = 0; unit < made->package.sources.count; unit++) {
+    atomic_fetch_add(&model->sources_built, !made->binaries[unit].was_cached);
+  }
+  return executable_create(main->graph->memory, model->device, &made->package, made->binaries);
+}
+
 typedef struct construction {
   tn_model *model;
   const interval *bounds;
@@ -54,20 +68,13 @@ static void construct(void *state) {
   atomic_init(&made->references, 1);
   made->bounds = arena_copy(memory, job->bounds, model->about->sizes.count * sizeof(interval));
   made->main = onnx_import(model->file, made->bounds, memory);
-  if (model->settings.device == DEVICE_REFERENCE) return;
+  made->code = model_compile(model, &made->main, &made->compiled);
+  made->has_transfers = made->code && !model->machine.shares_host_memory;
+}
 
-  open_device(model);
-  made->has_transfers = !model->machine.shares_host_memory;
-  made->compiled = compile(&(compile_request){.main = &made->main,
-                                              .settings = &model->settings,
-                                              .machine = &model->machine,
-                                              .watcher = model->watcher,
-                                              .stop_after = DEPTH_BINARY});
-  const package *contents = &made->compiled->package;
-  made->code = executable_create(memory, model->device, contents, made->compiled->binaries);
-  for (int unit = 0; unit < contents->sources.count; unit++) {
-    atomic_fetch_add(&model->sources_built, !made->compiled->binaries[unit].was_cached);
-  }
+static void look_for_stages(arena *scratch, void *state) {
+  const construction *job = state;
+  job->model->has_stages = onnx_needs_stages(job->model->file, job->bounds, scratch);
 }
 
 /* Returns NULL, with the reason in `caught`, if the model cannot be compiled for these bounds.
@@ -81,6 +88,10 @@ static variant *try_to_make(tn_model *model, const interval *bounds, failure *ca
   }
   arena_destroy(job.memory);
   if (status != TN_ERROR_UNSUPPORTED && status != TN_ERROR_ARGUMENT) raise_again(caught);
+  failure other;
+  if (status == TN_ERROR_UNSUPPORTED && enter(&other, NULL, look_for_stages, &job) != TN_OK) {
+    raise_again(&other);
+  }
   return NULL;
 }
 
@@ -159,6 +170,7 @@ static variant *find_for_sizes(search *wanted, arena *scratch, failure *caught) 
   if (!has_freedom) return find_general(model, caught);
   variant *found = find_special(wanted);
   if (!found) found = find_widest(wanted, scratch);
+  if (model->has_stages) return NULL;
   if (found && variant_serves(found, wanted->sizes)) return found;
   return keep_special(model, try_to_make(model, exact, caught));
 }
@@ -168,6 +180,7 @@ static void find(arena *scratch, void *state) {
   failure caught;
   variant *found = wanted->sizes ? find_for_sizes(wanted, scratch, &caught)
                                  : find_general(wanted->model, &caught);
+  if (wanted->model->has_stages) return;
   if (!found) raise_again(&caught);
   wanted->found = retained(found);
 }
@@ -176,6 +189,8 @@ static void find(arena *scratch, void *state) {
 static void forget_unfinished_work(tn_model *model) {
   memset((void *)model->special, 0, sizeof model->special);
   if (!model->device) model->device_memory = NULL;
+  model->stage_memory = NULL;
+  model->stages = NULL;
 }
 
 /* Another thread's compilation may take seconds, so the wait for it can be cancelled. */
@@ -189,14 +204,18 @@ static void lock_unless_cancelled(tn_model *model, const atomic_bool *cancel) {
   if (holder != 0) forget_unfinished_work(model);
 }
 
+void model_enter_locked(tn_model *model, const atomic_bool *cancel, entry_body *body, void *state) {
+  failure caught;
+  lock_unless_cancelled(model, cancel);
+  tn_status status = enter(&caught, NULL, body, state);
+  atomic_store(&model->locked_by, 0);
+  if (status != TN_OK) raise_again(&caught);
+}
+
 variant *variant_acquire(tn_model *model, const int64_t *sizes, const atomic_bool *cancel) {
   variant *general = model->general;
   if (general && (!sizes || variant_serves(general, sizes))) return retained(general);
   search wanted = {model, sizes, NULL};
-  failure caught;
-  lock_unless_cancelled(model, cancel);
-  tn_status status = enter(&caught, NULL, find, &wanted);
-  atomic_store(&model->locked_by, 0);
-  if (status != TN_OK) raise_again(&caught);
+  if (!model->has_stages) model_enter_locked(model, cancel, find, &wanted);
   return wanted.found;
 }

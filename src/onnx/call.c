@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "graph/origin.h"
+
 /* ---- Inputs and outputs */
 
 const node *call_optional_input(const onnx_call *call, int index) {
@@ -23,22 +25,32 @@ void call_set_output(onnx_call *call, int index, const node *value) {
   if (index < call->outputs.count) call->outputs.items[index] = value;
 }
 
+void check_output_count(int named, int given) {
+  if (given >= named) return;
+  raise_error(TN_ERROR_FILE, "%d outputs are named, but it gives %d", named, given);
+}
+
+const char *step_string(arena *memory, const char *name, const char *kind) {
+  return origin_string(&(origin){.name = name, .kind = kind}, memory);
+}
+
 const node *call_set_outputs(onnx_call *call, node_list values) {
-  if (values.count < larger(call->outputs.count, 1)) {
-    raise_error(TN_ERROR_FILE, "%d outputs are named, but it gives %d", call->outputs.count,
-                values.count);
-  }
+  check_output_count((int)larger(call->outputs.count, 1), values.count);
   for (int i = 0; i < values.count; i++) call_set_output(call, i, values.items[i]);
   return values.items[0];
 }
 
 /* ---- Attributes */
 
-const onnx_attribute *call_attribute(const onnx_call *call, const char *name) {
-  FOR_EACH (attribute, call->attributes) {
+const onnx_attribute *find_attribute(onnx_attributes among, const char *name) {
+  FOR_EACH (attribute, among) {
     if (strcmp(attribute->name, name) == 0) return attribute;
   }
   return NULL;
+}
+
+const onnx_attribute *call_attribute(const onnx_call *call, const char *name) {
+  return find_attribute(call->attributes, name);
 }
 
 static _Noreturn void refuse_attribute(const onnx_call *call, const char *name, const char *kind) {
@@ -84,6 +96,26 @@ tn_dtype call_dtype(const onnx_call *call, const char *name) {
   raise_error(TN_ERROR_UNSUPPORTED, "type %s is not supported", onnx_type_name(type));
 }
 
+const onnx_block *call_block(const onnx_call *call, const char *name, int input_count) {
+  const onnx_attribute *attribute = call_attribute(call, name);
+  if (!attribute || !attribute->block) refuse_attribute(call, name, "a graph");
+  if (attribute->block->inputs.count != input_count) {
+    raise_error(TN_ERROR_FILE, "the graph \"%s\" takes %d inputs, but is given %d", name,
+                attribute->block->inputs.count, input_count);
+  }
+  return attribute->block;
+}
+
+int64_t call_integer_at(const onnx_call *call, const char *name, int place, int64_t fallback) {
+  const onnx_attribute *attribute = call_attribute(call, name);
+  if (!attribute) return fallback;
+  const onnx_tensor *list = attribute->tensor;
+  if (!list || list->dtype != TN_I64 || list->data.size_bytes / sizeof(int64_t) <= (size_t)place) {
+    refuse_attribute(call, name, "a long enough list of integers");
+  }
+  return scalar_load(TN_I64, list->data.bytes, place).integer;
+}
+
 int call_choice(const onnx_call *call, const char *name, const char *choices) {
   const onnx_attribute *attribute = call_attribute(call, name);
   if (!attribute || (attribute->string && !*attribute->string)) return 0;
@@ -112,24 +144,32 @@ static _Noreturn void refuse_dynamic(const char *name) {
               "\"%s\" cannot be worked out while axes are dynamic; fix them with --dim", name);
 }
 
-static _Noreturn void refuse_unknown(const char *name, const node *argument) {
+static bool depends_on(const node *argument, op source, arena *scratch) {
   function needed = {.graph = argument->graph};
-  PUSH(needed.graph->memory, needed.outputs, (port){name, argument});
-  node_list sources = function_order(&needed, needed.graph->memory);
-  bool is_dynamic = false;
-  FOR_EACH (source, sources) {
-    if ((*source)->op == OP_INPUT) {
-      raise_error(TN_ERROR_UNSUPPORTED,
-                  "\"%s\" depends on the data in an input, but may depend only on constants and "
-                  "shapes",
-                  name);
-    }
-    is_dynamic |= (*source)->op == OP_SIZE || !shape_is_constant((*source)->shape);
+  PUSH(scratch, needed.outputs, (port){"", argument});
+  node_list sources = function_order(&needed, scratch);
+  FOR_EACH (next, sources) {
+    if ((*next)->op == source) return true;
+    if (source == OP_SIZE && !shape_is_constant((*next)->shape)) return true;
   }
-  if (is_dynamic) refuse_dynamic(name);
+  return false;
+}
+
+/* An input whose elements importing could not work out, as a stage finds them. */
+static const node *read_input(const onnx_call *call, const char *name, int index) {
+  importer *owner = call->owner;
+  const onnx_value *value = call->step->inputs.items[index];
+  const node *numbers = owner->as_numbers ? owner->as_numbers(owner, value) : NULL;
+  if (numbers) return call->inputs.items[index] = numbers;
+  const node *argument = call->inputs.items[index];
+  if (!owner->as_numbers && !depends_on(argument, OP_INPUT, owner->scratch) &&
+      depends_on(argument, OP_SIZE, owner->scratch)) {
+    refuse_dynamic(name);
+  }
+  owner->needs_data = true;
+  owner->wanted = value;
   raise_error(TN_ERROR_UNSUPPORTED,
-              "\"%s\" must come from plain arithmetic on tensors of at most %d elements", name,
-              KNOWN_ELEMENT_LIMIT);
+              "\"%s\" depends on data, so the model runs in stages and is not one program", name);
 }
 
 typedef struct elements {
@@ -141,8 +181,16 @@ typedef struct elements {
 static elements known_argument(const onnx_call *call, const char *name, int index) {
   const node *argument = call_argument(call, name, index);
   if (!argument || expr_is(node_element_count(argument), 0)) return (elements){0};
-  const known_value *values = known_values(call->known, argument);
-  if (!values) refuse_unknown(name, argument);
+  const known_value *values = known_values(call->owner->known, argument);
+  if (!values && !call_attribute(call, name)) {
+    argument = read_input(call, name, index);
+    if (expr_is(node_element_count(argument), 0)) return (elements){0};
+    values = known_values(call->owner->known, argument);
+  }
+  if (!values) {
+    raise_error(TN_ERROR_UNSUPPORTED, "\"%s\" may hold at most %d plain numbers", name,
+                KNOWN_ELEMENT_LIMIT);
+  }
   return (elements){argument, values, (int)node_element_count(argument)->constant};
 }
 
@@ -190,6 +238,18 @@ real_list call_reals(const onnx_call *call, const char *name, int index) {
     PUSH(call->graph->memory, reals, scalar_as_real(given.of->dtype, given.values[i].number));
   }
   return reals;
+}
+
+double call_lone_real(const onnx_call *call, const char *name, int index) {
+  real_list given = call_reals(call, name, index);
+  if (given.count != 1) raise_error(TN_ERROR_ARGUMENT, "\"%s\" must be one number", name);
+  return given.items[0];
+}
+
+int64_t call_lone_integer(const onnx_call *call, const char *name, int index, int64_t fallback) {
+  number_list given = call_integers(call, name, index);
+  if (given.count > 1) raise_error(TN_ERROR_ARGUMENT, "\"%s\" must be one number", name);
+  return given.count ? given.items[0] : fallback;
 }
 
 void call_check_count(const char *name, int count, int expected) {

@@ -30,6 +30,7 @@ const onnx_model *onnx_with_options(const onnx_model *whole, const options *sett
   if (settings->trace_import) model->trace = arena_copy(memory, &settings->log, sizeof(logger));
   if (settings->onnx_limit > 0 && settings->onnx_limit < model->main.nodes.count) {
     cut_short(model, (int)settings->onnx_limit, memory);
+    onnx_link(model, memory);
   }
   return model;
 }

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "onnx/narrow.h"
 #include "onnx/operators.h"
 
 const onnx_description *onnx_describe(const onnx_model *model) {
@@ -28,7 +29,7 @@ void onnx_note_missing_type(onnx_reader *reader, const char *type, const char *r
 /* ---- Ports and sizes */
 
 static bool has_dtype(const onnx_port *port) {
-  return strcmp(port->type_name, tn_dtype_name(port->dtype)) == 0;
+  return port->narrow || strcmp(port->type_name, tn_dtype_name(port->dtype)) == 0;
 }
 
 static void describe_ports(onnx_reader *reader) {
@@ -137,7 +138,7 @@ static void check_cast_type(onnx_reader *reader, const onnx_node *cast) {
     if (strcmp(attribute->name, "to") != 0 || *attribute->reference) continue;
     if (!to || to->dtype != TN_I64 || to->data.size_bytes == 0) continue;
     int64_t type = scalar_load(TN_I64, to->data.bytes, 0).integer;
-    if (onnx_find_dtype(type, &(tn_dtype){0})) continue;
+    if (narrow_find(type) || onnx_find_dtype(type, &(tn_dtype){0})) continue;
     onnx_note_missing_type(reader, onnx_type_name(type), "node", cast->name);
   }
 }
@@ -163,7 +164,6 @@ static void count_node(onnx_reader *reader, census *seen, const onnx_node *count
   use->count++;
   use->is_supported &= table_find(&model->operators, counted->kind, length) ||
                        onnx_find_function(model, counted, reader->memory);
-  model->description.node_count++;
   if (strcmp(counted->kind, "Cast") == 0) check_cast_type(reader, counted);
 }
 

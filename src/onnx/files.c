@@ -171,6 +171,7 @@ static void parse_content(void *state) {
   file_request *request = state;
   onnx_parse(request->reader, request->content);
   onnx_complete_description(request->reader);
+  onnx_link(request->reader->model, request->reader->memory);
 }
 
 static void load_model(void *state) {

@@ -8,11 +8,11 @@
 #include "onnx/wire.h"
 #include "ops/shapes.h"
 
-enum { NEWEST_OPSET = 29, DEEPEST_NESTING = 64 };
+enum { NEWEST_OPSET = 29, DEEPEST_NESTING = 64, MOST_NODES = 1 << 20 };
 
 /* ---- Element types, by their number in the file */
 
-bool onnx_find_dtype(int64_t type, tn_dtype *dtype); /* false if Tenter lacks it */
+bool onnx_find_dtype(int64_t type, tn_dtype *dtype); /* false if it is no dtype */
 const char *onnx_type_name(int64_t type);
 
 /* ---- Messages */
@@ -21,9 +21,11 @@ typedef struct onnx_tensor {
   tn_dtype dtype;
   number_list dims;
   weight data;
+  const narrow_type *narrow; /* if set, the data is packed codes, and `dtype` is u8 */
 } onnx_tensor;
 
 typedef struct onnx_graph onnx_graph;
+typedef struct onnx_block onnx_block;
 
 /* A number or list of numbers is held as a tensor of i64 or f32. */
 typedef struct onnx_attribute {
@@ -31,7 +33,9 @@ typedef struct onnx_attribute {
   const char *reference; /* in a function's body: the caller's attribute that this one is */
   const onnx_tensor *tensor;
   const char *string;      /* or NULL */
+  onnx_names strings;      /* for a list of them */
   const onnx_graph *graph; /* or NULL */
+  const onnx_block *block; /* the graph, in a step */
 } onnx_attribute;
 typedef LIST(onnx_attribute) onnx_attributes;
 
@@ -63,6 +67,9 @@ struct onnx_model {
   table operators; /* of each supported kind that is used, its onnx_operator */
   onnx_description description;
   onnx_names files;
+  const struct onnx_linked *linked; /* or NULL, for what is unsupported or this fault: */
+  const char *link_fault;
+  tn_status link_status;
   const logger *trace; /* of its imports, or NULL */
 };
 
@@ -99,6 +106,9 @@ wire onnx_read_data_file(onnx_reader *reader, const char *location);
 
 /* order.c: sorts the nodes, and sets their captures. Subgraphs must be done first. */
 void onnx_order_nodes(onnx_graph *body, arena *memory);
+
+/* link.c: the last step of opening. */
+void onnx_link(onnx_model *model, arena *memory);
 
 /* describe.c */
 void onnx_note_missing_type(onnx_reader *reader, const char *type, const char *role,

@@ -12,6 +12,7 @@
 #include "graph/function.h"
 
 typedef struct onnx_model onnx_model;
+typedef struct narrow_type narrow_type;
 
 /* External data is looked for beside `path`, and is loaded the same way as the model. */
 const onnx_model *onnx_open(arena *memory, const char *path, weight_loading loading);
@@ -40,6 +41,7 @@ typedef struct onnx_port {
   tn_dtype dtype;        /* meaningless if Tenter lacks the type */
   int rank;              /* -1 if the file does not say */
   const onnx_axis *axes;
+  const narrow_type *narrow; /* float8, int4 or the like, whose codes are held as u8; or NULL */
 } onnx_port;
 typedef LIST(onnx_port) onnx_ports;
 
@@ -62,7 +64,8 @@ typedef struct onnx_description {
   LIST(onnx_operator_use) operators; /* the most used first */
   int node_count;
   size_t weight_bytes;
-  /* All that rules out importing: "operator LSTM (2 nodes)", "type string (input \"text\")". */
+  /* All that rules out importing: "operator StringSplit (2 nodes)", "type string (input \"text\")".
+   */
   onnx_names unsupported;
 } onnx_description;
 
@@ -81,5 +84,9 @@ interval *onnx_size_bounds(const onnx_model *model, dim_ranges dims, arena *memo
  * interval is one number is that constant. Where symbolic sizes leave a choice open, the ordinary
  * case is taken and recorded in the graph's requirements; fixed sizes leave none. */
 function onnx_import(const onnx_model *model, const interval *bounds, arena *memory);
+
+/* Whether onnx_import fails only because the model is not one program: what it does, or the size of
+ * something, depends on data. Such a model runs in stages; see src/flow. */
+bool onnx_needs_stages(const onnx_model *model, const interval *bounds, arena *scratch);
 
 #endif

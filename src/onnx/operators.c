@@ -113,7 +113,29 @@ static const onnx_operator operators[] = {
     {"Gather", .translate = onnx_gather},
     {"GatherElements", .translate = onnx_gather_elements},
     {"GatherND", .translate = onnx_gather_nd},
+
+    /* Control flow, sequences and optionals */
     {"If", .translate = onnx_if},
+    {"Loop", .translate = onnx_between_stages},
+    {"Scan", .translate = onnx_between_stages},
+    {"SequenceMap", .translate = onnx_between_stages},
+    {"SequenceEmpty", .translate = onnx_between_stages},
+    {"SequenceConstruct", .translate = onnx_between_stages},
+    {"SequenceInsert", .translate = onnx_between_stages},
+    {"SequenceErase", .translate = onnx_between_stages},
+    {"SequenceAt", .translate = onnx_between_stages},
+    {"SequenceLength", .translate = onnx_between_stages},
+    {"SplitToSequence", .translate = onnx_between_stages},
+    {"ConcatFromSequence", .translate = onnx_between_stages},
+    {"Optional", .translate = onnx_between_stages},
+    {"OptionalHasElement", .translate = onnx_between_stages},
+    {"OptionalGetElement", .translate = onnx_between_stages},
+
+    /* Selections of a size that depends on data */
+    {"NonZero", .translate = onnx_between_stages},
+    {"Compress", .translate = onnx_between_stages},
+    {"Unique", .translate = onnx_between_stages},
+    {"NonMaxSuppression", .translate = onnx_between_stages},
 
     /* Reductions and norms */
     {"ReduceSum", onnx_reduce, .reduction = op_sum},

@@ -11,17 +11,21 @@ typedef const node *translator(onnx_call *call);
 
 struct onnx_operator {
   const char *name;
-  translator *translate;
+  translator *translate; /* or NULL, if it is expanded into other steps */
   /* What a translator that serves several operators applies: */
   union {
     unary_op *unary;
     binary_op *binary;
     reduction_op *reduction;
     alu_op alu;
+    expander *expand;
   };
 };
 
 const onnx_operator *onnx_find_operator(const char *name); /* or NULL */
+
+/* import.c: for the operators that src/flow runs. It raises. */
+translator onnx_between_stages;
 
 /* translate_elementwise.c */
 translator onnx_unary, onnx_binary, onnx_variadic, onnx_mean, onnx_where, onnx_mod, onnx_bit_shift;

@@ -1,7 +1,7 @@
 /* The messages of onnx.proto, from the model down to attributes. Unknown fields are skipped. */
 #include <string.h>
 
-#include "onnx/model.h"
+#include "onnx/narrow.h"
 
 /* Field numbers */
 enum { MODEL_IR_VERSION = 1, MODEL_PRODUCER = 2, MODEL_PRODUCER_VERSION = 3, MODEL_GRAPH = 7 };
@@ -15,7 +15,7 @@ enum { NODE_INPUTS = 1, NODE_OUTPUTS = 2, NODE_NAME = 3, NODE_TYPE = 4, NODE_ATT
 enum { NODE_DOMAIN = 7, NODE_OVERLOAD = 8 };
 enum { ATTRIBUTE_NAME = 1, ATTRIBUTE_FLOAT = 2, ATTRIBUTE_INT = 3, ATTRIBUTE_STRING = 4 };
 enum { ATTRIBUTE_TENSOR = 5, ATTRIBUTE_GRAPH = 6, ATTRIBUTE_FLOATS = 7, ATTRIBUTE_INTS = 8 };
-enum { ATTRIBUTE_TYPE = 20, ATTRIBUTE_REFERENCE = 21 };
+enum { ATTRIBUTE_STRINGS = 9, ATTRIBUTE_TYPE = 20, ATTRIBUTE_REFERENCE = 21 };
 enum { VALUE_NAME = 1, VALUE_TYPE = 2 };
 enum { TYPE_TENSOR = 1, TYPE_SEQUENCE = 4, TYPE_MAP = 5, TYPE_SPARSE = 8, TYPE_OPTIONAL = 9 };
 enum {
@@ -64,6 +64,8 @@ static void read_tensor_type(onnx_reader *reader, wire message, onnx_port *port)
     if (field.number == TENSOR_TYPE_SHAPE) read_shape(reader, wire_bytes(field), port);
     if (field.number != TENSOR_TYPE_ELEMENT) continue;
     port->type_name = onnx_type_name(wire_integer(field));
+    port->narrow = narrow_find(wire_integer(field));
+    if (port->narrow) port->dtype = TN_U8;
     onnx_find_dtype(wire_integer(field), &port->dtype);
   }
 }
@@ -121,6 +123,9 @@ static onnx_attribute read_attribute(onnx_reader *reader, wire message) {
       case ATTRIBUTE_NAME: attribute.name = wire_string(field, reader->memory); break;
       case ATTRIBUTE_REFERENCE: attribute.reference = wire_string(field, reader->memory); break;
       case ATTRIBUTE_STRING: attribute.string = wire_string(field, reader->memory); break;
+      case ATTRIBUTE_STRINGS:
+        PUSH(reader->memory, attribute.strings, wire_string(field, reader->memory));
+        break;
       case ATTRIBUTE_TENSOR: attribute.tensor = onnx_read_tensor(reader, wire_bytes(field)); break;
       case ATTRIBUTE_GRAPH: attribute.graph = read_subgraph(reader, wire_bytes(field)); break;
       case ATTRIBUTE_TYPE: used = (uint64_t)wire_integer(field) + 1; break;
@@ -152,6 +157,9 @@ static onnx_node read_node(onnx_reader *reader, wire message) {
   arena *memory = reader->memory;
   onnx_node read = {.name = "", .kind = "", .overload = ""};
   const char *domain = "";
+  if (++reader->model->description.node_count > MOST_NODES) {
+    raise_error(TN_ERROR_UNSUPPORTED, "a model may have at most %d nodes", MOST_NODES);
+  }
   for (wire_field field; wire_next(&message, &field);) {
     switch (field.number) {
       case NODE_INPUTS: PUSH(memory, read.inputs, wire_string(field, memory)); break;

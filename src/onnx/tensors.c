@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "onnx/model.h"
+#include "onnx/narrow.h"
 
 /* ---- Types */
 
@@ -29,28 +29,20 @@ static const struct {
     [14] = {.missing_name = "complex64"},
     [15] = {.missing_name = "complex128"},
     [16] = {.dtype = TN_BF16},
-    [17] = {.missing_name = "float8e4m3fn"},
-    [18] = {.missing_name = "float8e4m3fnuz"},
-    [19] = {.missing_name = "float8e5m2"},
-    [20] = {.missing_name = "float8e5m2fnuz"},
-    [21] = {.missing_name = "uint4"},
-    [22] = {.missing_name = "int4"},
-    [23] = {.missing_name = "float4e2m1"},
-    [24] = {.missing_name = "float8e8m0"},
-    [25] = {.missing_name = "uint2"},
-    [26] = {.missing_name = "int2"},
     [27] = {.missing_name = "float6e2m3"},
     [28] = {.missing_name = "float6e3m2"},
 };
 
 bool onnx_find_dtype(int64_t type, tn_dtype *dtype) {
   if (type < 0 || type >= COUNT_OF(types) || types[type].missing_name) return false;
+  if (narrow_find(type)) return false;
   *dtype = types[type].dtype;
   return true;
 }
 
 const char *onnx_type_name(int64_t type) {
   if (type < 0 || type >= COUNT_OF(types)) return "unknown";
+  if (narrow_find(type)) return narrow_find(type)->name;
   return types[type].missing_name ? types[type].missing_name : tn_dtype_name(types[type].dtype);
 }
 
@@ -214,11 +206,14 @@ const onnx_tensor *onnx_read_tensor(onnx_reader *reader, wire message) {
   tensor_header header = read_header(reader, message);
   onnx_tensor *tensor = NEW(reader->memory, onnx_tensor);
   tensor->data.name = header.name;
-  if (!onnx_find_dtype(header.type, &tensor->dtype)) {
+  const narrow_type *narrow = narrow_find(header.type);
+  tensor->dtype = TN_U8;
+  if (!narrow && !onnx_find_dtype(header.type, &tensor->dtype)) {
     onnx_note_missing_type(reader, onnx_type_name(header.type), "tensor", header.name);
     return tensor;
   }
   size_t size_bytes = declared_bytes(reader, &header, tensor->dtype);
+  if (narrow) size_bytes = (size_t)ceil_divide((int64_t)size_bytes, 8 / narrow->bits);
   wire raw = header.is_external ? find_external_data(reader, &header, size_bytes) : header.raw;
   weight data = {.bytes = raw.at, .size_bytes = raw.length};
   data.is_mapped = reader->loading == WEIGHTS_MAPPED;
@@ -231,7 +226,7 @@ const onnx_tensor *onnx_read_tensor(onnx_reader *reader, wire message) {
                                 data.size_bytes, size_bytes));
   }
   data.name = header.name;
-  *tensor = (onnx_tensor){tensor->dtype, header.dims, data};
+  *tensor = (onnx_tensor){tensor->dtype, header.dims, data, narrow};
   reader->model->description.weight_bytes += size_bytes;
   return tensor;
 }

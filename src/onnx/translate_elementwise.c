@@ -1,4 +1,5 @@
 /* Arithmetic, logic, casts and activations. */
+#include "onnx/narrow.h"
 #include "onnx/operators.h"
 #include "ops/activations.h"
 
@@ -52,18 +53,30 @@ const node *onnx_bit_shift(onnx_call *call) {
   return apply(call_input(call, 0), call_input(call, 1));
 }
 
+static const node *narrowed(const onnx_call *call, const node *x) {
+  narrowing how = {call_integer(call, "saturate", 1),
+                   (power_rounding)call_choice(call, "round_mode", "up|down|nearest")};
+  return narrow_round(narrow_result_of(call->step), x, how);
+}
+
 const node *onnx_cast(onnx_call *call) {
-  return op_cast(call_input(call, 0), call_dtype(call, "to"));
+  const node *x = call_input(call, 0);
+  return narrow_result_of(call->step) ? narrowed(call, x) : op_cast(x, call_dtype(call, "to"));
 }
 
 const node *onnx_cast_like(onnx_call *call) {
-  return op_cast(call_input(call, 0), call_input(call, 1)->dtype);
+  const node *x = call_input(call, 0);
+  return narrow_result_of(call->step) ? narrowed(call, x) : op_cast(x, call_input(call, 1)->dtype);
 }
 
 const node *onnx_bit_cast(onnx_call *call) {
   const node *x = call_input(call, 0);
-  tn_dtype to = call_dtype(call, "to");
+  const narrow_type *from = call->step->inputs.items[0]->narrow;
+  const narrow_type *narrow = narrow_result_of(call->step);
+  if (from) x = narrow_encode(from, x);
   if (x->dtype == TN_BOOL) x = op_cast(x, TN_U8);
+  if (narrow) return narrow_decode(narrow, node_bitcast(x, TN_U8));
+  tn_dtype to = call_dtype(call, "to");
   return op_cast(node_bitcast(x, to == TN_BOOL ? TN_U8 : to), to);
 }
 

@@ -45,18 +45,18 @@ const node *onnx_size(onnx_call *call) {
   return op_size(call->graph, node_element_count(call_input(call, 0)));
 }
 
-static double lone_real(const onnx_call *call, const char *name, int index) {
-  real_list given = call_reals(call, name, index);
-  if (given.count != 1) raise_error(TN_ERROR_ARGUMENT, "\"%s\" must be one number", name);
-  return given.items[0];
+static bool is_size(const onnx_call *call, int index) {
+  const node *x = op_single(call_input(call, index), "an end of the range");
+  const known_value *value = known_values(call->owner->known, x);
+  return value && value->size;
 }
 
 static const expr *range_length(const onnx_call *call) {
-  double step = lone_real(call, "delta", 2);
+  double step = call_lone_real(call, "delta", 2);
   if (step == 0) raise_error(TN_ERROR_ARGUMENT, "the step cannot be 0");
-  bool is_constant = call_input(call, 0)->op == OP_LITERAL && call_input(call, 1)->op == OP_LITERAL;
-  if (step != floor(step) || (is_constant && dtype_is(call_input(call, 0)->dtype, FLOATING))) {
-    double steps = (lone_real(call, "limit", 1) - lone_real(call, "start", 0)) / step;
+  bool is_real = dtype_is(call_input(call, 0)->dtype, FLOATING);
+  if (is_real && (step != floor(step) || !(is_size(call, 0) || is_size(call, 1)))) {
+    double steps = (call_lone_real(call, "limit", 1) - call_lone_real(call, "start", 0)) / step;
     return graph_number(call->graph, scalar_of_real(TN_I64, ceil(steps)).integer);
   }
   const expr *span = expr_sub(call_size(call, "limit", 1), call_size(call, "start", 0));
@@ -65,7 +65,8 @@ static const expr *range_length(const onnx_call *call) {
 }
 
 const node *onnx_range(onnx_call *call) {
-  return op_range(call_input(call, 0), call_input(call, 2), expr_at_least(range_length(call), 0));
+  const expr *count = expr_at_least(range_length(call), 0);
+  return op_range(call_input(call, 0), call_input(call, 2), count);
 }
 
 const node *onnx_eye_like(onnx_call *call) {
@@ -213,14 +214,16 @@ const node *onnx_trilu(onnx_call *call) {
 }
 
 const node *onnx_one_hot(onnx_call *call) {
-  const node *depth = op_cast(call_input(call, 1), TN_I64);
-  call->inputs.items[1] = depth; /* it may be given as a fraction, which is cut short */
-  const node *is_hot =
-      op_one_hot(call_input(call, 0), call_size(call, "depth", 1), call_integer(call, "axis", -1));
+  const expr *depth =
+      dtype_is(call_input(call, 1)->dtype, FLOATING) /* a fraction is cut short */
+          ? graph_number(call->graph,
+                         scalar_of_real(TN_I64, call_lone_real(call, "depth", 1)).integer)
+          : call_size(call, "depth", 1);
+  const node *is_hot = op_one_hot(call_input(call, 0), depth, call_integer(call, "axis", -1));
   const node *values = call_input(call, 2);
   op_check_rank(values, "the pair of values", 1, 1);
-  return op_where(is_hot, op_gather(values, 0, op_number(depth, 1)),
-                  op_gather(values, 0, op_number(depth, 0)));
+  return op_where(is_hot, op_pick(values, 0, graph_number(call->graph, 1)),
+                  op_pick(values, 0, graph_number(call->graph, 0)));
 }
 
 const node *onnx_gather(onnx_call *call) {
@@ -237,8 +240,9 @@ const node *onnx_gather_nd(onnx_call *call) {
                           call_integer(call, "batch_dims", 0));
 }
 
-/* The condition must be known, so only one branch becomes part of the graph. */
+/* Where the condition is known, the branch that it picks becomes part of the graph. */
 const node *onnx_if(onnx_call *call) {
-  bool holds = lone_real(call, "cond", 0) != 0;
-  return call_set_outputs(call, call_subgraph(call, holds ? "then_branch" : "else_branch"));
+  bool holds = call_lone_real(call, "cond", 0) != 0;
+  return call_set_outputs(
+      call, call_subgraph(call, holds ? "then_branch" : "else_branch", (node_list){0}));
 }

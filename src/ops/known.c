@@ -103,6 +103,8 @@ static known_value as_fraction(step *doing, tn_dtype dtype, known_value value) {
 }
 
 static known_value decide(step *doing, const expr *condition, bool is_likely) {
+  const int64_t *const *example = doing->graph->example;
+  if (condition && example) is_likely = expr_evaluate(condition, *example) >= 0;
   bool holds = !condition || (!expr_never(condition) && is_likely);
   assume(doing, holds ? condition : expr_not(doing->graph->exprs, condition));
   return of_number((scalar){.integer = holds});

@@ -137,7 +137,6 @@ def test_a_long_chain_needs_no_deep_stack(tenter):
         (lambda m, x: m.Add(x, "ghost"), 'nothing defines the value "ghost"'),
         (lambda m, x: m.Neg("v1"), 'value "v1" depends on itself'),
         (lambda m, x: m.Reshape(x, [4, -1]), "cannot reshape f32[2, 3] to [4, -1]"),
-        (lambda m, x: m.Reshape(x, m.input([6])), '"shape" depends on the data in an input'),
         (lambda m, x: m.Softmax(x, axis=2), 'node "v1" (Softmax): axis 2 is out of range'),
         (lambda m, x: m.Softmax(x, axis="last"), 'attribute "axis" must be an integer'),
         (lambda m, x: m.Gather(x, 2), "index 2 is out of range for axis 0"),

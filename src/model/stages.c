@@ -1,0 +1,107 @@
+/* A model that runs in stages: compiles and keeps them for all its runners, and runs them. */
+#include "model/runner.h"
+
+/* ---- The model's side */
+
+typedef struct stage_search {
+  tn_model *model;
+  const stage_start *start;
+  bool is_exact;
+  arena *memory;
+  stage *found;
+} stage_search;
+
+static void construct_stage(void *state) {
+  stage_search *job = state;
+  tn_model *model = job->model;
+  job->memory = arena_create();
+  tracing how = {model->file, &model->readings, job->is_exact};
+  stage *made = job->found = stage_trace(job->memory, job->start, how);
+  if (made->main.outputs.count > 0) {
+    made->code = model_compile(model, &made->main, &made->compiled);
+    made->on = model->device;
+    atomic_fetch_add(&model->compilations, 1);
+  }
+  if (!stage_serves(made, job->start,
+                    NEW_ARRAY(job->memory, int64_t, made->main.graph->sizes.count))) {
+    raise_error(TN_ERROR_UNSUPPORTED, "the sizes are beyond what the device can take");
+  }
+}
+
+/* As with a whole model, fixing every size either works or says better what is wrong. */
+static void make_stage(stage_search *job) {
+  failure caught;
+  while (attempt(construct_stage, job, &caught) != TN_OK) {
+    arena_destroy(job->memory);
+    job->memory = NULL;
+    bool may_help = caught.status == TN_ERROR_UNSUPPORTED || caught.status == TN_ERROR_ARGUMENT;
+    if (job->is_exact || !may_help) raise_again(&caught);
+    job->is_exact = true;
+  }
+}
+
+static void find_stage(arena *scratch, void *state) {
+  stage_search *job = state;
+  tn_model *model = job->model;
+  if (!model->stages) {
+    discard_arena(&model->stage_memory);
+    model->stage_memory = arena_create();
+    model->readings = (table){.memory = model->stage_memory};
+    model->stages = stage_cache_create(model->stage_memory, onnx_link_of(model->file, scratch));
+  }
+  const cached_stage *entry = stage_cache_find(model->stages, job->start);
+  if (!entry) {
+    make_stage(job);
+    entry = stage_cache_add(model->stages, job->start, job->found);
+  }
+  job->found = entry->of;
+  atomic_fetch_add(&job->found->references, 1);
+}
+
+/* ---- A runner's side */
+
+static stage *supply_stage(void *owner, const stage_start *start) {
+  tn_runner *runner = owner;
+  stage_search job = {runner->model, .start = start};
+  model_enter_locked(runner->model, &runner->cancel, find_stage, &job);
+  return job.found;
+}
+
+static void borrow_inputs(void *owner, datum_pool *pool, datum **inputs) {
+  const tn_runner *runner = owner;
+  const tn_model *model = runner->model;
+  for (int n = 0; n < model->about->inputs.count; n++) {
+    const tn_array *given = &runner->inputs[n].view;
+    extent dims = {0};
+    for (int axis = 0; axis < given->rank; axis++) {
+      int number = model->about->inputs.items[n].axes[axis].size_number;
+      const interval *bounds = number < 0 ? NULL : &model->bounds[number];
+      extent_insert(&dims, axis, given->shape[axis],
+                    bounds && bounds->min < bounds->max ? bounds : NULL);
+    }
+    inputs[n] = datum_borrowing(pool, given->dtype, &dims, given->data);
+  }
+}
+
+void runner_run_stages(tn_runner *runner, stage_observer *observe) {
+  if (!runner->flow) {
+    discard_arena(&runner->run_memory);
+    runner->run_memory = arena_create();
+    runner->flow =
+        flow_create(runner->run_memory, onnx_link_of(runner->model->file, runner->run_memory),
+                    supply_stage, runner);
+  }
+  runner->has_outputs = false;
+  datum *const *outputs =
+      flow_run(runner->flow, &(flow_request){borrow_inputs, observe, &runner->cancel});
+  for (int n = 0; n < tn_model_output_count(runner->model); n++) {
+    const datum *made = outputs[n];
+    if (made->kind != DATUM_TENSOR) {
+      raise_error(TN_ERROR_UNSUPPORTED, "output %d is %s, but must be a tensor", n,
+                  datum_describe(made, runner->run_memory));
+    }
+    runner->outputs[n].view =
+        (tn_array){made->dtype, made->dims.rank, made->dims.lengths, made->bytes};
+  }
+  runner->has_outputs = true;
+}
