@@ -1,5 +1,7 @@
 #include "base/shape.h"
 
+#include <inttypes.h>
+
 void shape_append(shape *to, const expr *dim) {
   if (to->rank == MAX_RANK) {
     raise_error(TN_ERROR_UNSUPPORTED, "a value would have more than %d axes", MAX_RANK);
@@ -110,4 +112,13 @@ const char *shape_string(arena *memory, const shape *of) {
   text out = {.memory = memory};
   shape_print(&out, of);
   return text_string(&out);
+}
+
+void raise_bad_index(const char *where, int64_t index, int64_t length) {
+  bool is_refused =
+      index < REFUSED_INDEX_OFFSET && index >= REFUSED_INDEX_OFFSET + LEAST_REFUSED_INDEX;
+  raise_error(TN_ERROR_ARGUMENT,
+              "%s: index %" PRId64 " is out of range for an axis of length %" PRId64 "%s", where,
+              is_refused ? index - REFUSED_INDEX_OFFSET : index, length,
+              is_refused ? "; it does not count from the end" : "");
 }

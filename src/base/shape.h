@@ -42,6 +42,12 @@ position shape_counters(const shape *of, const char *name);
 /* `at` with each of the `counters` replaced, all at once, by the same entry of `values`. */
 position position_substitute(const position *at, const position *counters, const position *values);
 
+/* A negative index counts from the end. One that must not, such as a class label, has this added,
+ * which puts it out of range for any axis, and is taken off again in the message. */
+#define REFUSED_INDEX_OFFSET (-(INT64_C(3) << 61))
+#define LEAST_REFUSED_INDEX (-(INT64_C(1) << 48))
+_Noreturn void raise_bad_index(const char *where, int64_t index, int64_t length);
+
 /* "[batch, 3, 224, 224]" */
 void shape_print(text *out, const shape *of);
 const char *shape_string(arena *memory, const shape *of);

@@ -174,7 +174,15 @@ static const node *build_slice(const operation *call) {
   const slice_arguments *given = call->arguments;
   slicing range = {operation_offset(call, given->start), operation_offset(call, given->end),
                    given->step};
-  return at_any_start(call, op_slice(call->operands[0], given->axis, range));
+  const node *x = call->operands[0];
+  const expr *length = node_dim(x, op_axis(given->axis, node_rank(x)));
+  /* Going backwards from before the start, ONNX takes the first element, and Python none. */
+  bool may_start_outside = given->step < 0 && range.start->bounds.max < 0;
+  if (may_start_outside &&
+      !graph_require(call->graph, expr_nonnegative(expr_add(range.start, length)))) {
+    range.start = range.end = graph_number(call->graph, 0);
+  }
+  return at_any_start(call, op_slice(x, given->axis, range));
 }
 
 tn_tensor *tn_slice(tn_tensor *x, int axis, int64_t start, int64_t end, int64_t step) {

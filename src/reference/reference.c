@@ -1,8 +1,6 @@
 /* Evaluates one node at a time. A view only changes strides; anything else fills a new array. */
 #include "reference/reference.h"
 
-#include <inttypes.h>
-
 #include "graph/origin.h"
 #include "reference/anchors.h"
 
@@ -120,9 +118,7 @@ static int64_t follow_index(const evaluation *step, cursor *indices, const array
   int64_t index = cursor_read(indices).integer;
   int64_t length = x->dims[axis];
   if (index < -length || index >= length) {
-    raise_error(TN_ERROR_ARGUMENT,
-                "%s: index %" PRId64 " is out of range for an axis of length %" PRId64,
-                origin_string(node_origin(step->node), step->scratch), index, length);
+    raise_bad_index(origin_string(node_origin(step->node), step->scratch), index, length);
   }
   return (index < 0 ? index + length : index) * x->strides[axis];
 }

@@ -1,7 +1,6 @@
 #include "runtime/binding.h"
 
-#include <inttypes.h>
-
+#include "base/shape.h"
 #include "runtime/memory_plan.h"
 
 static int64_t evaluate(const binding *bound, const expr *value) {
@@ -231,11 +230,7 @@ void binding_place(binding *bound, char *device_block, char *host_block) {
 static void raise_first_fault(const binding *bound) {
   const fault_record *record = fault_records(bound, MEMORY_HOST);
   FOR_EACH (site, bound->steps->fault_sites) {
-    if (record->happened) {
-      raise_error(TN_ERROR_ARGUMENT,
-                  "%s: index %" PRId64 " is out of range for an axis of length %" PRId64,
-                  site->where, record->index, evaluate(bound, site->limit));
-    }
+    if (record->happened) raise_bad_index(site->where, record->index, evaluate(bound, site->limit));
     record++;
   }
 }
