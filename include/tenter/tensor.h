@@ -68,6 +68,12 @@ typedef void tn_release_callback(void *user);
 TN_API tn_tensor *tn_wrap(tn_context *context, const tn_array *array, tn_release_callback *release,
                           void *user);
 
+/* The same for memory of the named device, or with NULL of the host. On "cuda" this first waits for
+ * all work that the process has queued on the GPU, and elements that do not start on a multiple of
+ * 16 bytes are copied. */
+TN_API tn_tensor *tn_wrap_on(tn_context *context, const char *device, const tn_array *array,
+                             tn_release_callback *release, void *user);
+
 /* A tensor of rank 0, at home on any device. A new value needs no new compilation. */
 TN_API tn_tensor *tn_scalar(tn_context *context, tn_dtype dtype, double value);
 
@@ -95,6 +101,10 @@ TN_API const char *tn_device_of(const tn_tensor *tensor);
 /* Evaluates the tensor and copies it, unless it is there already. */
 TN_API tn_tensor *tn_to_device(tn_tensor *tensor, const char *device);
 
+/* Evaluates the tensor and copies it on its device, for when wrapped memory is about to change or
+ * lent memory is to be written. No derivative flows through it. */
+TN_API tn_tensor *tn_copy(tn_tensor *tensor);
+
 /* ---- Evaluation. Each of these also evaluates the assignments that are pending. */
 
 /* Computes the tensors together, in one program for each device, and lets their history go. */
@@ -102,6 +112,11 @@ TN_API tn_status tn_evaluate(tn_context *context, tn_list tensors);
 
 /* Copies out the elements in row-major order. `size_bytes` must be exactly their size. */
 TN_API tn_status tn_read(tn_tensor *tensor, void *elements, size_t size_bytes);
+
+/* Points *elements at them where they lie, in row-major order in the memory of the tensor's device.
+ * They stay there, unchanged, as long as the result does: a tensor of the same value, through which
+ * no derivative flows. Work that is queued on a GPU by then may go on reading them. */
+TN_API tn_tensor *tn_lend(tn_tensor *tensor, const void **elements);
 
 /* The only element of a tensor; NaN, and a message in the context, on failure. */
 TN_API double tn_item(tn_tensor *tensor);

@@ -21,6 +21,12 @@ typedef struct tn_function {
   int input_count, output_count;
 } tn_function;
 
+/* As an output_count, for bindings of languages in which only a call can tell: the function sets as
+ * many outputs as it has, from the first on. Arrays of results need room for those, and are left
+ * alone on failure. A jit's function must give as many each time, and a custom gradient's backward
+ * function then gets as many inputs as that takes, whatever its input_count. */
+enum { TN_ANY_COUNT = INT32_MIN, TN_MOST_OUTPUTS = 16384 };
+
 /* ---- Derivatives. `with_respect_to` lists floating tensors: inputs, or variables and other
  * tensors that the function uses. If it is empty, it stands for the inputs, one by one. `gradients`
  * and `tangents` have an entry for each. `outputs` may be NULL. */

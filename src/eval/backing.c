@@ -85,7 +85,7 @@ static backing *create(backing draft) {
 
 static backing *grow_pool(pool *home, int64_t size_bytes) {
   if (home->idle_bytes > home->busy_bytes + SPARE_BYTES) pool_drain(home);
-  backing *made = create((backing){.size_bytes = size_bytes, .home = home});
+  backing *made = create((backing){.size_bytes = size_bytes, .home = home, .space = home->space});
   failure caught;
   if (attempt(provide_memory, made, &caught) == TN_OK) return made;
   pool_drain(home);
@@ -96,6 +96,8 @@ static backing *grow_pool(pool *home, int64_t size_bytes) {
 
 backing *backing_allocate(pool *from, int64_t size_bytes) {
   if (size_bytes >= ABSURD_BYTES) raise_exhausted(size_bytes);
+  if (from->may_have_readers) workspace_wait_for_all(from->space);
+  from->may_have_readers = false;
   size_class fit = class_of(size_bytes);
   backing *made = from->idle[fit.number];
   if (made) {
@@ -130,6 +132,8 @@ void backing_release(backing *held) {
     return;
   }
   size_class fit = class_of(held->size_bytes);
+  home->may_have_readers |= held->is_lent;
+  held->is_lent = false;
   held->next_idle = home->idle[fit.number];
   home->idle[fit.number] = held;
   home->idle_bytes += fit.capacity_bytes;
@@ -147,10 +151,6 @@ backing *backing_held_by(arena *memory, backing *held) {
 
 /* ---- Copying */
 
-static workspace *space_of(const backing *of) {
-  return of->home ? of->home->space : NULL;
-}
-
 static void copy_bytes(const workspace *space, copy_request request) {
   if (space) {
     workspace_copy(space, request);
@@ -160,22 +160,20 @@ static void copy_bytes(const workspace *space, copy_request request) {
 }
 
 void backing_write(backing *to, const void *host_bytes) {
-  copy_bytes(space_of(to), (copy_request){to->bytes, host_bytes, to->size_bytes, false, true});
+  copy_bytes(to->space, (copy_request){to->bytes, host_bytes, to->size_bytes, false, true});
 }
 
 void backing_read(const backing *from, void *host_bytes) {
-  copy_bytes(space_of(from),
-             (copy_request){host_bytes, from->bytes, from->size_bytes, true, false});
+  copy_bytes(from->space, (copy_request){host_bytes, from->bytes, from->size_bytes, true, false});
 }
 
 backing *backing_copy(const backing *from, pool *to, arena *scratch) {
   backing *made = backing_held_by(scratch, backing_allocate(to, from->size_bytes));
-  copy_bytes(
-      to->space ? to->space : space_of(from),
-      (copy_request){made->bytes, from->bytes, from->size_bytes, !to->space, !space_of(from)});
+  copy_bytes(to->space ? to->space : from->space,
+             (copy_request){made->bytes, from->bytes, from->size_bytes, !to->space, !from->space});
   return made;
 }
 
 backing *backing_within_reach(backing *from, pool *of, arena *scratch) {
-  return space_of(from) == of->space ? from : backing_copy(from, of, scratch);
+  return from->space == of->space ? from : backing_copy(from, of, scratch);
 }

@@ -14,13 +14,16 @@ typedef struct pool {
   workspace *space; /* of the device whose memory it is */
   backing *idle[SIZE_CLASSES];
   int64_t idle_bytes, busy_bytes;
+  bool may_have_readers; /* other libraries' queued work, of idle memory that was lent */
 } pool;
 
 struct backing {
   int references;
   void *bytes;
   int64_t size_bytes;
-  pool *home; /* NULL if the memory is the caller's */
+  pool *home;       /* NULL if the memory is the caller's */
+  workspace *space; /* of the device whose memory it is; NULL for the host's */
+  bool is_lent;     /* since it left the pool */
   backing *next_idle;
   arena *device_memory;
   tn_release_callback *release; /* of the caller's memory */

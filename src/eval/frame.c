@@ -102,7 +102,7 @@ frame *frame_open(tensor_store *store, const char *name, arena *memory) {
 void require_function(tn_function function, tn_list inputs) {
   require_list(inputs, "inputs");
   if (!function.call) raise_error(TN_ERROR_ARGUMENT, "the function's `call` is NULL");
-  if (function.output_count < 0) {
+  if (function.output_count < 0 && function.output_count != TN_ANY_COUNT) {
     raise_error(TN_ERROR_ARGUMENT, "a function cannot have %d outputs", function.output_count);
   }
   if (function.input_count != inputs.count) {
@@ -121,12 +121,14 @@ node_list frame_call(frame *in, tn_function function, tn_tensor *const *inputs, 
   for (int i = 0; i < function.input_count; i++) require_tensor(in->store, inputs[i]);
   graph *owner = in->store->nodes.graph;
   const origin *own = owner->current_origin;
-  tn_tensor **outputs = NEW_ARRAY(in->memory, tn_tensor *, function.output_count);
+  bool is_open = function.output_count == TN_ANY_COUNT;
+  int room = is_open ? TN_MOST_OUTPUTS : function.output_count;
+  tn_tensor **outputs = NEW_ARRAY(in->memory, tn_tensor *, room);
   function.call(function.user, inputs, outputs);
   owner->current_origin = own;
   if (in->noted.status != TN_OK) raise_again(&in->noted);
   node_list values = {0};
-  for (int i = 0; i < function.output_count; i++) {
+  for (int i = 0; i < room && (outputs[i] || !is_open); i++) {
     if (!outputs[i] && !may_omit) {
       raise_error(TN_ERROR_ARGUMENT, "the function did not set its output %d", i);
     }

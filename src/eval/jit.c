@@ -218,7 +218,7 @@ static void run_call(arena *scratch, void *state) {
   tn_function function = job->jit->function;
   tensor_store *store = job->jit->context->tensors;
   require_function(function, job->inputs);
-  if (function.output_count > 0) require_argument(job->outputs, "outputs");
+  if (function.output_count != 0) require_argument(job->outputs, "outputs");
   const options *settings = &store->context->settings;
   if (store->innermost || !settings->jit || !settings->lazy) {
     call_plainly(store, function, job->inputs, job->outputs, scratch);

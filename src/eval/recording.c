@@ -181,7 +181,8 @@ static void *prepare_variable(const recording *traced, used_variable used, arena
   const node *leaf = used.tensor->value;
   const node_state *state = history_state(nodes, leaf);
   backing *present = state->value;
-  bool is_own = state->holds == 1 && present->references == 1 && present->home == values;
+  bool is_own =
+      state->holds == 1 && present->references == 1 && present->home == values && !present->is_lent;
   backing *usable = used.is_assigned && !is_own ? backing_copy(present, values, scratch)
                                                 : backing_within_reach(present, values, scratch);
   if (usable != present) {

@@ -1,4 +1,4 @@
-/* Tensors from the host's memory, and from other devices. */
+/* Tensors from the caller's memory and from other devices, and memory lent to the caller. */
 #include <inttypes.h>
 
 #include "eval/frame.h"
@@ -8,6 +8,7 @@ typedef struct array_source {
   const tn_array *array;
   tn_release_callback *release; /* until a backing has taken it over */
   void *user;
+  const char *device; /* of wrapped memory; NULL for the host */
   tn_tensor *made;
 } array_source;
 
@@ -50,15 +51,36 @@ static void copy_array(arena *scratch, void *state) {
   job->made = fill_hole(store, hole, value, device);
 }
 
+static device_kind device_named(const tn_context *context, const char *name, arena *scratch) {
+  require_argument(name, "device");
+  options wanted = context->settings;
+  options_set(&wanted, scratch, "device", name);
+  return wanted.device;
+}
+
+/* The backing, once others have finished writing it; or a copy, if kernels cannot read it there. */
+static backing *adopt(backing *wrapped, const engine *on, arena *scratch) {
+  wrapped->space = on->values->space;
+  if (!wrapped->space) return wrapped;
+  workspace_wait_for_all(wrapped->space);
+  bool is_aligned = wrapped->bytes && (uintptr_t)wrapped->bytes % on->machine.access_bytes == 0;
+  return is_aligned ? wrapped : backing_copy(wrapped, on->values, scratch);
+}
+
 static void wrap_array(arena *scratch, void *state) {
   array_source *job = state;
   tensor_store *store = job->context->tensors;
   const node *hole = describe_array(&store->nodes, job->array);
   backing *value = backing_wrap(job->array->data, node_size_bytes(hole), job->release, job->user);
   job->release = NULL;
+  backing_held_by(scratch, value);
   bool is_interpreted = job->context->settings.device == DEVICE_REFERENCE;
-  job->made = fill_hole(store, hole, backing_held_by(scratch, value),
-                        is_interpreted ? DEVICE_REFERENCE : DEVICE_CPU);
+  device_kind device = is_interpreted ? DEVICE_REFERENCE : DEVICE_CPU;
+  if (job->device) {
+    device = device_named(job->context, job->device, scratch);
+    value = adopt(value, find_engine(&store->devices, job->context, device), scratch);
+  }
+  job->made = fill_hole(store, hole, value, device);
 }
 
 tn_tensor *tn_from_array(tn_context *context, const tn_array *array) {
@@ -69,12 +91,17 @@ tn_tensor *tn_from_array(tn_context *context, const tn_array *array) {
   return job.made;
 }
 
-tn_tensor *tn_wrap(tn_context *context, const tn_array *array, tn_release_callback *release,
-                   void *user) {
-  array_source job = {context, array, release, user, NULL};
+tn_tensor *tn_wrap_on(tn_context *context, const char *device, const tn_array *array,
+                      tn_release_callback *release, void *user) {
+  array_source job = {context, array, release, user, device, NULL};
   if (store_enter(context, "wrap", wrap_array, &job) != TN_OK) fail_tensors(context, &job.made, 1);
   if (job.release) job.release(user);
   return job.made;
+}
+
+tn_tensor *tn_wrap(tn_context *context, const tn_array *array, tn_release_callback *release,
+                   void *user) {
+  return tn_wrap_on(context, NULL, array, release, user);
 }
 
 /* ---- Scalars */
@@ -107,11 +134,9 @@ static void move_tensor(arena *scratch, void *state) {
   tn_context *context = job->tensor->context;
   tensor_store *store = context->tensors;
   const node *value = tensor_node(store, job->tensor);
-  require_argument(job->device, "device");
-  options wanted = context->settings;
-  options_set(&wanted, scratch, "device", job->device);
-  pool *values = find_engine(&store->devices, context, wanted.device)->values;
-  if (job->tensor->device != ANY_DEVICE && job->tensor->device != (int)wanted.device) {
+  device_kind device = device_named(context, job->device, scratch);
+  pool *values = find_engine(&store->devices, context, device)->values;
+  if (job->tensor->device != ANY_DEVICE && job->tensor->device != (int)device) {
     if (store->innermost && value->op != OP_INPUT) {
       raise_error(TN_ERROR_UNSUPPORTED,
                   "a function that is transformed or traced stays on one device; move its inputs "
@@ -122,7 +147,7 @@ static void move_tensor(arena *scratch, void *state) {
     value = history_leaf(&store->nodes, backing_within_reach(there, values, scratch), value->dtype,
                          value->shape);
   }
-  job->made = tensor_create(store, value, wanted.device);
+  job->made = tensor_create(store, value, device);
 }
 
 tn_tensor *tn_to_device(tn_tensor *tensor, const char *device) {
@@ -132,4 +157,48 @@ tn_tensor *tn_to_device(tn_tensor *tensor, const char *device) {
     fail_tensors(tn_context_of(tensor), &job.made, 1);
   }
   return job.made;
+}
+
+/* ---- Loans and copies */
+
+typedef struct exposure {
+  tn_tensor *tensor;
+  bool copies;
+  const void **elements; /* of a loan */
+  tn_tensor *made;
+} exposure;
+
+static void expose(arena *scratch, void *state) {
+  exposure *job = state;
+  tn_context *context = job->tensor->context;
+  tensor_store *store = context->tensors;
+  if (!job->copies) require_argument(job->elements, "elements");
+  evaluate_tensors(store, TN_LIST(job->tensor), scratch);
+  const node *value = job->tensor->value;
+  int device = actual_device(store, job->tensor->device);
+  pool *values = find_engine(&store->devices, context, (device_kind)device)->values;
+  backing *there = history_value(&store->nodes, value);
+  there = job->copies ? backing_copy(there, values, scratch)
+                      : backing_within_reach(there, values, scratch);
+  const node *leaf = history_leaf(&store->nodes, there, value->dtype, value->shape);
+  job->made = tensor_create(store, leaf, device);
+  if (job->copies) return;
+  there->is_lent = there->space != NULL;
+  *job->elements = there->bytes;
+}
+
+static tn_tensor *exposed(exposure job) {
+  if (store_enter(tn_context_of(job.tensor), NULL, expose, &job) != TN_OK) {
+    fail_tensors(tn_context_of(job.tensor), &job.made, 1);
+  }
+  return job.made;
+}
+
+tn_tensor *tn_lend(tn_tensor *tensor, const void **elements) {
+  if (elements) *elements = NULL;
+  return exposed((exposure){tensor, .elements = elements});
+}
+
+tn_tensor *tn_copy(tn_tensor *tensor) {
+  return exposed((exposure){tensor, .copies = true});
 }

@@ -65,7 +65,7 @@ watched_call call_watching(frame *in, tn_function function, tn_list inputs,
 
 static node_list take_directions(frame *in, const request *job, const char *role) {
   require_list(job->directions, role);
-  if (job->derivative_count > 0) require_argument(job->derivatives, "derivatives");
+  if (job->derivative_count != 0) require_argument(job->derivatives, "derivatives");
   node_list taken = {0};
   for (int i = 0; i < job->directions.count; i++) {
     PUSH(in->memory, taken, frame_take(in, job->directions.items[i]));
@@ -98,11 +98,11 @@ static void pull_back(arena *scratch, void *state) {
   const request *job = state;
   frame *in = open_for(job, scratch);
   node_list given = take_directions(in, job, "cotangents");
-  if (given.count > job->function.output_count) {
-    raise_error(TN_ERROR_ARGUMENT, "there are %d cotangents for %d outputs", given.count,
-                job->function.output_count);
-  }
   watched_call call = call_watching(in, job->function, job->inputs, job->with_respect_to);
+  if (given.count > call.outputs.count) {
+    raise_error(TN_ERROR_ARGUMENT, "there are %d cotangents for %d outputs", given.count,
+                call.outputs.count);
+  }
   if (job->is_of_scalar) PUSH(scratch, given, unit_cotangent(call.outputs));
   for (int i = 0; i < given.count; i++) {
     const node *output = require_differentiable(call.outputs.items[i], i);
@@ -214,6 +214,7 @@ static const gradient_rule *trace_rule(frame *in, tn_function backward, node_lis
   arena *lasting = in->outermost->memory;
   traced_rule *made = NEW(lasting, traced_rule);
   made->rule = (gradient_rule){apply_traced_rule, made};
+  backward.input_count = inputs.count + 2 * outputs.count;
   tn_tensor **cells = NEW_ARRAY(in->memory, tn_tensor *, backward.input_count);
   for (int i = 0; i < backward.input_count; i++) {
     const node *model =
@@ -232,13 +233,15 @@ static const gradient_rule *trace_rule(frame *in, tn_function backward, node_lis
 
 static bool is_differentiated(const request *job) {
   const frame *around = job->context->tensors->innermost;
-  return around && around->differentiates && job->function.output_count > 0;
+  return around && around->differentiates && job->function.output_count != 0;
 }
 
 static void call_with_rule(arena *scratch, void *state) {
   const request *job = state;
   require_function(job->function, job->inputs);
-  int64_t taken = job->inputs.count + 2 * (int64_t)job->function.output_count;
+  int64_t taken = job->function.output_count == TN_ANY_COUNT
+                      ? job->backward.input_count
+                      : job->inputs.count + 2 * (int64_t)job->function.output_count;
   if (!job->backward.call || job->backward.input_count != taken ||
       job->backward.output_count != job->inputs.count) {
     raise_error(TN_ERROR_ARGUMENT,
@@ -253,7 +256,9 @@ static void call_with_rule(arena *scratch, void *state) {
   node_list inputs = {0}, stopped = {0};
   node_list outputs = call_wrapped(in, job, node_stop_gradient, &inputs, &stopped);
   node_list results = node_array(scratch, outputs.count);
-  custom_gradient(outputs, inputs, trace_rule(in, job->backward, inputs, outputs), results.items);
+  if (outputs.count > 0) {
+    custom_gradient(outputs, inputs, trace_rule(in, job->backward, inputs, outputs), results.items);
+  }
   finish(in, job, results, (node_list){0});
 }
 
@@ -274,7 +279,7 @@ static void call_forgetting(arena *scratch, void *state) {
   node_list inputs = {0}, watched = {0};
   node_list outputs = call_wrapped(in, job, node_watch, &inputs, &watched);
   node_list results = node_array(scratch, outputs.count);
-  recompute(outputs, watched, results.items);
+  if (outputs.count > 0) recompute(outputs, watched, results.items);
   finish(in, job, results, (node_list){0});
 }
 

@@ -80,6 +80,10 @@ typedef struct driver {
   /* On a SLOT_ALIGNMENT boundary, with any content; NULL if there is not enough memory. */
   void *(*allocate)(arena *memory, void *context, memory_kind kind, int64_t size_bytes);
 
+  /* Waits for the work of every queue in the process, other libraries' too. NULL for a device
+   * whose memory is the host's. */
+  void (*wait_for_all)(void *context);
+
   /* A queue serves one thread at a time. It is idle again when a call returns or raises. */
   void *(*create_queue)(arena *memory, void *context);
 

@@ -83,6 +83,9 @@ typedef struct copy_request {
 /* Returns when the copy is done. */
 void workspace_copy(const workspace *space, copy_request request);
 
+/* Waits for all that the process has queued on a device with memory of its own. */
+void workspace_wait_for_all(const workspace *space);
+
 /* One thread's state for running one executable, in a workspace of its own or a shared one. */
 typedef struct execution execution;
 execution *execution_create(arena *memory, const executable *code);

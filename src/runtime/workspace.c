@@ -102,3 +102,7 @@ void workspace_copy(const workspace *space, copy_request request) {
   arena_destroy(work.memory);
   if (caught.status != TN_OK) raise_again(&caught);
 }
+
+void workspace_wait_for_all(const workspace *space) {
+  device_perform(space->on, space->on->driver->wait_for_all, space->on->context);
+}

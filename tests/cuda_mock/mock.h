@@ -36,6 +36,7 @@ typedef struct image_header {
 /* For tests, which find it as the symbol mock_counts. */
 typedef struct mock_counters {
   _Atomic int graphs_built, graph_launches, plain_launches;
+  _Atomic int context_waits;
   _Atomic int live_objects; /* allocations, modules, streams, events and graphs */
 } mock_counters;
 extern EXPORTED mock_counters mock_counts;

@@ -131,6 +131,13 @@ cuda_result cuStreamSynchronize(void *stream) {
   return run_until(stream, NULL);
 }
 
+/* Only other libraries would leave work queued, and none runs on the mock. */
+cuda_result cuCtxSynchronize(void) {
+  REQUIRE_CONTEXT();
+  mock_counts.context_waits++;
+  return CUDA_OK;
+}
+
 cuda_result cuStreamDestroy_v2(void *stream) {
   cuda_result result = run_until(stream, NULL);
   return result == CUDA_OK ? destroy_object(stream) : result;

@@ -61,6 +61,7 @@ typedef struct cuda_launch {
   X(cuDevicePrimaryCtxRetain, , (void **context, int gpu))                                       \
   X(cuCtxPushCurrent, _v2, (void *context))                                                      \
   X(cuCtxPopCurrent, _v2, (void **context))                                                      \
+  X(cuCtxSynchronize, , (void))                                                                  \
   X(cuModuleLoadData, , (void **module, const void *image))                                      \
   X(cuModuleUnload, , (void *module))                                                            \
   X(cuModuleGetFunction, , (void **kernel, void *module, const char *name))                      \

@@ -86,6 +86,11 @@ static void *allocate(arena *memory, void *context, memory_kind kind, int64_t si
   return bytes;
 }
 
+static void wait_for_all(void *context) {
+  const cuda_api *api = &((const cuda_device *)context)->api;
+  cuda_check(api, api->cuCtxSynchronize(), "wait for other work");
+}
+
 const driver CUDA_DRIVER = {
     .name = "cuda",
     .list_devices = cuda_list_devices,
@@ -98,6 +103,7 @@ const driver CUDA_DRIVER = {
     .load_module = load_module,
     .find_kernel = find_kernel,
     .allocate = allocate,
+    .wait_for_all = wait_for_all,
     .create_queue = cuda_create_queue,
     .run = cuda_run,
     .time_body = cuda_time_body,
