@@ -22,6 +22,14 @@ PyObject *tuple_from(const int64_t *numbers, int count) {
   return tuple;
 }
 
+void set_dense_strides(int64_t *strides, const int64_t *lengths, int rank) {
+  uint64_t stride = 1; /* may wrap if there are no elements */
+  for (int axis = rank - 1; axis >= 0; axis--) {
+    strides[axis] = (int64_t)stride;
+    stride *= (uint64_t)lengths[axis];
+  }
+}
+
 /* ---- Loans */
 
 const loan *loan_of(PyObject *object) {
@@ -59,11 +67,10 @@ static bool lay_out(loan *borrowed, tn_array array, const int64_t *strides) {
                            array.rank, TN_MAX_RANK);
   }
   if (tn_array_count(&array) < 0) return raise_status(TN_ERROR_ARGUMENT, "no array has that shape");
-  uint64_t dense_stride = 1; /* may wrap if there are no elements */
-  for (int axis = array.rank - 1; axis >= 0; axis--) {
+  set_dense_strides(borrowed->strides, array.shape, array.rank);
+  for (int axis = 0; axis < array.rank; axis++) {
     borrowed->lengths[axis] = array.shape[axis];
-    borrowed->strides[axis] = strides ? strides[axis] : (int64_t)dense_stride;
-    dense_stride *= (uint64_t)array.shape[axis];
+    if (strides) borrowed->strides[axis] = strides[axis];
   }
   borrowed->array = array;
   borrowed->array.shape = borrowed->lengths;
@@ -83,7 +90,12 @@ static bool take_buffer(loan_object *self, PyObject *array, tn_dtype dtype) {
 
 static bool take_tensor(loan *borrowed, const dlpack_tensor *tensor) {
   borrowed->is_on_gpu = tensor->device_kind == DLPACK_CUDA;
-  borrowed->gpu = tensor->device_number;
+  if (borrowed->is_on_gpu && tensor->device_number != 0) {
+    return raise_formatted(TN_ERROR_UNSUPPORTED,
+                           "the array is on GPU %d, and Tenter uses GPU 0; choose which that is "
+                           "with CUDA_VISIBLE_DEVICES",
+                           tensor->device_number);
+  }
   if (tensor->device_kind < DLPACK_CPU || tensor->device_kind > DLPACK_PINNED) {
     return raise_formatted(TN_ERROR_UNSUPPORTED,
                            "the array is on DLPack's device type %d, neither the CPU nor CUDA",
@@ -141,6 +153,10 @@ static PyObject *is_dense(PyObject *self, PyObject *Py_UNUSED(arguments)) {
   return PyBool_FromLong(loan_is_dense(loan_of(self)));
 }
 
+static PyObject *is_on_gpu(PyObject *self, PyObject *Py_UNUSED(arguments)) {
+  return PyBool_FromLong(loan_of(self)->is_on_gpu);
+}
+
 /* ---- NumPy */
 
 PyObject *numpy_from(const tn_array *array) {
@@ -171,6 +187,7 @@ bool add_arrays(PyObject *module) {
   };
   static PyMethodDef methods[] = {
       {"layout", layout, METH_NOARGS, NULL},
+      {"is_on_gpu", is_on_gpu, METH_NOARGS, NULL},
       {"is_dense", is_dense, METH_NOARGS, NULL},
       {0},
   };

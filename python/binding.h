@@ -64,13 +64,13 @@ int is_interrupted(void *unused);
 typedef struct loan {
   tn_array array;
   bool is_on_gpu;
-  int gpu;
   int64_t lengths[TN_MAX_RANK];
   int64_t strides[TN_MAX_RANK]; /* in elements */
 } loan;
 
 const loan *loan_of(PyObject *object);
 bool loan_is_dense(const loan *borrowed);
+void set_dense_strides(int64_t *strides, const int64_t *lengths, int rank);
 
 /* A NumPy array with a copy of the elements, which are in host memory. */
 PyObject *numpy_from(const tn_array *array);
@@ -103,5 +103,9 @@ bool add_support(PyObject *module);
 bool add_work(PyObject *module);
 bool add_arrays(PyObject *module);
 bool add_models(PyObject *module);
+bool add_session(PyObject *module);
+bool add_tensors(PyObject *module);
+bool add_operations(PyObject *module);
+bool add_transforms(PyObject *module);
 
 #endif

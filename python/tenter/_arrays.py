@@ -11,10 +11,12 @@ from tenter._errors import ArgumentError
 
 Array = NDArray[Any]
 
+DLPACK_CPU, DLPACK_CUDA = (1, 0), (2, 0)
+
 # ---- Dtypes. The extension module knows one by its number.
 
 NAMES = _native.dtype_names
-BF16 = NAMES.index("bf16")
+BOOL, I64, U64, BF16, F32, F64 = map(NAMES.index, ["bool", "i64", "u64", "bf16", "f32", "f64"])
 _LONG_KINDS = {"i": "int", "u": "uint", "f": "float", "bf": "bfloat", "bool": "bool"}
 
 
@@ -27,6 +29,10 @@ def long_name(dtype: int) -> str:
 _NUMBERS = {name: n for n in range(len(NAMES)) for name in (NAMES[n], long_name(n))}
 _NUMPY_DTYPES = {n: np.dtype(long_name(n)) for n in range(len(NAMES)) if n != BF16}
 _NUMBERS_OF_NUMPY = {dtype: n for n, dtype in _NUMPY_DTYPES.items()}
+
+
+def is_floating(dtype: int) -> bool:
+    return "f" in NAMES[dtype]
 
 
 def dtype_number(dtype: Any) -> int:
@@ -74,6 +80,7 @@ def borrow(array: Any) -> _native.Loan:
 
 
 def _borrow_dlpack(array: Any) -> _native.Loan:
+    """No stream is named, since the library waits for all that is queued on a GPU."""
     try:
         capsule = array.__dlpack__(max_version=(1, 0))
     except TypeError:  # a producer from before DLPack 1
@@ -86,7 +93,18 @@ def borrow_dense(array: Any) -> _native.Loan:
     if isinstance(array, np.ndarray | np.generic):
         return _borrow_numpy(np.asarray(array))
     loan = borrow(array.contiguous() if _is_torch(array) else array)
-    return loan if loan.is_dense() else _borrow_numpy(np.from_dlpack(array))
+    return loan if loan.is_dense() or loan.is_on_gpu() else _borrow_numpy(np.from_dlpack(array))
+
+
+def from_python(data: Any, dtype: int) -> Array:
+    """Numbers, or nested lists of them, as an array that is exact enough for the dtype."""
+    try:
+        array = np.array(data)
+    except ValueError as error:
+        raise ArgumentError(f"the lists are not those of an array: {error}") from None
+    if array.dtype.kind in "OSU":
+        raise TypeError(f"a {type(data).__name__} like this is not an array of numbers")
+    return array.astype(np.float32) if array.dtype == np.float64 and dtype == F32 else array
 
 
 # ---- Out
