@@ -36,8 +36,14 @@ add_library(tenter_objects OBJECT ${SOURCES})
 target_include_directories(tenter_objects PUBLIC include src PRIVATE ${XXHASH_INCLUDE} ${JANSSON_INCLUDE})
 target_link_libraries(tenter_objects PUBLIC ${SYSTEM_LIBRARIES})
 
+# Exports carry these files, whose text the assembler puts into the library.
+file(GLOB CARRIED CONFIGURE_DEPENDS src/export/carried/* src/base/integer.h src/runtime/processors.*
+     src/runtime/cpu/pool.* src/runtime/cuda/api.h)
+set_source_files_properties(src/export/carry.c PROPERTIES OBJECT_DEPENDS "${CARRIED}"
+                            COMPILE_DEFINITIONS "SOURCE_FOLDER=\"${PROJECT_SOURCE_DIR}/src/\"")
+
 add_library(tenter_shared SHARED $<TARGET_OBJECTS:tenter_objects>)
-target_include_directories(tenter_shared PUBLIC include)
+target_include_directories(tenter_shared PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 target_link_libraries(tenter_shared PRIVATE ${SYSTEM_LIBRARIES})
 
 # The archive holds one object whose internal names are local, so that none can meet a user's.
@@ -48,7 +54,7 @@ add_custom_command(
   DEPENDS tenter_objects $<TARGET_OBJECTS:tenter_objects>
   COMMAND_EXPAND_LISTS VERBATIM)
 add_library(tenter_static STATIC ${CMAKE_CURRENT_BINARY_DIR}/tenter.o)
-target_include_directories(tenter_static PUBLIC include)
+target_include_directories(tenter_static PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 target_link_libraries(tenter_static PUBLIC ${SYSTEM_LIBRARIES})
 set_target_properties(tenter_shared tenter_static PROPERTIES OUTPUT_NAME tenter LINKER_LANGUAGE C)
 
@@ -70,6 +76,8 @@ elseif(NOT TENTER_SANITIZE)
     message(STATUS "No headers of Python 3.11 or later, so the Python package is left out")
   endif()
 endif()
+
+include(cmake/install.cmake)
 
 find_package(ZLIB REQUIRED)
 file(GLOB EXAMPLES CONFIGURE_DEPENDS examples/*.c)

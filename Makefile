@@ -5,23 +5,36 @@ JOBS ?= $(shell nproc)
 CMAKE_FLAGS ?=
 PYTEST_FLAGS ?=
 BENCH_FLAGS ?=
+PREFIX ?= /usr/local
 
 PYTHON = $(VENV)/bin/python
 CONFIGURE = cmake -S . -B $(BUILD) --log-level=WARNING -DCMAKE_RULE_MESSAGES=OFF $(CMAKE_FLAGS)
 COMPILE = MAKEFLAGS=--no-print-directory cmake --build $(BUILD) --parallel $(JOBS)
 PYTEST = -m pytest -q --junitxml=$(BUILD)/$@.xml $(PYTEST_FLAGS)
 BUILD_PACKAGES = gcc libc6-dev binutils cmake libxxhash-dev libjansson-dev zlib1g-dev
-TEST_PACKAGES = $(BUILD_PACKAGES) g++ libcmocka-dev locales python3-dev python3-venv dataset-fashion-mnist graphviz
+TEST_PACKAGES = $(BUILD_PACKAGES) g++ libcmocka-dev locales python3-dev python3-venv dataset-fashion-mnist graphviz \
+  clang pkg-config
+CROSS_PACKAGES = qemu-user gcc-aarch64-linux-gnu libc6-dev-arm64-cross gcc-arm-linux-gnueabihf \
+  libc6-dev-armhf-cross
 export TENTER_BUILD = $(BUILD)
 
 .PHONY: all demo test test-programs test-full test-gpu gpu-bundle bench clean
-.PHONY: test-long
+.PHONY: test-long install dist
 .NOTPARALLEL:
 
 all:
 	@tools/install-packages $(BUILD_PACKAGES)
 	@$(CONFIGURE)
 	@$(COMPILE)
+
+install: all
+	cmake --install $(BUILD) --prefix $(PREFIX)
+
+# The source archive, of the latest commit.
+RELEASE = tenter-$(shell sed -n 's/^project.tenter VERSION \([0-9.]*\).*/\1/p' CMakeLists.txt)
+dist:
+	@mkdir -p $(BUILD)
+	git archive --prefix=$(RELEASE)/ --output=$(BUILD)/$(RELEASE).tar.gz HEAD
 
 DEMO = examples/digits/digits.onnx --input image=examples/digits/image.npy
 demo: all
@@ -41,9 +54,11 @@ test: test-programs $(VENV)/has-test
 	  $(PYTHON) $(PYTEST) && exit $$status
 
 test-full: test-programs $(VENV)/has-full
+	@tools/install-packages $(CROSS_PACKAGES)
 	@$(PYTHON) $(PYTEST) -m 'full and not long'
 
 test-long: test-programs $(VENV)/has-full
+	@tools/install-packages $(CROSS_PACKAGES)
 	@$(PYTHON) $(PYTEST) -m long
 
 bench: all $(VENV)/has-full
@@ -65,7 +80,7 @@ GPU_PROGRAMS = $(sort compile_random_graphs $(MOCK_PROGRAMS))
 gpu-bundle: test-programs
 	@rm -rf $(BUILD)/gpu && mkdir -p $(BUILD)/gpu/tests $(BUILD)/gpu/examples
 	@cp $(BUILD)/examples/fashion_mnist $(BUILD)/examples/train_gpt $(BUILD)/gpu/examples
-	@cp $(BUILD)/tenter $(BUILD)/libtenter.so $(BUILD)/gpu
+	@cp $(BUILD)/tenter $(BUILD)/libtenter.so $(BUILD)/libtenter.so.0 $(BUILD)/gpu
 	@mkdir $(BUILD)/gpu/python && cp -rL $(BUILD)/python/tenter* $(BUILD)/gpu/python
 	@cp $(addprefix $(BUILD)/tests/,$(GPU_PROGRAMS)) $(BUILD)/gpu/tests
 	@cp "$$(cc -print-file-name=libcmocka.so.0)" "$$(cc -print-file-name=libjansson.so.4)" \

@@ -45,6 +45,7 @@ static outcome refuse_value(flag which, const char *value) {
 }
 
 static outcome set_flag(invocation *call, flag which, const char *value) {
+  call->given_flags |= 1U << which;
   switch (which) {
     case FLAG_INPUT:
       call->inputs[call->input_count++] = value;
@@ -63,6 +64,12 @@ static outcome set_flag(invocation *call, flag which, const char *value) {
       call->depth = (tn_depth)place;
       return place >= 0 ? DONE : refuse_value(which, value);
     }
+    case FLAG_EMIT: {
+      int place = place_among(value, flags[which].value);
+      call->emit = (tn_emit)place;
+      return place >= 0 ? DONE : refuse_value(which, value);
+    }
+    case FLAG_OUTPUT: call->output = value; return *value ? DONE : refuse_value(which, value);
     case FLAG_PROFILE: call->wants_profile = true; break;
     case FLAG_JSON: call->wants_json = true; break;
     case FLAG_COUNT: break;
@@ -145,6 +152,8 @@ outcome read_arguments(invocation *call, int count, char **words) {
       has_flags = false;
     } else if (strcmp(word, "--help") == 0 || strcmp(word, "-h") == 0) {
       call->wants_help = true;
+    } else if (strcmp(word, "-o") == 0) {
+      result = read_command_flag(call, FLAG_OUTPUT, NULL, &rest);
     } else if (word[1] == '-') {
       result = read_flag(call, word + 2, &rest);
     } else {

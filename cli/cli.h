@@ -20,7 +20,11 @@ typedef enum outcome { DONE = 0, FAILED = 1, MISUSED = 2 } outcome;
   X(RUNS, "runs", "N", "timed runs; the default is a second's worth, and at least 5")             \
   X(PROFILE, "profile", NULL, "also time each kernel")                                            \
   X(JSON, "json", NULL, "print one JSON object")                                                  \
-  X(DEPTH, "depth", "graph|schedule|lowered|source|binary", "where to stop; the default is binary")
+  X(DEPTH, "depth", "graph|schedule|lowered|source|binary",                                       \
+    "where to stop; the default is binary")                                                       \
+  X(EMIT, "emit", "c|so|stablehlo",                                                               \
+    "export the model instead: as C, a shared library or StableHLO")                              \
+  X(OUTPUT, "output", "PATH", "or -o: where the export goes; for C, a folder")
 
 typedef enum flag {
 #define X(id, name, value, help) FLAG_##id,
@@ -48,6 +52,9 @@ struct invocation {
   int runs; /* 0 if not given */
   bool wants_profile, wants_json, wants_help;
   tn_depth depth;
+  tn_emit emit;
+  const char *output;
+  unsigned given_flags; /* bit n stands for flag n */
 
   tn_context *context;
   tn_model *model;

@@ -18,7 +18,20 @@ static outcome command_inspect(invocation *call) {
   return print_report(call, tn_model_describe(call->context, call->model, &report), &report);
 }
 
+#define TAKES(id) (1U << FLAG_##id)
+
+static outcome export_model(const invocation *call) {
+  if (!(call->given_flags & TAKES(EMIT)))
+    return complain(MISUSED, "-o needs --emit c|so|stablehlo");
+  if (!call->output) return complain(MISUSED, "--emit needs -o PATH");
+  if (call->given_flags & TAKES(DEPTH)) return complain(MISUSED, "--emit does not go with --depth");
+  const char *nothing = "";
+  tn_status status = tn_model_export(call->context, call->model, call->emit, call->output);
+  return print_report(call, status, &nothing);
+}
+
 static outcome command_compile(invocation *call) {
+  if (call->given_flags & (TAKES(EMIT) | TAKES(OUTPUT))) return export_model(call);
   const char *report;
   tn_status status = tn_model_list(call->context, call->model, call->depth, &report);
   return print_report(call, status, &report);
@@ -38,8 +51,6 @@ static outcome command_cache(invocation *call) {
   return print_report(call, tn_clear_cache(call->context, &report), &report);
 }
 
-#define TAKES(id) (1U << FLAG_##id)
-
 static const char model_operand[] = "MODEL";
 
 static const command commands[] = {
@@ -49,7 +60,8 @@ static const command commands[] = {
      "time a model; inputs that are not given are random"},
     {"inspect", command_inspect, model_operand, 0,
      "list inputs, outputs, operators and all that is unsupported"},
-    {"compile", command_compile, model_operand, TAKES(DEPTH), "print one stage of compilation"},
+    {"compile", command_compile, model_operand, TAKES(DEPTH) | TAKES(EMIT) | TAKES(OUTPUT),
+     "print one stage of compilation, or export a model"},
     {"devices", command_devices, NULL, 0, "list what models can run on"},
     {"options", command_options, NULL, 0, "list the options with their variables and defaults"},
     {"cache", command_cache, "[clear]", 0, "describe or empty the cache of compiled kernels"},

@@ -14,6 +14,7 @@
 #include "tenter/array.h"
 #include "tenter/checkpoint.h"
 #include "tenter/context.h"
+#include "tenter/export.h"
 #include "tenter/jit.h"
 #include "tenter/model.h"
 #include "tenter/ops.h"

@@ -42,6 +42,9 @@ typedef LIST(dim_range) dim_ranges;
   X(lazy, SWITCH, bool, "on|off", "on", "off evaluates each operation at once, by itself")         \
   X(jit, SWITCH, bool, "on|off", "on", "off replays neither traced functions nor CUDA graphs")     \
   X(in_place, SWITCH, bool, "on|off", "on", "update variables in place where that is safe")        \
+  X(prefix, TEXT, const char *, "NAME", "model", "what the names in an export start with")         \
+  X(inline_parameters, SWITCH, bool, "on|off", "off",                                              \
+    "put an export's weights inside it, instead of in a file beside it")                           \
   X(check_ir, SWITCH, bool, "on|off", "off", "run the IR verifiers after every pass")              \
   X(debug, CHOICE, int, "0|1|2|3|4", "0",                                                          \
     "log 1 a summary; 2 each kernel's time and speed; 3 shapes and plans; 4 generated code")       \

@@ -2,7 +2,7 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "eval/recording.h"
+#include "eval/snapshot.h"
 #include "ops/shapes.h"
 
 enum { KEPT_RECORDINGS = 64, WORDS_PER_INPUT = 3 + TN_MAX_RANK, SYMBOLIC = -1 };
@@ -182,7 +182,7 @@ static void make_entry(arena *scratch, void *state) {
   job->made.key = jit->key;
   job->made.key.items = arena_copy(job->made.memory, jit->key.items, key_bytes(jit->key));
   trace_request request = {jit->context->tensors, jit->function, job->inputs,
-                           job->is_symbolic ? jit->axes : NULL, jit->size_names};
+                           job->is_symbolic ? jit->axes : NULL, .size_names = jit->size_names};
   job->made.traced = record_function(&request, job->made.memory, scratch);
 }
 
@@ -236,6 +236,22 @@ tn_status tn_jit_call(tn_jit *jit, tn_list inputs, tn_tensor **outputs) {
   if (job.replayed) end_replay(job.replayed);
   if (status != TN_OK) fail_tensors(jit->context, outputs, jit->function.output_count);
   return status;
+}
+
+/* ---- Exports */
+
+tn_context *jit_context(const tn_jit *jit) {
+  return jit->context;
+}
+
+snapshot jit_snapshot(tn_jit *jit, tn_list inputs, tn_list first, arena *memory) {
+  tensor_store *store = jit->context->tensors;
+  require_function(jit->function, inputs);
+  if (store->innermost) raise_error(TN_ERROR_ARGUMENT, "a traced function cannot export another");
+  for (int i = 0; i < inputs.count; i++) require_tensor(store, inputs.items[i]);
+  bind_sizes(jit, inputs, memory);
+  trace_request request = {store, jit->function, inputs, jit->axes, .size_names = jit->size_names};
+  return take_snapshot(&request, first, memory);
 }
 
 /* ---- Host callbacks */

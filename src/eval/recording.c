@@ -13,7 +13,7 @@ struct recording {
   routine *code;
   engine *on;
   int device; /* of the outputs */
-  int leaf_count, output_count;
+  int input_count, leaf_count, output_count;
   LIST(used_variable) variables;
   void **addresses; /* those of the constants are set for good */
   backing **held;   /* during a replay: of the inputs and the outputs */
@@ -130,11 +130,12 @@ static recording *try_to_record(const trace_request *request, arena *memory, are
   tracer job = {request, frame_open(store, "jit", scratch),
                 .wanted = {&store->devices, store->context, .nodes = &store->nodes}};
   job.in->tracing = tracing;
+  job.wanted.stays_uncompiled = request->stays_uncompiled;
   job.wanted.first_requirement = store->nodes.graph->requirements.count;
   node_list outputs = frame_call(job.in, request->function, make_traced_inputs(&job), false);
   if (has_kept_new_variable(store, tracing)) return NULL;
   recording *made = NEW(memory, recording);
-  *made = (recording){store, .output_count = outputs.count};
+  *made = (recording){store, .input_count = request->inputs.count, .output_count = outputs.count};
   arena_defer(memory, release_recording, made);
   list_outlets(&job, outputs, made, memory);
   build(&job, made, memory);
@@ -229,4 +230,27 @@ void replay(recording *traced, tn_list inputs, const int64_t *sizes, tn_tensor *
   FOR_EACH (used, traced->variables) *next++ = prepare_variable(traced, *used, scratch);
   for (int i = 0; i < traced->output_count; i++) outputs[i] = make_output(traced, i, sizes);
   routine_run(traced->code, sizes, traced->addresses, scratch);
+}
+
+/* ---- Taking apart */
+
+recording_parts recording_take_apart(const recording *traced, arena *memory) {
+  evaluate_variables(traced, memory);
+  function main = routine_function(traced->code);
+  recorded_leaf *leaves = NEW_ARRAY(memory, recorded_leaf, traced->leaf_count);
+  for (int n = traced->input_count; n < traced->leaf_count; n++) {
+    backing constant = {.bytes = traced->addresses[n],
+                        .home = traced->on->values,
+                        .size_bytes = node_size_bytes(main.inputs.items[n].value)};
+    const backing *value = &constant;
+    if (n - traced->input_count < traced->variables.count) {
+      used_variable used = traced->variables.items[n - traced->input_count];
+      leaves[n] = (recorded_leaf){used.tensor, used.is_assigned, NULL};
+      value = history_value(&traced->store->nodes, used.tensor->value);
+    }
+    void *bytes = NEW_ARRAY(memory, char, constant.size_bytes);
+    backing_read(value, bytes);
+    leaves[n].bytes = bytes;
+  }
+  return (recording_parts){main, routine_destinations(traced->code), leaves};
 }

@@ -84,7 +84,7 @@ static void construct(void *state) {
   routine *made = job->made = NEW(job->memory, routine);
   *made = (routine){job->memory, .devices = request->devices};
   copy_function(made, request, job->scratch);
-  if (!on->opened) return;
+  if (!on->opened || request->stays_uncompiled) return;
   options settings = request->context->settings;
   settings.device = on->settings.device;
   const compilation *built = compile(&(compile_request){.main = &made->main,
@@ -182,6 +182,14 @@ bool routine_serves(const routine *code, const int64_t *sizes) {
     if (required->condition && expr_evaluate(required->condition, sizes) < 0) return false;
   }
   return true;
+}
+
+function routine_function(const routine *code) {
+  return code->main;
+}
+
+const destination *routine_destinations(const routine *code) {
+  return code->destinations;
 }
 
 const node *routine_output(const routine *code, int number) {

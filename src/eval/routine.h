@@ -64,6 +64,7 @@ typedef struct routine_request {
   outlet_list outlets;
   expr_list sizes;
   int first_requirement; /* those of the graph from here on are the routine's, if it has sizes */
+  bool stays_uncompiled; /* it is only to be looked at */
 } routine_request;
 
 routine *routine_create(const routine_request *request, arena *scratch);
@@ -75,6 +76,10 @@ routine *routine_find(const routine_request *request, arena *scratch);
 
 /* Whether the requirements hold. */
 bool routine_serves(const routine *code, const int64_t *sizes);
+
+/* Of one that stays uncompiled. */
+function routine_function(const routine *code);
+const destination *routine_destinations(const routine *code);
 
 /* Output `number`, in the routine's own graph. */
 const node *routine_output(const routine *code, int number);

@@ -90,22 +90,60 @@ static void sync_folder(const char *folder) {
   close(descriptor);
 }
 
-void replace_file(arena *scratch, const char *path, const file_piece *pieces, int count) {
-  arena *memory = arena_create_child(scratch);
-  path = through_links(memory, path);
+typedef struct replacement {
+  arena *memory;
+  new_file wanted;
+  const char *path, *folder; /* once links are followed */
+  draft *file;
+} replacement;
+
+static void write_draft(void *state) {
+  replacement *job = state;
+  job->path = through_links(job->memory, job->wanted.path);
   struct stat old;
-  bool exists = stat(path, &old) == 0;
+  bool exists = stat(job->path, &old) == 0;
   if (exists && !S_ISREG(old.st_mode)) {
     raise_error(TN_ERROR_FILE, "cannot write it: it is not a regular file");
   }
-  const char *folder = folder_of(memory, path);
-  draft *file = open_draft(memory, folder);
-  if (exists) fchmod(file->descriptor, old.st_mode & 0777); /* not every file system has modes */
-  for (int n = 0; n < count; n++) write_piece(file->descriptor, pieces[n]);
-  check(fsync(file->descriptor) == 0);
-  name_draft(memory, file, folder);
-  check(rename(file->name, path) == 0);
-  file->name = NULL;
-  sync_folder(folder);
+  job->folder = folder_of(job->memory, job->path);
+  job->file = open_draft(job->memory, job->folder);
+  int descriptor = job->file->descriptor;
+  if (exists) fchmod(descriptor, old.st_mode & 0777); /* not every file system has modes */
+  for (int n = 0; n < job->wanted.piece_count; n++) write_piece(descriptor, job->wanted.pieces[n]);
+  check(fsync(descriptor) == 0);
+}
+
+static void give_name(void *state) {
+  const replacement *job = state;
+  name_draft(job->memory, job->file, job->folder);
+}
+
+static void move_into_place(void *state) {
+  const replacement *job = state;
+  check(rename(job->file->name, job->path) == 0);
+  job->file->name = NULL;
+  sync_folder(job->folder);
+}
+
+static void (*const stages[])(void *) = {write_draft, give_name, move_into_place};
+
+void replace_file(arena *scratch, const char *path, const file_piece *pieces, int count) {
+  replacement job = {arena_create_child(scratch), .wanted = {path, pieces, count}};
+  for (int stage = 0; stage < COUNT_OF(stages); stage++) stages[stage](&job);
+  arena_destroy(job.memory);
+}
+
+void replace_files(arena *scratch, const new_file *files, int count) {
+  arena *memory = arena_create_child(scratch);
+  replacement *jobs = NEW_ARRAY(memory, replacement, count);
+  for (int n = 0; n < count; n++) jobs[n] = (replacement){memory, .wanted = files[n]};
+  for (int stage = 0; stage < COUNT_OF(stages); stage++) {
+    for (int n = 0; n < count; n++) {
+      failure caught;
+      if (attempt(stages[stage], &jobs[n], &caught) == TN_OK) continue;
+      arena_destroy(memory);
+      raise_within(&caught, "%s", files[n].path);
+    }
+  }
   arena_destroy(memory);
 }

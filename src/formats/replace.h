@@ -14,4 +14,13 @@ typedef struct file_piece {
  * followed, and an old file's permissions are kept. */
 void replace_file(arena *scratch, const char *path, const file_piece *pieces, int count);
 
+typedef struct new_file {
+  const char *path;
+  const file_piece *pieces;
+  int piece_count;
+} new_file;
+
+/* Likewise, but no file is renamed until all are written. An error names the file at fault. */
+void replace_files(arena *scratch, const new_file *files, int count);
+
 #endif

@@ -22,8 +22,7 @@ _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "elements are copied a
 enum { LONGEST_HEADER_BYTES = 1 << 25, LENGTH_BYTES = 8, WIDEST_ELEMENT_BYTES = 8 };
 static const char notes_key[] = "__metadata__";
 
-/* The format's name for a dtype is Tenter's, in capitals. */
-static const char *type_name(arena *memory, tn_dtype dtype) {
+const char *safetensors_type_name(arena *memory, tn_dtype dtype) {
   char *name = format_string(memory, "%s", tn_dtype_name(dtype));
   for (char *letter = name; *letter; letter++) {
     if (*letter >= 'a') *letter += 'A' - 'a';
@@ -196,7 +195,8 @@ const safetensors *safetensors_open(arena *memory, const char *path) {
   safetensors *file = NEW(memory, safetensors);
   file->entries_by_name = file->notes_by_key = (table){.memory = memory};
   reader in = {.memory = memory, .file = file, .file_bytes = open_file(memory, file, path)};
-  for (int n = 0; n < DTYPE_COUNT; n++) in.type_names[n] = type_name(memory, (tn_dtype)n);
+  for (int n = 0; n < DTYPE_COUNT; n++)
+    in.type_names[n] = safetensors_type_name(memory, (tn_dtype)n);
   const jansson *json = in.json = jansson_open(memory);
   json_t *header = read_header(&in);
   for (void *at = json->object_iter(header); at; at = json->object_iter_next(header, at)) {
@@ -248,10 +248,10 @@ static void print_notes(text *out, const jansson *json, const safetensors *conte
 
 static void print_entry(text *out, const jansson *json, const safetensors_entry *entry,
                         size_t start) {
-  text_print(out, ",%s:{\"dtype\":\"%s\",\"shape\":%s,\"data_offsets\":[%zu,%zu]}",
-             jansson_quote(json, entry->name), type_name(out->memory, entry->array.dtype),
-             dense_shape_string(out->memory, &entry->array), start,
-             start + dense_bytes(&entry->array));
+  text_print(
+      out, ",%s:{\"dtype\":\"%s\",\"shape\":%s,\"data_offsets\":[%zu,%zu]}",
+      jansson_quote(json, entry->name), safetensors_type_name(out->memory, entry->array.dtype),
+      dense_shape_string(out->memory, &entry->array), start, start + dense_bytes(&entry->array));
 }
 
 static void check_names(arena *scratch, const safetensors *content) {

@@ -23,6 +23,9 @@ typedef struct safetensors {
   table entries_by_name, notes_by_key;
 } safetensors;
 
+/* The format's name for a dtype is Tenter's, in capitals. */
+const char *safetensors_type_name(arena *memory, tn_dtype dtype);
+
 /* Reads the header and checks all of it against the file's size. The entries have no data yet.
  * The file stays open as long as `memory`. */
 const safetensors *safetensors_open(arena *memory, const char *path);

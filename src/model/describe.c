@@ -46,13 +46,15 @@ static void write_description(text *out, const void *state) {
   const tn_model *model = state;
   require_argument(model, "model");
   const onnx_description *about = model->about;
-  text_print(out, "%s: opset %" PRId64 ", %d nodes, %s of weights", model->name, about->opset,
-             about->node_count, size_string(out->memory, (int64_t)about->weight_bytes));
+  text_print(out, "%s: ", model->name);
+  if (model->file)
+    text_print(out, "opset %" PRId64 ", %d nodes, ", about->opset, about->node_count);
+  text_print(out, "%s of weights", size_string(out->memory, (int64_t)about->weight_bytes));
   if (*about->producer) text_print(out, ", from %s", plain_or_quoted(out->memory, about->producer));
   text_append(out, "\n");
   write_ports(out, "inputs", about->inputs, model->inputs);
   write_ports(out, "outputs", about->outputs, model->outputs);
-  text_append(out, "\noperators\n");
+  if (model->file) text_append(out, "\noperators\n");
   FOR_EACH (used, about->operators) {
     text_print(out, "%7d %s%s\n", used->count, plain_or_quoted(out->memory, used->name),
                used->is_supported ? "" : " (unsupported)");
@@ -82,6 +84,7 @@ static void write_listing(text *out, const void *state) {
   if ((unsigned)request->depth >= COUNT_OF(stages)) {
     raise_error(TN_ERROR_ARGUMENT, "%d is not a depth", (int)request->depth);
   }
+  model_require_graph(model);
   function imported = onnx_import(model->file, model->bounds, out->memory);
   if (model->settings.device == DEVICE_REFERENCE) {
     if (request->depth != TN_DEPTH_GRAPH) {

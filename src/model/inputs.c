@@ -39,7 +39,8 @@ static int find_input(const tn_runner *runner, const char *name, arena *scratch)
 }
 
 /* What is wrong with the array's shape, or NULL. */
-static const char *shape_fault(const tn_port *input, const tn_array *array, arena *scratch) {
+static const char *shape_fault(const tn_model *model, const tn_port *input, const tn_array *array,
+                               arena *scratch) {
   if (array->rank != input->rank) {
     return format_string(scratch, "the rank is %d, not %d", array->rank, input->rank);
   }
@@ -48,17 +49,18 @@ static const char *shape_fault(const tn_port *input, const tn_array *array, aren
     int64_t length = array->shape[n];
     if (length >= axis->min && length <= axis->max) continue;
     if (axis->name) {
-      return format_string(scratch, "axis %d is %" PRId64 ", which option dim rules out", n,
-                           length);
+      return format_string(scratch, "axis %d is %" PRId64 ", which %s rules out", n, length,
+                           model->library ? "the export" : "option dim");
     }
     return format_string(scratch, "axis %d is %" PRId64 ", not %" PRId64, n, length, axis->min);
   }
   return NULL;
 }
 
-static void check_array(const tn_port *input, const tn_array *array, arena *scratch) {
+static void check_array(const tn_model *model, const tn_port *input, const tn_array *array,
+                        arena *scratch) {
   if (dense_bytes(array) > 0) require_argument(array->data, "array->data");
-  const char *fault = shape_fault(input, array, scratch);
+  const char *fault = shape_fault(model, input, array, scratch);
   if (fault) {
     raise_error(TN_ERROR_ARGUMENT, "it takes shape %s and was given %s: %s",
                 port_shape_string(scratch, input), dense_shape_string(scratch, array), fault);
@@ -105,7 +107,7 @@ static void assign(arena *scratch, void *state) {
   if (job->source == LOADED) job->memory = arena_create();
   tn_array array =
       job->source == LOADED ? npy_read(job->memory, job->given) : *(const tn_array *)job->given;
-  check_array(input, &array, scratch);
+  check_array(job->runner->model, input, &array, scratch);
   bool converts = array.dtype != input->dtype;
   if (converts && job->source == BORROWED) {
     raise_error(TN_ERROR_ARGUMENT, "it takes %s and was given %s; tn_runner_copy_input converts",

@@ -1,7 +1,7 @@
 /* Times and counts of a runner's last run. */
 #include <string.h>
 
-#include "model/runner.h"
+#include "model/library.h"
 
 static void check_repeatable(const tn_runner *runner) {
   if (!runner->can_repeat) {
@@ -19,6 +19,10 @@ static void time_last_run(arena *scratch, void *state) {
   require_argument(job->seconds, "seconds");
   check_repeatable(job->runner);
   atomic_store(&job->runner->cancel, false);
+  if (job->runner->instance) {
+    *job->seconds = library_time(job->runner);
+    return;
+  }
   if (job->runner->execution) {
     *job->seconds = execution_time_body(job->runner->execution);
     return;
@@ -83,6 +87,7 @@ static void profile_last_run(arena *scratch, void *state) {
   runner->profile.count = 0;
   runner->kernel_names.memory = runner->memory;
   if (runner->flow) runner_run_stages(runner, profile_stage);
+  if (runner->instance) library_profile(runner);
   if (!runner->execution) return;
   add_launches(scratch, &(profiling){runner, runner->execution, &runner->variant->compiled->package,
                                      runner->sizes});
@@ -109,6 +114,7 @@ static int64_t count_transferred_bytes(const tn_runner *runner) {
 
 int64_t tn_runner_count(const tn_runner *runner, tn_counter counter) {
   if (!runner) return 0;
+  if (runner->model->library) return library_count(runner, counter);
   bool has_run = runner->has_outputs && runner->execution;
   execution_counts last = has_run ? execution_count(runner->execution) : (execution_counts){0};
   if (runner->has_outputs && runner->flow) last = flow_count(runner->flow);

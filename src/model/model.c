@@ -3,6 +3,9 @@
 
 #include <string.h>
 
+#include "export/reopen.h"
+#include "model/library.h"
+
 const char *model_name(const tn_model *model) {
   return model ? model->name : NULL;
 }
@@ -40,6 +43,11 @@ static const tn_port *public_ports(const tn_model *model, onnx_ports declared) {
 
 static void describe_ports(void *state) {
   tn_model *model = state;
+  if (!model->file) {
+    library_load(model);
+    return;
+  }
+  model->file = onnx_with_options(model->file, &model->settings, model->memory);
   model->about = onnx_describe(model->file);
   model->bounds = onnx_size_bounds(model->file, model->settings.dim, model->memory);
   model->allowed = allowed_sizes(model);
@@ -68,12 +76,12 @@ static void load(arena *scratch, void *state) {
   model->watcher = job->context->watcher;
   if (job->is_from_file) {
     model->name = format_string(memory, "%s", (const char *)job->source);
-    model->file = onnx_open(memory, model->name, model->settings.weights);
+    bool is_onnx = !names_a_library(model->name);
+    if (is_onnx) model->file = onnx_open(memory, model->name, model->settings.weights);
   } else {
     model->name = "model in memory";
     model->file = onnx_open_memory(memory, job->source, job->size_bytes, model->name);
   }
-  model->file = onnx_with_options(model->file, &model->settings, memory);
   failure caught;
   if (attempt(describe_ports, model, &caught) != TN_OK) raise_within(&caught, "%s", model->name);
   atomic_init(&model->references, 1);
@@ -99,6 +107,7 @@ tn_status tn_model_load_memory(tn_context *context, const void *bytes, size_t si
 
 void tn_model_free(tn_model *model) {
   if (!model || atomic_fetch_sub(&model->references, 1) != 1) return;
+  library_release(model->spare_instance);
   variant_release(model->general);
   for (int place = 0; place < KEPT_VARIANTS; place++) variant_release(model->special[place]);
   arena_destroy(model->stage_memory);
@@ -122,6 +131,13 @@ const tn_port *tn_model_output(const tn_model *model, int index) {
   return index >= 0 && index < tn_model_output_count(model) ? &model->outputs[index] : NULL;
 }
 
+void model_require_graph(const tn_model *model) {
+  if (!model->library) return;
+  raise_error(TN_ERROR_UNSUPPORTED,
+              "an exported library can only be run; use the model that it "
+              "was exported from");
+}
+
 void model_check_supported(const tn_model *model, arena *scratch) {
   /* The importer refuses such a model before it builds anything, and words the list. */
   if (model->about->unsupported.count) onnx_import(model->file, model->bounds, scratch);
@@ -130,7 +146,11 @@ void model_check_supported(const tn_model *model, arena *scratch) {
 static void compile_general(arena *scratch, void *model) {
   (void)scratch;
   require_argument(model, "model");
-  variant_release(variant_acquire(model, NULL, NULL));
+  if (((tn_model *)model)->library) {
+    library_prepare(model);
+  } else {
+    variant_release(variant_acquire(model, NULL, NULL));
+  }
 }
 
 tn_status tn_model_compile(tn_context *context, tn_model *model) {

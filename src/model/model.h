@@ -32,6 +32,8 @@ struct tn_model {
   options settings;
   progress watcher;
   const onnx_model *file;
+  const struct reopened *library; /* in place of the file, for an export; see library.h */
+  _Atomic(struct library_instance *) spare_instance;
   const onnx_description *about;
   const interval *bounds;  /* of the general variant */
   const interval *allowed; /* of a run: the same, and 0 too where option `dim` says nothing */
@@ -57,6 +59,9 @@ const char *model_name(const tn_model *model);
 
 /* "[batch, 3, width=1:4096]" */
 const char *port_shape_string(arena *memory, const tn_port *of);
+
+/* Raises for an exported library, which has only its code. */
+void model_require_graph(const tn_model *model);
 
 /* Raises with the list of all that is unsupported, if anything is. */
 void model_check_supported(const tn_model *model, arena *scratch);

@@ -2,6 +2,7 @@
 #include "model/runner.h"
 
 #include "formats/npy.h"
+#include "model/library.h"
 #include "reference/reference.h"
 
 tn_status runner_enter(tn_runner *runner, entry_body *body, void *state) {
@@ -51,6 +52,7 @@ static void drop_variant(tn_runner *runner) {
 void tn_runner_free(tn_runner *runner) {
   if (!runner) return;
   drop_variant(runner);
+  library_release(runner->instance);
   for (int n = 0; n < tn_model_input_count(runner->model); n++) {
     arena_destroy(runner->inputs[n].memory);
   }
@@ -119,6 +121,11 @@ static void execute(tn_runner *runner) {
 
 static void run(arena *scratch, void *state) {
   tn_runner *runner = state;
+  if (runner->model->library) {
+    runner_bind_sizes(runner, scratch);
+    library_run(runner);
+    return;
+  }
   if (runner->has_new_shapes) follow_new_shapes(runner, scratch);
   if (!runner->variant) {
     runner_run_stages(runner, NULL);

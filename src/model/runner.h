@@ -30,6 +30,7 @@ struct tn_runner {
   arena *run_memory;    /* of the execution, or of the reference interpreter's results */
   execution *execution; /* NULL on the reference device */
   flow *flow;           /* in place of the variant, if the model has stages */
+  struct library_instance *instance; /* likewise, for an exported library */
 
   LIST(tn_launch) profile;
   table kernel_names; /* of the stages in a profile */

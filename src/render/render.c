@@ -190,6 +190,10 @@ static void print_arguments(printer *to, expr_list sizes) {
   }
 }
 
+static void add_value_bytes(instruction *at, void *total) {
+  *(int64_t *)total += larger(8, at->type.lanes * larger(4, dtype_bytes(at->type.dtype)));
+}
+
 rendered_kernel render_kernel(arena *memory, const lowered_kernel *code) {
   text out = {.memory = code->memory};
   printer to = {&out,
@@ -212,7 +216,9 @@ rendered_kernel render_kernel(arena *memory, const lowered_kernel *code) {
   print_arguments(&to, sizes);
   print_block(&to, &code->body);
   text_append(&out, "}\n");
-  return (rendered_kernel){arena_copy(memory, out.bytes, out.length + 1), to.needs};
+  rendered_kernel made = {arena_copy(memory, out.bytes, out.length + 1), to.needs, 0};
+  block_walk(&code->body, add_value_bytes, &made.value_bytes);
+  return made;
 }
 
 const char *render_unit(arena *memory, const target *machine, const rendered_kernel *kernels,

@@ -8,7 +8,8 @@ typedef LIST(const char *) string_list;
 
 typedef struct rendered_kernel {
   const char *definition;
-  string_list needs; /* the definitions of the types and helpers that it uses, in order */
+  string_list needs;   /* the definitions of the types and helpers that it uses, in order */
+  int64_t value_bytes; /* of all its values together, which bounds its frame on the stack */
 } rendered_kernel;
 
 /* The kernel must have been through every lowered pass. The result lives in `memory`. */

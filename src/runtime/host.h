@@ -7,13 +7,7 @@
 #include <sys/types.h>
 
 #include "base/arena.h"
-
-/* The processors that the affinity mask and the cgroups' quotas leave to this process. */
-int usable_processors(void);
-
-/* The tightest quota of a process's cgroups and their ancestors, in processors rounded up, or 0.
- * `membership` is a file in the form of /proc/self/cgroup, and `root` where cgroups are mounted. */
-int cgroup_processors(const char *membership, const char *root);
+#include "runtime/processors.h"
 
 int64_t host_memory_bytes(bool with_swap);
 

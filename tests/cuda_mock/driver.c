@@ -231,7 +231,10 @@ static void load_module(void *state) {
   if (memcmp(header->magic, IMAGE_MAGIC, sizeof header->magic) != 0) {
     raise_error(TN_ERROR_DEVICE, "not compiled by the mock NVRTC");
   }
-  if (header->capability != capability()) raise_error(TN_ERROR_DEVICE, "compiled for another GPU");
+  if (header->capability < 0 ? -header->capability > capability()
+                             : header->capability != capability()) {
+    raise_error(TN_ERROR_DEVICE, "compiled for another GPU");
+  }
   job->memory = arena_create();
   job->module = NEW(job->memory, loaded_module);
   binary code = {.bytes = header + 1, .size_bytes = header->library_bytes};

@@ -28,7 +28,7 @@ enum { POISON = 0xff, MOST_THREADS = 1024, MOST_CLUSTER = 8, MOST_SHARED_BYTES =
 /* The mock's cubin is this, followed by a shared library. */
 typedef struct image_header {
   char magic[8];
-  int64_t capability;
+  int64_t capability; /* negated for PTX, which also runs on later GPUs */
   size_t library_bytes;
 } image_header;
 #define IMAGE_MAGIC "mockbin"

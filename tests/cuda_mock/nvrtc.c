@@ -32,6 +32,7 @@ static const char *const FLAGS[] = {
 typedef struct mock_program {
   char *source;
   int capability;
+  bool is_virtual; /* there is PTX, and no cubin */
   arena *memory;
   binary library;
   failure outcome;
@@ -129,10 +130,11 @@ EXPORTED int nvrtcDestroyProgram(mock_program **unit) {
 }
 
 EXPORTED int nvrtcCompileProgram(mock_program *unit, int flag_count, const char *const *flags) {
-  static const char ARCHITECTURE[] = "--gpu-architecture=sm_";
+  static const char ARCHITECTURE[] = "--gpu-architecture=";
   for (int i = 0; i < flag_count; i++) {
     if (!starts_with(flags[i], ARCHITECTURE)) continue;
-    unit->capability = (int)strtol(flags[i] + strlen(ARCHITECTURE), NULL, 10);
+    unit->is_virtual = starts_with(flags[i] + strlen(ARCHITECTURE), "compute_");
+    unit->capability = (int)strtol(strchr(flags[i], '_') + 1, NULL, 10);
   }
   if (unit->capability == 0) return NVRTC_INVALID_OPTION;
   return attempt(compile, unit, &unit->outcome) == TN_OK ? NVRTC_OK : NVRTC_COMPILATION;
@@ -148,14 +150,24 @@ EXPORTED int nvrtcGetProgramLog(const mock_program *unit, char *log) {
   return NVRTC_OK;
 }
 
-EXPORTED int nvrtcGetCUBINSize(const mock_program *unit, size_t *size_bytes) {
+EXPORTED int nvrtcGetPTXSize(const mock_program *unit, size_t *size_bytes) {
   *size_bytes = sizeof(image_header) + unit->library.size_bytes;
   return NVRTC_OK;
 }
 
+EXPORTED int nvrtcGetCUBINSize(const mock_program *unit, size_t *size_bytes) {
+  *size_bytes = 0;
+  return unit->is_virtual ? NVRTC_OK : nvrtcGetPTXSize(unit, size_bytes);
+}
+
 EXPORTED int nvrtcGetCUBIN(const mock_program *unit, char *cubin) {
-  image_header header = {IMAGE_MAGIC, unit->capability, unit->library.size_bytes};
+  image_header header = {IMAGE_MAGIC, unit->is_virtual ? -unit->capability : unit->capability,
+                         unit->library.size_bytes};
   memcpy(cubin, &header, sizeof header);
   memcpy(cubin + sizeof header, unit->library.bytes, unit->library.size_bytes);
   return NVRTC_OK;
+}
+
+EXPORTED int nvrtcGetPTX(const mock_program *unit, char *ptx) {
+  return nvrtcGetCUBIN(unit, ptx);
 }

@@ -51,13 +51,15 @@ toolchain cpu_find_toolchain(arena *memory, const options *settings, const targe
   return tools;
 }
 
-/* Linkers put the section headers last. */
-static bool is_whole_library(contents file) {
+/* Linkers put the section headers last. Only a cross compiler makes a 32-bit library. */
+bool cpu_is_whole_library(const void *bytes, size_t size_bytes) {
   Elf64_Ehdr header;
-  if (file.size_bytes < sizeof header) return false;
-  memcpy(&header, file.bytes, sizeof header);
-  return memcmp(header.e_ident, ELFMAG, SELFMAG) == 0 && header.e_shoff <= file.size_bytes &&
-         (size_t)header.e_shnum * header.e_shentsize <= file.size_bytes - header.e_shoff;
+  if (size_bytes < sizeof header) return false;
+  memcpy(&header, bytes, sizeof header);
+  if (memcmp(header.e_ident, ELFMAG, SELFMAG) != 0) return false;
+  return header.e_ident[EI_CLASS] == ELFCLASS32 ||
+         (header.e_shoff <= size_bytes &&
+          (size_t)header.e_shnum * header.e_shentsize <= size_bytes - header.e_shoff);
 }
 
 static _Noreturn void raise_failure(arena *memory, const toolchain *tools, int status, int log) {
@@ -96,7 +98,8 @@ binary cpu_compile(arena *memory, const toolchain *tools, const char *source) {
   }
   int status = wait_for_program(child, tools->cancel);
   contents library = read_contents(memory, open_in(scratch, output, O_RDONLY));
-  if (status != 0 || !is_whole_library(library)) raise_failure(scratch, tools, status, log);
+  if (status != 0 || !cpu_is_whole_library(library.bytes, library.size_bytes))
+    raise_failure(scratch, tools, status, log);
   arena_destroy(scratch);
   return (binary){.bytes = library.bytes, .size_bytes = library.size_bytes};
 }

@@ -17,6 +17,7 @@ void cpu_require_features(const target *machine);
 /* compiler.c */
 toolchain cpu_find_toolchain(arena *memory, const options *settings, const target *machine);
 binary cpu_compile(arena *memory, const toolchain *tools, const char *source);
+bool cpu_is_whole_library(const void *bytes, size_t size_bytes);
 
 /* loader.c */
 void *cpu_load_module(arena *memory, void *context, const binary *code);

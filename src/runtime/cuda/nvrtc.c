@@ -22,6 +22,8 @@ enum { NEWEST_VERSION = 13, OLDEST_VERSION = 12 };
   X(nvrtcCompileProgram, int, (void *program, int flag_count, const char *const *flags)) \
   X(nvrtcGetProgramLogSize, int, (void *program, size_t *size_bytes))                    \
   X(nvrtcGetProgramLog, int, (void *program, char *log))                                 \
+  X(nvrtcGetPTXSize, int, (void *program, size_t *size_bytes))                           \
+  X(nvrtcGetPTX, int, (void *program, char *ptx))                                        \
   X(nvrtcGetCUBINSize, int, (void *program, size_t *size_bytes))                         \
   X(nvrtcGetCUBIN, int, (void *program, char *cubin))
 
@@ -144,8 +146,11 @@ binary cuda_compile(arena *memory, const toolchain *tools, const char *source) {
   if (result != 0) raise_failure(scratch, compiler, result);
   size_t size_bytes = 0;
   check(compiler, compiler->nvrtcGetCUBINSize(compiler->program, &size_bytes));
-  char *cubin = NEW_ARRAY(memory, char, size_bytes);
-  check(compiler, compiler->nvrtcGetCUBIN(compiler->program, cubin));
+  bool is_ptx = size_bytes == 0; /* a virtual architecture, such as compute_80, has no cubin */
+  if (is_ptx) check(compiler, compiler->nvrtcGetPTXSize(compiler->program, &size_bytes));
+  char *code = NEW_ARRAY(memory, char, size_bytes);
+  check(compiler,
+        (is_ptx ? compiler->nvrtcGetPTX : compiler->nvrtcGetCUBIN)(compiler->program, code));
   arena_destroy(scratch);
-  return (binary){.bytes = cubin, .size_bytes = size_bytes};
+  return (binary){.bytes = code, .size_bytes = size_bytes};
 }
