@@ -39,6 +39,8 @@ typedef LIST(dim_range) dim_ranges;
     "0 fuses nothing; 1 elementwise operations; 2 all kernels; 3 also rewrites; 4 also attention") \
   X(native_exp_log, SWITCH, bool, "on|off", "off",                                                 \
     "use the device's quick, approximate exp and log")                                             \
+  X(winograd, SWITCH, bool, "on|off", "on",                                                        \
+    "let a CPU compute 3x3 convolutions with fewer products, rounding a little more")              \
   X(lazy, SWITCH, bool, "on|off", "on", "off evaluates each operation at once, by itself")         \
   X(jit, SWITCH, bool, "on|off", "on", "off replays neither traced functions nor CUDA graphs")     \
   X(in_place, SWITCH, bool, "on|off", "on", "update variables in place where that is safe")        \

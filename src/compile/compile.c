@@ -242,7 +242,8 @@ compilation *compile(const compile_request *request) {
   arena *memory = request->main->graph->memory;
   pipeline run = {request,
                   memory,
-                  {request->machine, settings->precision, .forbids_in_place = !settings->in_place},
+                  {request->machine, settings->precision, .forbids_in_place = !settings->in_place,
+                   .forbids_winograd = !settings->winograd || settings->opt < 3},
                   NEW(memory, kernel_library),
                   NEW(memory, compilation)};
   run.library->first_built.memory = memory;

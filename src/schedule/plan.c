@@ -72,7 +72,7 @@ static tn_dtype choose_index_dtype(const kernel *of, graph *owner) {
 static plan choose_only_plan(const kernel *of, const schedule_request *request) {
   const target *machine = request->machine;
   op anchor = of->anchor ? of->anchor->op : OP_ALU;
-  if (anchor == OP_CONTRACT) return plan_panel_contraction(of, machine);
+  if (anchor == OP_CONTRACT) return plan_panel_contraction(of, request);
   if (anchor == OP_ATTENTION || anchor == OP_ATTENTION_PART)
     return (machine->warp_size ? plan_warp_attention : plan_panel_attention)(of, machine);
   return machine->warp_size ? plan_thread_nest(of, machine) : plan_simd_nest(of, request);

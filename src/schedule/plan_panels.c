@@ -201,7 +201,8 @@ void add_register_tile(plan *to, const node *anchor) {
   plan_add_local(to, anchor->graph, tile);
 }
 
-plan plan_panel_contraction(const kernel *of, const target *machine) {
+plan plan_panel_contraction(const kernel *of, const schedule_request *request) {
+  const target *machine = request->machine;
   const node *product = of->anchor;
   plan made = plan_axes_of(product, GENERATOR_PANEL_CONTRACTION);
   tiled_axis *rows = &made.axes[ROWS];
@@ -224,7 +225,8 @@ plan plan_panel_contraction(const kernel *of, const target *machine) {
   rows->thread = smaller(tile.rows, larger(1, rows->extent->bounds.max));
   columns->vector = depth->vector = tile.lanes;
   columns->thread = tile.vectors * tile.lanes;
-  if (suits_winograd(of, &made)) return plan_winograd(of, made, machine);
+  if (!request->forbids_winograd && suits_winograd(of, &made))
+    return plan_winograd(of, made, machine);
   choose_blocks(&made, product, packs_left, run, machine);
 
   /* Sums stay in scratch memory from one chunk of the depth to the next. */

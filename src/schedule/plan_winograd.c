@@ -83,8 +83,10 @@ plan plan_winograd(const kernel *of, plan direct, const target *machine) {
   columns->block = round_up(columns->extent->constant, columns->thread);
 
   int64_t pitch = round_up(depth->extent->constant, 2 * depth->vector) + depth->vector;
-  int64_t fitting = machine->l2_bytes / (WINOGRAD_POINTS * pitch * (int64_t)sizeof(float));
-  int64_t most = clamp(fitting, FEWEST_SQUARES, MOST_SQUARES);
+  int64_t square_bytes = WINOGRAD_POINTS * pitch * (int64_t)sizeof(float);
+  int64_t room = machine->shared_bytes * 2 / 3 / square_bytes / squares->thread * squares->thread;
+  int64_t most =
+      smaller(room, clamp(machine->l2_bytes / square_bytes, FEWEST_SQUARES, MOST_SQUARES));
   squares->block = round_up(smaller(squares->extent->bounds.max, most), squares->thread);
 
   /* The odd row keeps the points of one patch out of each other's cache sets. */

@@ -67,6 +67,7 @@ typedef struct schedule_request {
   bool is_set_up;                  /* its outputs are prepared values, not the caller's */
   const destination *destinations; /* one for each output, if the program is resident; else NULL */
   bool forbids_in_place;           /* every update goes through a temporary */
+  bool forbids_winograd;
 } schedule_request;
 
 /* A graph pass: stores images of few channels as a CPU's convolutions read them best. */

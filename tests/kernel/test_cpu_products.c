@@ -1,5 +1,5 @@
 /* The CPU's contraction and attention, at sizes that cross every tile, chunk and block, for each
- * vector width that this machine can run. */
+ * vector width. */
 #include <math.h>
 #include <string.h>
 
@@ -123,6 +123,10 @@ static void convolutions_by_winograd(arena *memory) {
        (at = strstr(at, "plan panel_winograd")); at++)
     plans++;
   assert_int_equal(plans, 3);
+  s = sketch_create(memory);
+  s->settings.winograd = false;
+  build_winograd(s);
+  assert_null(strstr(sketch_listing(s, DEPTH_SCHEDULE, false), "winograd"));
 }
 
 static void convolutions_of_every_kind(arena *memory) {

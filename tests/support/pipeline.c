@@ -62,7 +62,7 @@ void sketch_output(sketch *s, const node *x) {
 
 const void *const *sketch_run(sketch *s) {
   target *machine = NEW(s->memory, target);
-  *machine = target_find(&s->settings);
+  *machine = s->machine ? *s->machine : target_find(&s->settings);
   const compilation *made =
       compile(&(compile_request){&s->whole, &s->settings, machine, .stop_after = DEPTH_BINARY});
   device *on = device_open(s->memory, &s->settings, machine);
@@ -124,16 +124,23 @@ const char *sketch_listing(sketch *s, depth stage, bool on_gpu) {
   return text_string(&listing);
 }
 
+/* Without AVX-512, its width and its registers are tried on the compiler's generic vectors. */
 void on_each_architecture(arena *memory, void (*build)(sketch *s), double tolerance) {
   options settings = options_create(memory);
   settings.device = DEVICE_CPU;
-  target own = target_find(&settings);
-  const char *names[] = {own.architecture, "generic", own.features & HAS_AVX512 ? "avx2" : NULL};
-  for (int i = 0; i < COUNT_OF(names) && names[i]; i++) {
+  target machines[3] = {target_find(&settings)};
+  settings.arch = machines[0].features & HAS_AVX512 ? "avx2" : "generic";
+  machines[1] = target_find(&settings);
+  settings.arch = "generic";
+  machines[2] = target_find(&settings);
+  machines[2].vector_registers = 32;
+  if (!(machines[0].features & HAS_AVX512))
+    machines[2].vector_bytes = machines[2].access_bytes = 64;
+  for (int i = 0; i < COUNT_OF(machines); i++) {
     sketch *s = sketch_create(memory);
     s->settings.device = DEVICE_CPU;
-    s->settings.arch = names[i];
-    s->settings.threads = (i + 1) % COUNT_OF(names) + 1;
+    machines[i].processors = (i + 1) % COUNT_OF(machines) + 1;
+    s->machine = &machines[i];
     build(s);
     assert_matches_reference(s, tolerance);
   }

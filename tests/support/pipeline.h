@@ -11,6 +11,7 @@ typedef struct sketch {
   graph *graph;
   function whole;
   options settings; /* with the verifiers on, and no cache unless TEST_KERNEL_CACHE names one */
+  const target *machine; /* to run on, instead of the one that the settings name */
   LIST(const void *) inputs;
   LIST(int64_t) sizes;
   uint64_t seed;
@@ -36,7 +37,7 @@ const void *const *sketch_run(sketch *s);
 /* Asserts that every output is the reference's, within this share of its largest element. */
 void assert_matches_reference(sketch *s, double tolerance);
 
-/* Builds and checks a sketch for each vector width that this CPU can run, on 1, 2 and 3 threads. */
+/* Builds and checks a sketch for vectors of 16, 32 and 64 bytes, on 1, 2 and 3 threads. */
 void on_each_architecture(arena *memory, void (*build)(sketch *s), double tolerance);
 
 /* One stage as text, for a fixed machine: two AVX2 cores, or with `on_gpu` an sm_80 card. */

@@ -111,7 +111,7 @@ static target describe(const architecture *chosen, int64_t threads) {
       .access_bytes = chosen->vector_bytes,
       .shared_bytes = CPU_SHARED_BYTES,
       .l1_bytes = cache_bytes(_SC_LEVEL1_DCACHE_SIZE, USUAL_L1_BYTES),
-      .l2_bytes = cache_bytes(_SC_LEVEL2_CACHE_SIZE, USUAL_L2_BYTES),
+      .l2_bytes = smaller(cache_bytes(_SC_LEVEL2_CACHE_SIZE, USUAL_L2_BYTES), CPU_SHARED_BYTES / 2),
   };
   snprintf(machine.architecture, sizeof machine.architecture, "%s", chosen->name);
   return machine;
