@@ -34,12 +34,12 @@ struct datum {
   datum *next_free, *next_made;
 };
 
-enum { SIZE_CLASSES = 64 };
+enum { DATUM_SIZE_CLASSES = 64 };
 
 /* `(datum_pool){.memory = arena}` is empty. */
 typedef struct datum_pool {
   arena *memory;
-  datum *made, *free[SIZE_CLASSES];
+  datum *made, *free[DATUM_SIZE_CLASSES];
   LIST(datum *) young;
   int64_t size_bytes;
 } datum_pool;
