@@ -54,7 +54,7 @@ static const struct graph_pass {
     {"fold-scales", 3, 4, .anywhere = fold_scales},
     {"merge-siblings", 3, 4, .anywhere = merge_siblings},
     {"widen-channels", 3, 4, .for_target = widen_channels},
-    {"pad-images", 3, 4, .for_target = pad_images},
+    {"thicken-convolutions", 3, 4, .for_target = thicken_convolutions},
     {"lower-convolutions", 0, 4, .anywhere = lower_convolutions},
     {"choose-layouts", 3, 4, .anywhere = choose_layouts},
     {"simplify", 0, 4, .anywhere = simplify_graph},

@@ -70,8 +70,8 @@ typedef struct schedule_request {
   bool forbids_winograd;
 } schedule_request;
 
-/* A graph pass: stores images of few channels as a CPU's convolutions read them best. */
-void pad_images(function *whole, const schedule_request *request);
+/* A graph pass: prepares convolutions of few channels for a CPU's vectors. */
+void thicken_convolutions(function *whole, const schedule_request *request);
 
 /* A graph pass: leaves half-precision weights and small integers for a CPU's products to widen. */
 void narrow_operands(function *whole, const schedule_request *request);

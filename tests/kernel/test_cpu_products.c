@@ -98,6 +98,8 @@ static void build_convolutions(sketch *s) {
                   (sliding_axis){{3, 2, 1}, 1, 1});
   add_convolution(s, DIMS(s, 2, 20, 9, 14), DIMS(s, 20, 1, 5, 5), 20,
                   (sliding_axis){{5, 1, 1}, 2, 2});
+  add_convolution(s, DIMS(s, 1, 24, 9, 8), DIMS(s, 32, 3, 3, 3), 8,
+                  (sliding_axis){{3, 1, 1}, 1, 1});
   add_convolution(s, DIMS(s, 1, 3, 44, 48), DIMS(s, 50, 3, 4, 4), 1,
                   (sliding_axis){{4, 4, 1}, 0, 0});
 }
