@@ -25,11 +25,19 @@ endif()
 find_package(Threads REQUIRED)
 find_path(XXHASH_INCLUDE xxhash.h)
 find_path(JANSSON_INCLUDE jansson.h) # the library itself is opened at run time
-if(NOT XXHASH_INCLUDE OR NOT JANSSON_INCLUDE)
+set(SYSTEM_LIBRARIES Threads::Threads ${CMAKE_DL_LIBS} m)
+# pip's users may be unable to add headers, but xxHash's library comes with most distributions.
+if(SKBUILD AND NOT (XXHASH_INCLUDE AND JANSSON_INCLUDE))
+  find_library(XXHASH_LIBRARY NAMES libxxhash.so.0)
+endif()
+if(XXHASH_LIBRARY)
+  set(XXHASH_INCLUDE python/declarations)
+  set(JANSSON_INCLUDE python/declarations)
+  list(APPEND SYSTEM_LIBRARIES ${XXHASH_LIBRARY})
+elseif(NOT XXHASH_INCLUDE OR NOT JANSSON_INCLUDE)
   message(FATAL_ERROR "Tenter needs the headers of xxHash and Jansson. On Debian and Ubuntu:\n"
                       "  apt install libxxhash-dev libjansson-dev")
 endif()
-set(SYSTEM_LIBRARIES Threads::Threads ${CMAKE_DL_LIBS} m)
 
 file(GLOB_RECURSE SOURCES CONFIGURE_DEPENDS src/*.c)
 add_library(tenter_objects OBJECT ${SOURCES})
@@ -64,7 +72,11 @@ target_link_libraries(tenter PRIVATE tenter_static)
 
 # pip sets SKBUILD, and wants only the package and the command. Python cannot load a sanitized module.
 if(SKBUILD)
-  find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+  find_package(Python 3.11 COMPONENTS Interpreter Development.Module)
+  if(NOT Python_FOUND)
+    message(FATAL_ERROR "Tenter needs the headers of this Python. On Debian and Ubuntu:\n"
+                        "  apt install python3-dev")
+  endif()
   add_subdirectory(python)
   install(TARGETS tenter DESTINATION ${SKBUILD_SCRIPTS_DIR})
   return()

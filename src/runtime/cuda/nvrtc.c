@@ -38,6 +38,17 @@ static void *open_library(const char *path) {
   return dlopen(path, RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
 }
 
+/* As a Python package, Tenter lies beside those that NVIDIA publishes for pip. */
+static void add_package_folders(text *folders) {
+  static const char own_part = 0;
+  Dl_info own;
+  const char *end = dladdr(&own_part, &own) && own.dli_fname ? strrchr(own.dli_fname, '/') : NULL;
+  if (!end || strcmp(end, "/_native.abi3.so") != 0) return;
+  int length = (int)(end - own.dli_fname);
+  text_print(folders, ":%.*s/../nvidia/cu%d/lib", length, own.dli_fname, NEWEST_VERSION);
+  text_print(folders, ":%.*s/../nvidia/cuda_nvrtc/lib", length, own.dli_fname);
+}
+
 static const char *likely_folders(arena *memory) {
   text folders = {.memory = memory};
   if (getenv("LD_LIBRARY_PATH")) text_print(&folders, "%s:", getenv("LD_LIBRARY_PATH"));
@@ -48,6 +59,7 @@ static const char *likely_folders(arena *memory) {
     }
   }
   text_append(&folders, "/usr/lib/x86_64-linux-gnu:/usr/lib/aarch64-linux-gnu:/usr/lib64");
+  add_package_folders(&folders);
   return text_string(&folders);
 }
 
