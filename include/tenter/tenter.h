@@ -12,6 +12,7 @@
 #define TENTER_TENTER_H
 
 #include "tenter/array.h"
+#include "tenter/aten.h"
 #include "tenter/checkpoint.h"
 #include "tenter/context.h"
 #include "tenter/export.h"

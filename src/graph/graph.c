@@ -57,6 +57,16 @@ const operation_record *graph_record_operation(graph *owner, node_list inputs, n
   return &LAST(owner->operations);
 }
 
+bool graph_serves(const graph *built, const interval *bounds, const int64_t *sizes) {
+  for (int n = 0; n < built->sizes.count; n++) {
+    if (sizes[n] < bounds[n].min || sizes[n] > bounds[n].max) return false;
+  }
+  FOR_EACH (required, built->requirements) {
+    if (required->condition && expr_evaluate(required->condition, sizes) < 0) return false;
+  }
+  return true;
+}
+
 /* ---- Interning */
 
 static const shape *intern_shape(graph *owner, const shape *dims) {

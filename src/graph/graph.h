@@ -225,6 +225,9 @@ bool graph_require(graph *owner, const expr *condition);
 /* Adds to `operations`, under the current origin. The lists are copied. */
 const operation_record *graph_record_operation(graph *owner, node_list inputs, node_list outputs);
 
+/* Whether sizes lie within `bounds` and meet every requirement. Both go by size_number. */
+bool graph_serves(const graph *built, const interval *bounds, const int64_t *sizes);
+
 const char *op_name(op code);
 op_class node_class(const node *of);
 const char *node_name(const node *of); /* "reshape", or for an ALU node "add" */

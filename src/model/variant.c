@@ -17,14 +17,7 @@ static variant *retained(variant *shared) {
 }
 
 bool variant_serves(const variant *candidate, const int64_t *sizes) {
-  const graph *built = candidate->main.graph;
-  for (int n = 0; n < built->sizes.count; n++) {
-    if (sizes[n] < candidate->bounds[n].min || sizes[n] > candidate->bounds[n].max) return false;
-  }
-  FOR_EACH (required, built->requirements) {
-    if (required->condition && expr_evaluate(required->condition, sizes) < 0) return false;
-  }
-  return true;
+  return graph_serves(candidate->main.graph, candidate->bounds, sizes);
 }
 
 /* ---- Compiling */

@@ -232,9 +232,7 @@ const node *op_gather_elements(const node *x, int64_t axis, const node *indices)
   return node_gather(part, along, as_indices(indices));
 }
 
-/* Row-major offsets of points [.., coordinates] within `space`. A point that is out of range on
- * any one axis gets an offset that is out of range. */
-static const node *offsets_of_points(const node *points, const shape *space) {
+const node *op_point_offsets(const node *points, const shape *space) {
   graph *owner = points->graph;
   int last = node_rank(points) - 1;
   if (space->rank == 1) return points;
@@ -262,7 +260,7 @@ const node *op_gather_points(const node *x, const node *indices, int64_t batch) 
   }
   int axis = (int)batch;
   shape space = shape_part(x->shape, axis, (int)width->constant);
-  const node *offsets = offsets_of_points(op_cast(as_indices(indices), TN_I64), &space);
+  const node *offsets = op_point_offsets(op_cast(as_indices(indices), TN_I64), &space);
   x = op_merge_axes(x, axis, space.rank);
   offsets = op_merge_axes(offsets, axis, last + 1 - axis);
   offsets = op_unsqueeze(offsets, op_axes_from(axis + 1, node_rank(x)));

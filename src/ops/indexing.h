@@ -45,6 +45,10 @@ const node *op_gather(const node *x, int64_t axis, const node *indices);
 /* result[a.., i, b..] = x[a.., indices[a.., i, b..], b..] */
 const node *op_gather_elements(const node *x, int64_t axis, const node *indices);
 
+/* Row-major offsets of i64 points [.., coordinates] within `space`. A point that is out of range
+ * on any one axis gets an offset that is out of range. */
+const node *op_point_offsets(const node *points, const shape *space);
+
 /* result[b.., i.., c..] = x[b.., indices[b.., i.., 0], indices[b.., i.., 1].., c..], where `batch`
  * counts the axes b. */
 const node *op_gather_points(const node *x, const node *indices, int64_t batch);
