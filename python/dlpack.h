@@ -40,6 +40,15 @@ typedef struct dlpack_old_managed {
   void (*deleter)(struct dlpack_old_managed *self);
 } dlpack_old_managed;
 
+/* What a library's tensor type offers to C code. Functions return 0, or set an exception. */
+#define DLPACK_EXCHANGE_CAPSULE "dlpack_exchange_api"
+typedef struct dlpack_exchange {
+  uint32_t major, minor;
+  const void *older, *allocate, *export_managed, *import_managed;
+  int (*describe)(void *object, dlpack_tensor *borrowed); /* may be NULL */
+  int (*current_stream)(int32_t device_kind, int32_t device_number, void **stream);
+} dlpack_exchange;
+
 static inline uint8_t dlpack_kind_of(tn_dtype dtype) {
   if (dtype == TN_BOOL) return DLPACK_BOOL;
   if (dtype == TN_BF16) return DLPACK_BFLOAT;

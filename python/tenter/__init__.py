@@ -1,6 +1,7 @@
 """Tenter: a tensor compiler and runtime."""
 
 from tenter import _native
+from tenter._config import CompilerConfig, FallbackWarning, refresh
 from tenter._errors import (
     ArgumentError,
     CompilerError,
@@ -146,7 +147,10 @@ __version__ = _native.version
 
 __all__ = [
     "ArgumentError",
+    "CompilerConfig",
     "CompilerError",
+    "FallbackWarning",
+    "refresh",
     "DeviceError",
     "Error",
     "FileError",

@@ -235,7 +235,7 @@ static const node *triangle(aten_call *call) {
 }
 
 const aten_operator aten_shapes[] = {
-    {"alias detach clone _to_copy lift_fresh_copy _local_scalar_dense", .translate = same},
+    {"alias detach clone _to_copy lift_fresh_copy", .translate = same},
     {"copy", .translate = copy},
     {"view _unsafe_view squeeze squeeze.dim squeeze.dims unsqueeze", .translate = reshape},
     {"view.dtype", .translate = reinterpret},

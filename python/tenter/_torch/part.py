@@ -1,0 +1,72 @@
+"""A stretch of a graph that Tenter runs, in one call into C."""
+
+import functools
+import os
+import weakref
+from typing import Any
+
+import torch
+
+from tenter import _native
+from tenter._config import CompilerConfig, library_options
+from tenter._torch.describe import Description, is_dense, value_of
+from tenter._torch.weights import Holder
+
+
+class Engine:
+    """Threads and working memory, shared by all parts with the same options."""
+
+    def __init__(self, options: dict[str, str], device: torch.device) -> None:
+        self.native = _native.open_aten_engine(options)
+        self.device = device
+
+
+_engines: "weakref.WeakValueDictionary[object, Engine]" = weakref.WeakValueDictionary()
+
+
+def engine_for(config: CompilerConfig, device: torch.device) -> Engine:
+    """The tensors decide the device, and PyTorch the number of threads unless an option does."""
+    is_interpreted = device.type == "cpu" and config.device == "reference"
+    options = library_options(config) | {
+        "device": "reference" if is_interpreted else device.type,
+        "threads": str(int(config.threads) or torch.get_num_threads()),
+    }
+    variables = [item for item in os.environ.items() if item[0].startswith("TENTER_")]
+    key = (frozenset(options.items()), frozenset(variables))
+    engine = _engines.get(key)
+    if engine is None:
+        engine = _engines[key] = Engine(options, device)
+    return engine
+
+
+def _as_weight(x: Any) -> Any:
+    x = x.detach().cpu()
+    return x if is_dense(x) else x.contiguous()
+
+
+class Part:
+    def __init__(self, description: Description, engine: Engine) -> None:
+        self.description = description
+        self.engine = engine
+        self._allocators = tuple(
+            functools.partial(torch.empty_strided, dtype=value_of(output.node).dtype, device=engine.device)
+            for output in description.outputs
+            if not output.replaces
+        )
+        self._holder = Holder() if description.bound or description.weights else None
+        self.program = None if self._holder else self._load(())
+
+    def _load(self, held: tuple[Any, ...]) -> _native.AtenProgram:
+        about = self.description
+        count = len(about.bound)
+        held = (*(x.detach() for x in held[:count]), *map(_as_weight, held[count:]))
+        given_count = about.is_random + len(about.inputs)
+        return self.engine.native.load(about.text, given_count, held, self._allocators)
+
+    def run(self, sizes: tuple[int, ...], inputs: tuple[Any, ...], held: tuple[Any, ...]) -> list[Any]:
+        """`held` are the tensors of the description's `bound`, then those of its `weights`."""
+        if self.description.is_random:
+            inputs = (torch.randint(2**62, (2,), device=self.engine.device), *inputs)
+        program = self._holder.program(held, self._load) if self._holder else self.program
+        assert program
+        return program.run(sizes, inputs)
