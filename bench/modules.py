@@ -26,7 +26,7 @@ class FirstOutput(torch.nn.Module):  # type: ignore[misc]
         return self.model(**dict(zip(self.names, inputs, strict=True)))[0]
 
 
-def _disturb_neutral_parameters(model: torch.nn.Module) -> None:
+def disturb_neutral_parameters(model: torch.nn.Module) -> None:
     """Fresh biases are 0 and norm scales 1, which hides mistakes and lets exporters drop them."""
     with torch.no_grad():
         for name, value in model.state_dict().items():
@@ -41,7 +41,7 @@ def _torchvision_module(name: str) -> torch.nn.Module:
     import torchvision
 
     model = torchvision.models.get_model(name)
-    _disturb_neutral_parameters(model)
+    disturb_neutral_parameters(model)
     torch.optim.swa_utils.update_bn([torch.randn(4, 3, 224, 224)], model)
     return model.eval()
 
@@ -56,7 +56,7 @@ def make_module(name: str, pretrained: bool) -> torch.nn.Module:
         model = kind.from_pretrained(architecture.repository)
     else:
         model = kind(kind.config_class(**architecture.sizes))
-        _disturb_neutral_parameters(model)
+        disturb_neutral_parameters(model)
     model.config.use_cache = False
     return FirstOutput(model, architecture.inputs).eval()
 

@@ -148,6 +148,13 @@ static void translate_or_refuse(importer *job, aten_call *call, const char *name
   for (int i = 0; i < call->result_count; i++) call->results[i] = NULL;
 }
 
+static void collect_tensors(importer *job, aten_terms among, node_list *tensors) {
+  FOR_EACH (next, among) {
+    if (*next->word == '%') PUSH(job->scope.scratch, *tensors, aten_term_value(&job->scope, next));
+    collect_tensors(job, next->items, tensors);
+  }
+}
+
 static void add_call(importer *job, const aten_term *statement) {
   graph *owner = job->scope.graph;
   arena *scratch = job->scope.scratch;
@@ -168,9 +175,12 @@ static void add_call(importer *job, const aten_term *statement) {
   translate_or_refuse(job, &call, name);
   for (int i = 0; i < count; i++) {
     if (types[i].is_none) continue;
-    bind(job, i ? format_string(scratch, "%s.%d", name, i) : name,
-         call.results[i] ? call.results[i] : zeros_of(owner, &types[i]));
+    if (!call.results[i]) call.results[i] = zeros_of(owner, &types[i]);
+    bind(job, i ? format_string(scratch, "%s.%d", name, i) : name, call.results[i]);
   }
+  node_list inputs = {0};
+  collect_tensors(job, call.arguments, &inputs);
+  graph_record_operation(owner, inputs, (node_list){call.results, count, count});
 }
 
 /* ---- Outputs */
@@ -224,6 +234,24 @@ static const node *recall(const node *old, const node *rebuilt, void *state) {
   return table_find(state, &old->id, sizeof old->id);
 }
 
+/* Puts saved values in their places and strips the marks, in the records of the calls too. */
+static void finish_gradients(importer *job) {
+  arena *scratch = job->scope.scratch;
+  LIST(const node **) places = {0};
+  FOR_EACH (output, job->made.main.outputs) PUSH(scratch, places, &output->value);
+  FOR_EACH (record, job->scope.graph->operations) {
+    FOR_EACH (value, record->inputs) PUSH(scratch, places, value);
+    FOR_EACH (value, record->outputs) {
+      if (*value) PUSH(scratch, places, value);
+    }
+  }
+  function all = {.graph = job->scope.graph};
+  FOR_EACH (place, places) PUSH(scratch, all.outputs, (port){"value", **place});
+  function_rewrite(&all, recall, &job->scope.recalled);
+  strip_marks(&all);
+  for (int i = 0; i < places.count; i++) *places.items[i] = all.outputs.items[i].value;
+}
+
 static void add_outputs(importer *job) {
   function *main = &job->made.main;
   arena *memory = main->graph->memory;
@@ -231,8 +259,7 @@ static void add_outputs(importer *job) {
     const aten_term *name = statement->items.items;
     PUSH(memory, main->outputs, (port){name->word + 1, aten_term_value(&job->scope, name)});
   }
-  function_rewrite(main, recall, &job->scope.recalled);
-  strip_marks(main);
+  finish_gradients(job);
   const bool *has_channels_last = find_channels_last(main, job->scope.scratch);
   for (int i = 0; i < main->outputs.count; i++) {
     const aten_term *statement = &job->source->outputs.items[i];
