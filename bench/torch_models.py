@@ -39,7 +39,11 @@ SMALL_VOCABULARY = {"vocab_size": 200, "bos_token_id": 0, "eos_token_id": 0}
 TRANSFORMERS: dict[str, tuple[str, dict[str, Any], dict[str, Any]]] = {
     "bert": ("BertModel", {}, SMALL_ENCODER | {"vocab_size": 200}),
     "gpt2": ("GPT2LMHeadModel", {}, {"n_embd": 64, "n_layer": 1, "n_head": 4} | SMALL_VOCABULARY),
-    "llama": ("LlamaForCausalLM", LLAMA, SMALL_ENCODER | SMALL_VOCABULARY | {"num_key_value_heads": 2}),
+    "llama": (
+        "LlamaForCausalLM",
+        LLAMA,
+        SMALL_ENCODER | SMALL_VOCABULARY | {"num_key_value_heads": 2},
+    ),
     "vit": ("ViTForImageClassification", {}, SMALL_ENCODER | {"image_size": 32, "patch_size": 8}),
     "resnet50": (
         "ResNetForImageClassification",

@@ -93,8 +93,8 @@ static void end_turn(engine_object *engine) {
 /* ---- Tensors */
 
 /* A `device_kind` of 0 allows any. */
-static bool describe(const engine_object *engine, PyObject *tensor, int device_kind, tn_strided *view,
-                     extents *room) {
+static bool describe(const engine_object *engine, PyObject *tensor, int device_kind,
+                     tn_strided *view, extents *room) {
   if (!PyObject_TypeCheck(tensor, (PyTypeObject *)engine->tensor_type)) {
     return PyErr_Format(PyExc_TypeError, "expected a tensor, not %R", Py_TYPE(tensor));
   }
@@ -104,10 +104,12 @@ static bool describe(const engine_object *engine, PyObject *tensor, int device_k
     return raise_status(TN_ERROR_ARGUMENT, "a tensor is on another device than the graph");
   }
   tn_dtype dtype = TN_BOOL;
-  while (dtype <= TN_F64 && (dlpack_kind_of(dtype) != found.kind || 8 * tn_dtype_size(dtype) != found.bits)) {
+  while (dtype <= TN_F64 &&
+         (dlpack_kind_of(dtype) != found.kind || 8 * tn_dtype_size(dtype) != found.bits)) {
     dtype++;
   }
-  if (found.rank > TN_MAX_RANK) return raise_status(TN_ERROR_ARGUMENT, "a tensor has too many axes");
+  if (found.rank > TN_MAX_RANK)
+    return raise_status(TN_ERROR_ARGUMENT, "a tensor has too many axes");
   for (int axis = 0; axis < found.rank; axis++) {
     room->lengths[axis] = found.shape[axis];
     room->strides[axis] = found.strides[axis];
@@ -134,7 +136,8 @@ static PyObject *allocate_output(program_object *self, int number) {
                                          tuple_from(wanted->strides, wanted->rank));
   tn_strided view = {0};
   extents room;
-  if (made && !describe(self->engine, made, self->engine->device_kind, &view, &room)) Py_CLEAR(made);
+  if (made && !describe(self->engine, made, self->engine->device_kind, &view, &room))
+    Py_CLEAR(made);
   bool fits = view.dtype == wanted->dtype && view.rank == wanted->rank;
   for (int axis = 0; fits && axis < view.rank; axis++) {
     fits = view.shape[axis] == wanted->shape[axis] &&
@@ -210,7 +213,8 @@ static bool prepare(program_object *self, PyObject *sizes, PyObject *tensors) {
   tn_status status = TN_OK;
   bool is_prepared =
       !PyErr_Occurred() && take_inputs(self, tensors, 0, self->engine->device_kind) &&
-      WORK(status = tn_aten_prepare(self->program, values, size_count, self->inputs, self->input_count));
+      WORK(status =
+               tn_aten_prepare(self->program, values, size_count, self->inputs, self->input_count));
   PyMem_Free(values);
   return is_prepared && check_status(context, status);
 }
@@ -218,7 +222,8 @@ static bool prepare(program_object *self, PyObject *sizes, PyObject *tensors) {
 static PyObject *finish(program_object *self) {
   const engine_object *engine = self->engine;
   int count = (int)PyTuple_Size(self->allocators);
-  if (tn_aten_output(self->program, count) || (count && !tn_aten_output(self->program, count - 1))) {
+  if (tn_aten_output(self->program, count) ||
+      (count && !tn_aten_output(self->program, count - 1))) {
     return raise_status(TN_ERROR_ARGUMENT, "each output needs an allocator");
   }
   PyObject *outputs = PyList_New(0);
@@ -284,9 +289,11 @@ bool add_aten(PyObject *module) {
       {0},
   };
   PyType_Slot engine_slots[] = {{Py_tp_dealloc, free_engine}, {Py_tp_methods, engine_methods}, {0}};
-  PyType_Slot program_slots[] = {{Py_tp_dealloc, free_program}, {Py_tp_methods, program_methods}, {0}};
+  PyType_Slot program_slots[] = {
+      {Py_tp_dealloc, free_program}, {Py_tp_methods, program_methods}, {0}};
   engine_type = add_type(module, "tenter._native.AtenEngine", sizeof(engine_object), engine_slots);
   if (!engine_type) return false;
-  program_type = add_type(module, "tenter._native.AtenProgram", sizeof(program_object), program_slots);
+  program_type =
+      add_type(module, "tenter._native.AtenProgram", sizeof(program_object), program_slots);
   return program_type && PyModule_AddFunctions(module, functions) == 0;
 }

@@ -60,7 +60,8 @@ TN_API tn_status tn_aten_prepare(tn_aten *program, const int64_t *sizes, int siz
 TN_API const tn_strided *tn_aten_output(const tn_aten *program, int index);
 
 /* Makes the prepared run, once. Each output has memory of its own, which on a GPU starts on a
- * boundary of 128 bytes. There the work is queued on `stream`, a CUstream, and may outlast the call.
+ * boundary of 128 bytes. There the work is queued on `stream`, a CUstream, and may outlast the
+ * call.
  */
 TN_API tn_status tn_aten_run(tn_aten *program, void *const *outputs, void *stream);
 

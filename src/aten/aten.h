@@ -6,7 +6,8 @@
 #include "aten/layout.h"
 #include "graph/function.h"
 
-/* `word`, `word[items]` or `[items]`. A statement is a keyword with the rest of its line as items. */
+/* `word`, `word[items]` or `[items]`. A statement is a keyword with the rest of its line as items.
+ */
 typedef struct aten_term aten_term;
 typedef LIST(aten_term) aten_terms;
 struct aten_term {

@@ -2,8 +2,8 @@
  * PyTorch's schema; one that is None is not there. Whatever is missing or of the wrong kind raises.
  *
  * PyTorch has worked out the type of every result, so a translator may read it instead of finding
- * it again. What a translator gives is cast to that dtype, and reshaped if its rank differs: axes of
- * length 1 need be neither dropped nor kept. */
+ * it again. What a translator gives is cast to that dtype, and reshaped if its rank differs: axes
+ * of length 1 need be neither dropped nor kept. */
 #ifndef TENTER_ATEN_CALL_H
 #define TENTER_ATEN_CALL_H
 

@@ -123,7 +123,8 @@ static void translate(void *state) {
   aten_call *call = state;
   if (!call->entry) raise_error(TN_ERROR_UNSUPPORTED, "there is no translation");
   bool is_needed = false;
-  for (int i = 0; i < call->result_count; i++) is_needed |= has_elements(call->graph, &call->types[i]);
+  for (int i = 0; i < call->result_count; i++)
+    is_needed |= has_elements(call->graph, &call->types[i]);
   if (is_needed) set_result(call, 0, call->entry->translate(call));
   for (int i = 0; i < call->result_count; i++) {
     if (!has_elements(call->graph, &call->types[i])) {
@@ -191,7 +192,8 @@ static bool *find_channels_last(const function *whole, arena *scratch) {
   node_list order = function_order(whole, scratch);
   FOR_EACH (next, order) {
     const node *x = *next;
-    lies_so[x->id] = x->op == OP_CONVOLVE || (node_rank(x) > 3 && is_permute_by(x, to_channels_first));
+    lies_so[x->id] =
+        x->op == OP_CONVOLVE || (node_rank(x) > 3 && is_permute_by(x, to_channels_first));
     for (int i = 0; i < x->input_count && follows_layout(x); i++) {
       lies_so[x->id] |= lies_so[x->inputs[i]->id];
     }
@@ -205,7 +207,8 @@ static permutation read_order(const aten_term *list, const node *of) {
   }
   permutation order = {{0}};
   for (int place = 0; place < node_rank(of); place++) {
-    order.from[place] = (uint8_t)op_axis(aten_term_integer(&list->items.items[place]), node_rank(of));
+    order.from[place] =
+        (uint8_t)op_axis(aten_term_integer(&list->items.items[place]), node_rank(of));
   }
   return order;
 }
@@ -219,8 +222,8 @@ static int find_replaced(importer *job, const aten_term *name, const node *value
   }
   const aten_port *old = &job->made.inputs.items[number];
   aten_layout how = layout_of_input(job, number, old->dims.rank);
-  bool is_fit = layout_is_dense(&how) && old->dtype == value->dtype &&
-                shape_equal(&old->dims, value->shape);
+  bool is_fit =
+      layout_is_dense(&how) && old->dtype == value->dtype && shape_equal(&old->dims, value->shape);
   FOR_EACH (earlier, job->made.outputs) is_fit &= earlier->replaces != number;
   if (!is_fit) {
     raise_error(TN_ERROR_ARGUMENT, "%s can be updated only if it is dense, once, and by its like",

@@ -16,7 +16,8 @@ enum { MOST_PITCHES = MAX_USER_RANK + 1 };
 /* Zeroed but for `order`, it is dense. It has no padding, so bytes can be compared. */
 typedef struct aten_layout {
   axis_set repeated; /* the axes whose stride is 0 */
-  axis_set padded;   /* places in `order` with room to spare; the place after the last is an element */
+  axis_set
+      padded; /* places in `order` with room to spare; the place after the last is an element */
   permutation order; /* the axes, from the outermost in memory */
   bool is_tangled;
   bool is_unaligned; /* it starts off a SLOT_ALIGNMENT boundary, where that matters */

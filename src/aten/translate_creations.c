@@ -10,7 +10,9 @@ static const node *filled(aten_call *call) {
 }
 
 static const node *full(aten_call *call) {
-  const char *name = is_given(call, "fill_value") ? "fill_value" : is_given(call, "s") ? "s" : "value";
+  const char *name = is_given(call, "fill_value") ? "fill_value"
+                     : is_given(call, "s")        ? "s"
+                                                  : "value";
   return op_broadcast_to(given_operand(call, name, result_dtype(call)), result_shape(call));
 }
 
@@ -30,8 +32,10 @@ static const node *arange(aten_call *call) {
 
 /* ---- Chance */
 
-static const node *operand_or(const aten_call *call, const char *name, const node *model, double fallback) {
-  return is_given(call, name) ? given_operand(call, name, model->dtype) : op_number(model, fallback);
+static const node *operand_or(const aten_call *call, const char *name, const node *model,
+                              double fallback) {
+  return is_given(call, name) ? given_operand(call, name, model->dtype)
+                              : op_number(model, fallback);
 }
 
 static const node *uniform(aten_call *call) {

@@ -104,7 +104,8 @@ static const node *scaled_by(const aten_call *call, const char *name, const node
 }
 
 static const node *combine_scaled(aten_call *call) {
-  return call->entry->binary(operand(call, "self"), scaled_by(call, "alpha", operand(call, "other")));
+  return call->entry->binary(operand(call, "self"),
+                             scaled_by(call, "alpha", operand(call, "other")));
 }
 
 static const node *subtract_reversed(aten_call *call) {
@@ -135,8 +136,8 @@ static const node *copy_sign(const node *x, const node *model) {
 static const node *angle_of(const node *y, const node *x) {
   const node *rise = op_abs(y), *run = op_abs(x);
   const node *zero = op_number(x, 0);
-  const node *slope = op_where(op_equal(rise, run), op_cast(op_less(zero, run), x->dtype),
-                               op_divide(rise, run));
+  const node *slope =
+      op_where(op_equal(rise, run), op_cast(op_less(zero, run), x->dtype), op_divide(rise, run));
   const node *angle = op_atan(slope);
   return copy_sign(op_where(has_sign_bit(x), op_subtract(op_number(x, M_PI), angle), angle), y);
 }
@@ -144,7 +145,8 @@ static const node *angle_of(const node *y, const node *x) {
 static const node *compare(aten_call *call) {
   tn_dtype dtype = given_common_dtype(call, "self", "other");
   if (dtype == TN_BOOL) dtype = TN_U8;
-  return call->entry->binary(given_operand(call, "self", dtype), given_operand(call, "other", dtype));
+  return call->entry->binary(given_operand(call, "self", dtype),
+                             given_operand(call, "other", dtype));
 }
 
 /* ---- Choices */
@@ -161,7 +163,8 @@ static const node *masked_fill(aten_call *call) {
 }
 
 static const node *clip(aten_call *call) {
-  return op_clip(operand(call, "self"), optional_operand(call, "min"), optional_operand(call, "max"));
+  return op_clip(operand(call, "self"), optional_operand(call, "min"),
+                 optional_operand(call, "max"));
 }
 
 static const node *hard_tanh(aten_call *call) {
@@ -182,7 +185,8 @@ static const node *elu(aten_call *call) {
 }
 
 static const node *gelu(aten_call *call) {
-  return (given_word_is(call, "approximate", "tanh") ? op_gelu_tanh : op_gelu)(operand(call, "self"));
+  return (given_word_is(call, "approximate", "tanh") ? op_gelu_tanh
+                                                     : op_gelu)(operand(call, "self"));
 }
 
 static const node *threshold_backward(aten_call *call) {

@@ -70,7 +70,8 @@ static const node *average_pool(aten_call *call) {
     return op_average_pool(x, &how, given_flag(call, "count_include_pad"));
   }
   const node *totals = op_sum(op_pool_windows(x, &how, (scalar){0}), tap_axes(call));
-  return op_divide(op_squeeze(totals, tap_axes(call)), given_operand(call, "divisor_override", x->dtype));
+  return op_divide(op_squeeze(totals, tap_axes(call)),
+                   given_operand(call, "divisor_override", x->dtype));
 }
 
 static shape window_counts(const aten_call *call, const shape *result) {
@@ -113,7 +114,8 @@ static const node *max_pool(aten_call *call) {
   take_windows(call, images(call), result_shape(call), &windows, &places);
   const node *greatest = op_max(windows, tap_axes(call));
   const node *is_greatest = op_or(op_equal(windows, greatest), op_is_nan(windows));
-  const node *nowhere = node_literal(call->graph, places->dtype, scalar_highest(places->dtype), &(shape){0});
+  const node *nowhere =
+      node_literal(call->graph, places->dtype, scalar_highest(places->dtype), &(shape){0});
   const node *first = op_min(op_where(is_greatest, places, nowhere), tap_axes(call));
   set_result(call, 1, op_squeeze(first, tap_axes(call)));
   return op_squeeze(greatest, tap_axes(call));

@@ -42,7 +42,8 @@ static const node *masked_scatter(aten_call *call) {
   const node *source = flattened(given_tensor(call, "source"));
   const node *mask = op_broadcast_to(given_operand(call, "mask", TN_BOOL), result_shape(call));
   if (expr_is(node_dim(source, 0), 0)) return given_tensor(call, "self");
-  const node *counts = op_accumulate(op_cast(flattened(mask), TN_I64), 0, (accumulation){.by = ALU_ADD});
+  const node *counts =
+      op_accumulate(op_cast(flattened(mask), TN_I64), 0, (accumulation){.by = ALU_ADD});
   const node *taken = op_gather(source, 0, op_reshape(op_plus(counts, -1), mask->shape));
   return op_where(mask, taken, given_tensor(call, "self"));
 }
@@ -73,8 +74,10 @@ static const node *scatter_product(const node *x, scattering how) {
   axis_set updates = AXIS(how.axis + 1);
   const node *places = node_iota(x->graph, x->shape, how.axis);
   const node *checked = node_gather(places, how.axis, how.indices);
-  const node *is_here = op_equal(op_unsqueeze(places, updates), op_unsqueeze(checked, AXIS(how.axis)));
-  const node *factors = op_where(is_here, op_unsqueeze(how.updates, AXIS(how.axis)), op_number(x, 1));
+  const node *is_here =
+      op_equal(op_unsqueeze(places, updates), op_unsqueeze(checked, AXIS(how.axis)));
+  const node *factors =
+      op_where(is_here, op_unsqueeze(how.updates, AXIS(how.axis)), op_number(x, 1));
   return op_multiply(x, op_squeeze(op_product(factors, updates), updates));
 }
 
@@ -91,7 +94,8 @@ static const node *count_arrivals(const node *x, scattering how, double already)
 static alu_op given_reducer(const aten_call *call) {
   if (given_word_is(call, "reduce", "amax")) return ALU_MAX;
   if (given_word_is(call, "reduce", "amin")) return ALU_MIN;
-  bool multiplies = given_word_is(call, "reduce", "prod") || given_word_is(call, "reduce", "multiply");
+  bool multiplies =
+      given_word_is(call, "reduce", "prod") || given_word_is(call, "reduce", "multiply");
   return multiplies ? ALU_MUL : ALU_ADD;
 }
 
@@ -103,19 +107,23 @@ static const node *combine(const aten_call *call, const node *x, scattering how)
   alu_op by = given_reducer(call);
   bool is_included = !given_word_is(call, "include_self", "false");
   if (!is_included) {
-    const node *start = node_literal(call->graph, dtype, alu_identity(by, dtype), how.indices->shape);
+    const node *start =
+        node_literal(call->graph, dtype, alu_identity(by, dtype), how.indices->shape);
     x = scatter_with(x, (scattering){how.axis, how.indices, start}, false);
   }
   const node *y = scatter_reducing(x, how, by);
   if (!given_word_is(call, "reduce", "mean")) return y;
-  return (dtype_is(dtype, FLOATING) ? op_divide : op_floor_divide)(y, count_arrivals(x, how, is_included));
+  return (dtype_is(dtype, FLOATING) ? op_divide : op_floor_divide)(
+      y, count_arrivals(x, how, is_included));
 }
 
 /* Indices may cover only a corner of x, from `axis` on; the rest stays. */
-static const node *combine_in_corner(const aten_call *call, const node *x, scattering how, int axis) {
+static const node *combine_in_corner(const aten_call *call, const node *x, scattering how,
+                                     int axis) {
   if (axis == node_rank(x)) return op_cast(combine(call, x, how), x->dtype);
   const expr *length = node_dim(how.indices, axis);
-  if (axis == how.axis || length == node_dim(x, axis)) return combine_in_corner(call, x, how, axis + 1);
+  if (axis == how.axis || length == node_dim(x, axis))
+    return combine_in_corner(call, x, how, axis + 1);
   shape corner = shape_with(x->shape, axis, length);
   const node *pieces[] = {
       combine_in_corner(call, node_conform(leading_part(x, axis, length), &corner), how, axis + 1),
@@ -132,7 +140,8 @@ static const node *scatter(aten_call *call) {
   for (int other = 0; other < smaller(node_rank(updates), node_rank(x)); other++) {
     updates = leading_part(updates, other, node_dim(indices, other));
   }
-  scattering how = {axis, from_start(indices, node_dim(x, axis)), op_broadcast_to(updates, indices->shape)};
+  scattering how = {axis, from_start(indices, node_dim(x, axis)),
+                    op_broadcast_to(updates, indices->shape)};
   return combine_in_corner(call, x, how, 0);
 }
 
@@ -145,7 +154,8 @@ static scattering by_slices(const node *x, int axis, const node *indices, const 
 
 /* ---- Subscripts */
 
-/* The subscripted axes come together: at the first of them if they are neighbours, else in front. */
+/* The subscripted axes come together: at the first of them if they are neighbours, else in front.
+ */
 typedef struct subscripts {
   permutation order;
   int first, count;
@@ -246,12 +256,14 @@ static const node *is_padding(const aten_call *call, const node *indices) {
 
 /* How often each of `length` places is among the indices, where they count. */
 static const node *tally(const node *indices, const node *counts, const expr *length) {
-  const node *zeros = node_literal(indices->graph, counts->dtype, (scalar){0}, &(shape){1, {length}});
+  const node *zeros =
+      node_literal(indices->graph, counts->dtype, (scalar){0}, &(shape){1, {length}});
   return op_scatter(zeros, 0, indices, counts, true);
 }
 
 static const node *embedding_backward(aten_call *call) {
-  const node *table = node_literal(call->graph, dtype_widened(result_dtype(call)), (scalar){0}, result_shape(call));
+  const node *table =
+      node_literal(call->graph, dtype_widened(result_dtype(call)), (scalar){0}, result_shape(call));
   op_check_rank(table, "the result", 2, 2);
   const node *indices = flattened(given_operand(call, "indices", TN_I64));
   scattering how = by_slices(table, 0, indices, given_tensor(call, "grad_output"));
@@ -269,7 +281,8 @@ static const node *embedding_backward(aten_call *call) {
 static const node *bags_of(const aten_call *call, const expr *count) {
   const node *offsets = given_operand(call, "offsets", TN_I64);
   const node *starts = tally(offsets, op_number(offsets, 1), expr_plus(count, 1));
-  return op_plus(leading_part(op_accumulate(starts, 0, (accumulation){.by = ALU_ADD}), 0, count), -1);
+  return op_plus(leading_part(op_accumulate(starts, 0, (accumulation){.by = ALU_ADD}), 0, count),
+                 -1);
 }
 
 static void set_leading_result(aten_call *call, int number, const node *value) {
@@ -298,7 +311,8 @@ static const node *embedding_bag(aten_call *call) {
   alu_op by = mode == MAX ? ALU_MAX : ALU_ADD;
   const node *start = node_literal(call->graph, rows->dtype, alu_identity(by, rows->dtype),
                                    &(shape){2, {room, node_dim(rows, 1)}});
-  rows = op_where(op_along(is_counted, 0, 2), rows, node_literal(call->graph, rows->dtype, start->as.literal, rows->shape));
+  rows = op_where(op_along(is_counted, 0, 2), rows,
+                  node_literal(call->graph, rows->dtype, start->as.literal, rows->shape));
   scattering how = by_slices(start, 0, bags, rows);
   const node *y = scatter_reducing(start, how, by);
   const node *sources = sizes;
@@ -311,7 +325,8 @@ static const node *embedding_bag(aten_call *call) {
   set_leading_result(call, 2, sizes);
   set_leading_result(call, 3, sources);
   const node *counts = op_along(op_cast(sizes, y->dtype), 0, 2);
-  y = op_where(op_equal(counts, op_number(y, 0)), op_number(y, 0), mode == MEAN ? op_divide(y, counts) : y);
+  y = op_where(op_equal(counts, op_number(y, 0)), op_number(y, 0),
+               mode == MEAN ? op_divide(y, counts) : y);
   return leading_part(y, 0, result_shape(call)->rank ? result_shape(call)->dims[0] : room);
 }
 

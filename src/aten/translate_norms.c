@@ -59,7 +59,8 @@ static const node *pull_standardised(aten_call *call, standardised norm) {
   const node *sums[] = {op_sum(op_multiply(norm.gradient, standard), shared),
                         op_sum(norm.gradient, shared)};
   for (int i = 0; i < COUNT_OF(sums); i++) {
-    if (wants_result(call, 1 + i)) set_result(call, 1 + i, op_reshape(sums[i], &call->types[1 + i].dims));
+    if (wants_result(call, 1 + i))
+      set_result(call, 1 + i, op_reshape(sums[i], &call->types[1 + i].dims));
   }
   const node *scaled = times_weight(norm.gradient, norm.weight);
   const node *trend = op_multiply(standard, op_mean(op_multiply(scaled, standard), norm.axes));
@@ -91,8 +92,9 @@ static const node *trailing_norm_backward(aten_call *call) {
   const node *x = wide(call, "input");
   axis_set axes = trailing_axes(call, x);
   const node *mean = is_given(call, "mean") ? kept(call, "mean", x, axes) : NULL;
-  return pull_standardised(call, (standardised){x, wide(call, "grad_out"), given_optional(call, "weight"),
-                                                mean, kept(call, "rstd", x, axes), axes, axes});
+  return pull_standardised(
+      call, (standardised){x, wide(call, "grad_out"), given_optional(call, "weight"), mean,
+                           kept(call, "rstd", x, axes), axes, axes});
 }
 
 /* ---- Group norms, on [images, groups, channels, spatial..] */
@@ -181,9 +183,11 @@ static const node *batch_norm_backward(aten_call *call) {
   if (trains) {
     const node *count = op_reduced_count(x, axes);
     const node *slope = op_divide(op_multiply(by_weight, inverse), count);
-    gradient = op_subtract(gradient, op_add(op_multiply(centred, slope), op_divide(by_bias, count)));
+    gradient =
+        op_subtract(gradient, op_add(op_multiply(centred, slope), op_divide(by_bias, count)));
   }
-  return op_multiply(gradient, times_weight(inverse, op_along_channels(x, given_affine(call)).scale));
+  return op_multiply(gradient,
+                     times_weight(inverse, op_along_channels(x, given_affine(call)).scale));
 }
 
 const aten_operator aten_norms[] = {

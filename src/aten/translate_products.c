@@ -1,13 +1,14 @@
 /* Matrix products and attention. */
 #include "aten/call.h"
+#include "graph/marks.h"
 #include "ops/attention.h"
 #include "ops/products.h"
 #include "ops/random.h"
-#include "graph/marks.h"
 
 static const node *product_of(const aten_call *call, const char *left, const char *right) {
   tn_dtype dtype = result_dtype(call);
-  return op_matmul(op_cast(given_tensor(call, left), dtype), op_cast(given_tensor(call, right), dtype));
+  return op_matmul(op_cast(given_tensor(call, left), dtype),
+                   op_cast(given_tensor(call, right), dtype));
 }
 
 static const node *multiply(aten_call *call) {
@@ -43,7 +44,8 @@ static const node *attend(const aten_call *call, const node *const *operands) {
     op_check_rank(operands[QUERY], "the query", 4, 4);
     op_check_rank(operands[KEY], "the key", 4, 4);
     shape scores = {2, {node_dim(operands[QUERY], 2), node_dim(operands[KEY], 2)}};
-    rules.allowed = op_less_equal(node_iota(call->graph, &scores, 1), node_iota(call->graph, &scores, 0));
+    rules.allowed =
+        op_less_equal(node_iota(call->graph, &scores, 1), node_iota(call->graph, &scores, 0));
   }
   attended result = op_attention(operands[QUERY], operands[KEY], operands[VALUE], rules);
   if (result.value->op != OP_ATTENTION) raise_error(TN_ERROR_ARGUMENT, "query and key differ");

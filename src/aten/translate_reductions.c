@@ -71,7 +71,8 @@ static const node *all_distances(aten_call *call) {
 /* Counted from the end, pair k is in the row r that has r (r + 1) / 2 <= k pairs after it. */
 static const node *pair_distances(aten_call *call) {
   const node *x = given_array(call, "self");
-  const node *back = op_flip(op_count(call->graph, shape_size(call->graph->exprs, result_shape(call))), 0);
+  const node *back =
+      op_flip(op_count(call->graph, shape_size(call->graph->exprs, result_shape(call))), 0);
   const node *root = op_sqrt(op_plus(op_times(op_cast(back, TN_F64), 8), 1));
   const node *row = op_cast(op_times(op_plus(root, -1), 0.5), TN_I64);
   const node *after = op_divide(op_multiply(row, op_plus(row, 1)), op_number(row, 2));
@@ -86,7 +87,8 @@ static const node *place_of_extreme(aten_call *call) {
   if (is_given(call, "dim")) {
     return op_find_extreme(x, given_integer(call, "dim"), call->entry->reduction, false);
   }
-  const node *place = op_find_extreme(op_merge_axes(x, 0, node_rank(x)), 0, call->entry->reduction, false);
+  const node *place =
+      op_find_extreme(op_merge_axes(x, 0, node_rank(x)), 0, call->entry->reduction, false);
   return op_reshape(place, result_shape(call));
 }
 
@@ -107,7 +109,8 @@ static const node *sort(aten_call *call) {
   bool descends = given_flag(call, "descending") || given_flag(call, "largest");
   const node *places = node_sort(x->dtype == TN_BOOL ? op_cast(x, TN_U8) : x, axis, descends);
   if (is_given(call, "k")) {
-    places = op_slice(places, axis, (slicing){graph_number(call->graph, 0), given_size(call, "k"), 1});
+    places =
+        op_slice(places, axis, (slicing){graph_number(call->graph, 0), given_size(call, "k"), 1});
   }
   set_result(call, 1, places);
   return node_gather(x, axis, places);

@@ -115,7 +115,8 @@ static const node *overwrite(const node *x, int axis, const expr *start, int64_t
   const expr *count = node_dim(update, axis);
   update = op_cast(update, x->dtype);
   if (step > 1) {
-    const node *places = op_range(op_size(owner, start), op_size(owner, graph_number(owner, step)), count);
+    const node *places =
+        op_range(op_size(owner, start), op_size(owner, graph_number(owner, step)), count);
     return op_scatter(x, axis, op_along(places, axis, node_rank(x)), update, false);
   }
   const node *pieces[] = {op_slice(x, axis, (slicing){zero, start, 1}), update,
@@ -173,7 +174,8 @@ static const node *scatter_through_view(aten_call *call) {
   viewing.self = op_reshape(op_count(call->graph, node_element_count(x)), x->shape);
   const node *places = call->entry->forward(&viewing);
   const node *updates = op_broadcast_to(given_operand(call, "src", x->dtype), places->shape);
-  return op_reshape(op_scatter(flattened(x), 0, flattened(places), flattened(updates), false), x->shape);
+  return op_reshape(op_scatter(flattened(x), 0, flattened(places), flattened(updates), false),
+                    x->shape);
 }
 
 /* ---- Joining and padding */

@@ -92,7 +92,8 @@ static bool is_kept(const tn_aten *program, const interval *bounds) {
   size_t size_bytes = (size_t)program->size_count * sizeof *bounds;
   for (int place = 0; place < KEPT_FORMS && program->forms[place]; place++) {
     const aten_form *form = program->forms[place];
-    if (has_same_layouts(form, program) && memcmp(form->bounds, bounds, size_bytes) == 0) return true;
+    if (has_same_layouts(form, program) && memcmp(form->bounds, bounds, size_bytes) == 0)
+      return true;
   }
   return false;
 }

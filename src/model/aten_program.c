@@ -46,8 +46,9 @@ static void make_room_for_runs(tn_aten *program) {
   FOR_EACH (output, program->declared.outputs) {
     if (output->replaces >= 0) continue;
     int rank = output->dims.rank;
-    program->outputs[program->output_count++] = (tn_strided){
-        output->dtype, rank, NEW_ARRAY(memory, int64_t, rank), NEW_ARRAY(memory, int64_t, rank), NULL};
+    program->outputs[program->output_count++] =
+        (tn_strided){output->dtype, rank, NEW_ARRAY(memory, int64_t, rank),
+                     NEW_ARRAY(memory, int64_t, rank), NULL};
   }
 }
 
@@ -110,7 +111,8 @@ static void evaluate_shape(const shape *dims, const int64_t *sizes, int64_t *len
   }
 }
 
-static void check_input(const tn_aten *program, int number, const tn_strided *given, arena *scratch) {
+static void check_input(const tn_aten *program, int number, const tn_strided *given,
+                        arena *scratch) {
   const aten_port *wanted = &program->declared.inputs.items[number];
   int64_t lengths[MAX_RANK];
   evaluate_shape(&wanted->dims, program->sizes, lengths);
@@ -204,7 +206,8 @@ const tn_strided *tn_aten_output(const tn_aten *program, int index) {
 
 static size_t output_bytes(const tn_aten *program, int number) {
   const node *value = program->forms[0]->imported.main.outputs.items[number].value;
-  return (size_t)expr_evaluate(node_element_count(value), program->sizes) * tn_dtype_size(value->dtype);
+  return (size_t)expr_evaluate(node_element_count(value), program->sizes) *
+         tn_dtype_size(value->dtype);
 }
 
 /* A result may be an input's own memory, so all are set aside before any input is replaced. */
@@ -214,10 +217,12 @@ static void interpret(const tn_aten *program, arena *scratch) {
   const void *const *results = reference_evaluate(main, &request, scratch);
   const void **copies = NEW_ARRAY(scratch, const void *, main->outputs.count);
   for (int i = 0; i < main->outputs.count; i++) {
-    if (output_bytes(program, i)) copies[i] = arena_copy(scratch, results[i], output_bytes(program, i));
+    if (output_bytes(program, i))
+      copies[i] = arena_copy(scratch, results[i], output_bytes(program, i));
   }
   for (int i = 0; i < main->outputs.count; i++) {
-    if (copies[i]) memcpy(program->addresses[main->inputs.count + i], copies[i], output_bytes(program, i));
+    if (copies[i])
+      memcpy(program->addresses[main->inputs.count + i], copies[i], output_bytes(program, i));
   }
 }
 
@@ -245,7 +250,8 @@ static void run(arena *scratch, void *state) {
     interpret(program, scratch);
     return;
   }
-  execution_run(form->run, &(run_request){program->sizes, .inputs = (const void *const *)program->addresses});
+  execution_run(form->run,
+                &(run_request){program->sizes, .inputs = (const void *const *)program->addresses});
 }
 
 tn_status tn_aten_run(tn_aten *program, void *const *outputs, void *stream) {

@@ -13,7 +13,9 @@ from tenter._torch import backend
 def compiled(function, dynamic=None, fullgraph=True, **options):
     """Any fallback is an error, unless the options allow it."""
     options = {"allow_fallback": False} | options
-    return torch.compile(function, backend="tenter", dynamic=dynamic, fullgraph=fullgraph, options=options)
+    return torch.compile(
+        function, backend="tenter", dynamic=dynamic, fullgraph=fullgraph, options=options
+    )
 
 
 @contextlib.contextmanager
@@ -51,14 +53,17 @@ def results_of(module, call, inputs, trains):
 
 
 def assert_as_close_as_eager(module, inputs, trains, **options):
-    """Tenter may be 4 times as far from float64 as eager mode is, and a few roundings more. Both are
-    measured over each tensor, and over no less than a small share of the largest."""
+    """In each tensor Tenter may be 4 times as far from float64 as eager mode is, and a few roundings
+    more. A gradient that should be zero is all rounding, and is judged by the typical one's size."""
     exact_module, eager_module = copy.deepcopy(module).double(), copy.deepcopy(module)
     exact = results_of(exact_module, exact_module, in_double(inputs), trains)
     eager = results_of(eager_module, eager_module, inputs, trains)
     ours = results_of(module, compiled(module, **options), inputs, trains)
     assert ours.keys() == exact.keys()
+    typical = torch.stack([value.double().norm() for value in exact.values()]).median()
     for name, value in exact.items():
         assert ours[name].dtype == eager[name].dtype, name
         error, eager_error = ((x[name].double() - value).norm() for x in (ours, eager))
-        assert error <= 4 * eager_error + 2e-6 * value.double().norm(), name
+        size = value.double().norm()
+        is_rounding = size < eager_error
+        assert error <= 4 * eager_error + 2e-6 * (typical if is_rounding else size), name

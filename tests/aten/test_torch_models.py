@@ -33,7 +33,8 @@ def test_inference(torch_device, name, small):
 
 
 @pytest.mark.parametrize(
-    "name", [TEXT_MODELS[0], *(pytest.param(name, marks=pytest.mark.long) for name in TEXT_MODELS[1:])]
+    "name",
+    [TEXT_MODELS[0], *(pytest.param(name, marks=pytest.mark.long) for name in TEXT_MODELS[1:])],
 )
 def test_every_length_needs_one_compilation(torch_device, name):
     model = make_model(name, small=True).to(torch_device).eval()
@@ -50,7 +51,11 @@ def test_training_with_dropout_saves_no_scores(torch_device):
     model = make_model("bert", small=True).to(torch_device)
     inputs = on(torch_device, make_inputs("bert", 2, small=True, tokens=tokens))
     saved = []
-    with torch.autograd.graph.saved_tensors_hooks(lambda x: saved.append(x.shape) or x, lambda x: x):
+    with torch.autograd.graph.saved_tensors_hooks(
+        lambda x: saved.append(x.shape) or x, lambda x: x
+    ):
         compiled(model)(*inputs)
     assert (2, 4, tokens, 16) in saved
-    assert not [shape for shape in saved if shape[-2:] == (tokens, tokens) and shape.numel() > 2 * tokens**2]
+    assert not [
+        shape for shape in saved if shape[-2:] == (tokens, tokens) and shape.numel() > 2 * tokens**2
+    ]

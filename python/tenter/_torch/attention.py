@@ -32,10 +32,14 @@ _library.define(
 
 
 def _shared(x: Any, query: Any) -> Any:
-    return x.repeat_interleave(query.size(1) // x.size(1), 1).to(torch.promote_types(x.dtype, torch.float32))
+    return x.repeat_interleave(query.size(1) // x.size(1), 1).to(
+        torch.promote_types(x.dtype, torch.float32)
+    )
 
 
-def _weights(query: Any, key: Any, mask: Any, seed: Any, rate: float, is_causal: bool, scale: float) -> Any:
+def _weights(
+    query: Any, key: Any, mask: Any, seed: Any, rate: float, is_causal: bool, scale: float
+) -> Any:
     """The softmax, and the gain of each weight under dropout."""
     scores = _shared(query, query) @ _shared(key, query).mT * scale
     if is_causal:
@@ -56,7 +60,9 @@ def _new_output(query: Any, key: Any, value: Any, *_: Any) -> Any:
 
 def _new_gradients(_: Any, __: Any, *operands: Any) -> tuple[Any, ...]:
     query, key, value, mask, *_, wants_mask = operands
-    return *map(torch.empty_like, (query, key, value)), torch.empty_like(mask) if wants_mask else None
+    return *map(torch.empty_like, (query, key, value)), torch.empty_like(
+        mask
+    ) if wants_mask else None
 
 
 def _attend(query: Any, key: Any, value: Any, *rules: Any) -> Any:
@@ -98,7 +104,9 @@ _library.impl("attention", _attend, "CompositeExplicitAutograd")
 _library.impl("attention_backward", _attend_backward, "CompositeExplicitAutograd")
 torch.library.register_fake("tenter::attention", _new_output, lib=_library)
 torch.library.register_fake("tenter::attention_backward", _new_gradients, lib=_library)
-torch.library.register_autograd("tenter::attention", _differentiate, setup_context=_save, lib=_library)
+torch.library.register_autograd(
+    "tenter::attention", _differentiate, setup_context=_save, lib=_library
+)
 
 # ---- Capturing
 
@@ -109,7 +117,9 @@ def _is_ordinary(query: Any, key: Any, value: Any, mask: Any, shares_heads: bool
         return False
     leading = range(query.ndim - 2 - shares_heads)
     sizes = [(x.size(axis), query.size(axis)) for x in (key, value) for axis in leading]
-    return (mask is None or mask.ndim <= query.ndim) and all(guard_or_false(a == b) or (query.ndim <= 4 and guard_or_false(a == 1)) for a, b in sizes)
+    return (mask is None or mask.ndim <= query.ndim) and all(
+        guard_or_false(a == b) or (query.ndim <= 4 and guard_or_false(a == 1)) for a, b in sizes
+    )
 
 
 def _in_four_axes(x: Any, query: Any) -> Any:
@@ -132,7 +142,9 @@ def capture(
     """scaled_dot_product_attention, as tenter.attention where that can serve."""
     if not _is_ordinary(query, key, value, attn_mask, enable_gqa):
         given = (query, key, value, attn_mask, dropout_p, is_causal)
-        return _STOCK._op_dk(DispatchKey.CompositeImplicitAutograd, *given, scale=scale, enable_gqa=enable_gqa)
+        return _STOCK._op_dk(
+            DispatchKey.CompositeImplicitAutograd, *given, scale=scale, enable_gqa=enable_gqa
+        )
     operands = [_in_four_axes(x, query) for x in (query, key, value)]
     if attn_mask is not None and query.ndim > 4:
         attn_mask = _in_four_axes(attn_mask[(None,) * (query.ndim - attn_mask.ndim)], query)
@@ -168,7 +180,9 @@ def keep_strides(module: torch.fx.GraphModule) -> None:
     """Gives attention in Dynamo's graph the strides that it has in eager mode, on which views of
     it may rely. In Tenter that moves nothing."""
     graph = module.graph
-    nodes = graph.find_nodes(op="call_function", target=torch.nn.functional.scaled_dot_product_attention)
+    nodes = graph.find_nodes(
+        op="call_function", target=torch.nn.functional.scaled_dot_product_attention
+    )
     for node in nodes:
         if (example := node.meta.get("example_value")) is None:
             continue

@@ -49,7 +49,10 @@ def _hint(size: Any) -> int:
 
 def memory_order(tensor: Any) -> list[int]:
     """The axes from the outermost in memory."""
-    steps = [(_hint(step), _hint(length) > 1) for step, length in zip(tensor.stride(), tensor.shape, strict=True)]
+    steps = [
+        (_hint(step), _hint(length) > 1)
+        for step, length in zip(tensor.stride(), tensor.shape, strict=True)
+    ]
     return sorted(range(tensor.ndim), key=steps.__getitem__, reverse=True)
 
 
@@ -100,7 +103,11 @@ class Writer:
         self._statements: dict[Node, Statement] = {}
 
     def _size(self, size: Any, to: Statement) -> str:
-        return self.sizes.text(size.node.expr, to.sizes) if isinstance(size, torch.SymInt) else str(size)
+        return (
+            self.sizes.text(size.node.expr, to.sizes)
+            if isinstance(size, torch.SymInt)
+            else str(size)
+        )
 
     def _type(self, value: Any, to: Statement) -> str:
         if value is None:
@@ -199,7 +206,9 @@ class Writer:
         lines += [self.statement(call).text for call in calls]
         lines += map(_output_line, outputs)
         text = "\n".join(["aten 1", *map(self.sizes.declaration, whole.sizes), *lines, ""])
-        return Description(text, list(whole.sizes), is_random, passed, kept, constant, calls, outputs)
+        return Description(
+            text, list(whole.sizes), is_random, passed, kept, constant, calls, outputs
+        )
 
 
 def _is_random(node: Node) -> bool:

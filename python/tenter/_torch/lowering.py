@@ -49,7 +49,11 @@ def _items(node: Node) -> list[Node]:
 
 def _tensors(*nodes: Node) -> list[Any]:
     values = [value_of(node) for node in nodes]
-    leaves = (x for value in values for x in ([value] if isinstance(value, torch.Tensor) else tree_leaves(value)))
+    leaves = (
+        x
+        for value in values
+        for x in ([value] if isinstance(value, torch.Tensor) else tree_leaves(value))
+    )
     return [x for x in leaves if isinstance(x, torch.Tensor)]
 
 
@@ -68,7 +72,9 @@ def _on_device(x: Any, dtype: torch.dtype, device: torch.device) -> Any:
 
 
 class _Lowering:
-    def __init__(self, module: GraphModule, config: CompilerConfig, user_outputs: int | None) -> None:
+    def __init__(
+        self, module: GraphModule, config: CompilerConfig, user_outputs: int | None
+    ) -> None:
         self.nodes = list(module.graph.nodes)
         self.results = self.nodes[-1]
         self.visible = set(self.results.args[0][:user_outputs])
@@ -103,8 +109,13 @@ class _Lowering:
         if not results:
             return False
         elsewhere = [x for x in results if x.device != self.engine.device]
-        elsewhere += [x for x in _tensors(*node.all_input_nodes) if x.device != self.engine.device and x.ndim]
-        if elsewhere and (node.target in (aten._to_copy.default, aten.copy_.default) or not any(x.ndim for x in elsewhere)):
+        elsewhere += [
+            x for x in _tensors(*node.all_input_nodes) if x.device != self.engine.device and x.ndim
+        ]
+        if elsewhere and (
+            node.target in (aten._to_copy.default, aten.copy_.default)
+            or not any(x.ndim for x in elsewhere)
+        ):
             return False
         if elsewhere:
             raise LackingError(f"it involves a tensor on {elsewhere[0].device}")
@@ -117,13 +128,20 @@ class _Lowering:
     def _can_update(self, copy: Node) -> bool:
         """Whether an input can be written in place: it must be dense, and the graph at its end."""
         target = copy.args[0]
-        return target.op == "placeholder" and is_dense(value_of(target)) and copy in self.last_copies and bool(self.writer.statement(copy))
+        return (
+            target.op == "placeholder"
+            and is_dense(value_of(target))
+            and copy in self.last_copies
+            and bool(self.writer.statement(copy))
+        )
 
     def survey(self) -> None:
         self.sizes.learn([node for node in self.nodes if node.op == "placeholder"])
         for node in (node for node in self.nodes if node.op == "call_function"):
             value = value_of(node)
-            if isinstance(value, int) or (isinstance(value, torch.SymInt) and self.sizes.knows(value.node.expr)):
+            if isinstance(value, int) or (
+                isinstance(value, torch.SymInt) and self.sizes.knows(value.node.expr)
+            ):
                 self.formulas.add(node)
                 continue
             try:
@@ -142,7 +160,11 @@ class _Lowering:
 
     def _source(self, source: Source) -> Node:
         whole = self._value(source.node)
-        return self.outer.call_method(source.method, (whole, *source.arguments)) if source.method else whole
+        return (
+            self.outer.call_method(source.method, (whole, *source.arguments))
+            if source.method
+            else whole
+        )
 
     def _size(self, size: Expr) -> Any:
         if size.is_Integer:
@@ -153,7 +175,9 @@ class _Lowering:
             else:
                 function, sources = self.sizes.formula(size)
                 function.__name__ = "size_formula"
-                self.made[size] = self.outer.call_function(function, tuple(map(self._source, sources)))
+                self.made[size] = self.outer.call_function(
+                    function, tuple(map(self._source, sources))
+                )
         return self.made[size]
 
     def _value(self, node: Node) -> Any:
@@ -166,7 +190,9 @@ class _Lowering:
         value = value_of(node)
         if isinstance(value, torch.Tensor) and value.device == self.engine.device:
             return self.made[node]
-        dtype = getattr(value, "dtype", torch.float64 if isinstance(value, torch.SymFloat) else torch.bool)
+        dtype = getattr(
+            value, "dtype", torch.float64 if isinstance(value, torch.SymFloat) else torch.bool
+        )
         return self.outer.call_function(_on_device, (self.made[node], dtype, self.engine.device))
 
     def _copy(self, node: Node) -> None:
@@ -196,7 +222,11 @@ class _Lowering:
             output = node if stands_alone else base
             is_private = node not in self.visible and self._readers_outside(node) == [self.results]
             if output in self.open:
-                is_saved[output] = is_saved.get(output, True) and is_private and self._ignores_strides(node, output)
+                is_saved[output] = (
+                    is_saved.get(output, True)
+                    and is_private
+                    and self._ignores_strides(node, output)
+                )
         return [Output(node, saved) for node, saved in is_saved.items()]
 
     @staticmethod
@@ -272,7 +302,11 @@ def lower(
     job = _Lowering(module, config, user_outputs)
     job.survey()
     inputs = module.graph.find_nodes(op="placeholder")
-    written = {_base(node.args[0]) for node in job.nodes if _writes(node) and isinstance(node.args[0], Node)}
+    written = {
+        _base(node.args[0])
+        for node in job.nodes
+        if _writes(node) and isinstance(node.args[0], Node)
+    }
 
     def fixed(nodes: Any) -> set[Node]:
         return {

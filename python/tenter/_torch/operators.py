@@ -12,13 +12,7 @@ from tenter import _native
 aten = torch.ops.aten
 
 # Beyond Core ATen's own list, PyTorch knows how to spell these in operators that Tenter has.
-_FURTHER = """
-    _adaptive_avg_pool2d _batch_norm_no_update _batch_norm_with_update
-    _batch_norm_with_update_functional _native_batch_norm_legit _upsample_nearest_exact1d
-    _upsample_nearest_exact2d _upsample_nearest_exact3d addmv batch_norm_backward bucketize dist
-    fmax fmin grid_sampler_2d native_batch_norm permute_copy upsample_bicubic2d upsample_bilinear2d
-    upsample_nearest1d upsample_nearest2d upsample_nearest3d upsample_trilinear3d
-""".split()
+_FURTHER = ["_adaptive_avg_pool2d", "_batch_norm_no_update", "_batch_norm_with_update", "_batch_norm_with_update_functional", "_native_batch_norm_legit", "_upsample_nearest_exact1d", "_upsample_nearest_exact2d", "_upsample_nearest_exact3d", "addmv", "batch_norm_backward", "bucketize", "dist", "fmax", "fmin", "grid_sampler_2d", "native_batch_norm", "permute_copy", "upsample_bicubic2d", "upsample_bilinear2d", "upsample_nearest1d", "upsample_nearest2d", "upsample_nearest3d", "upsample_trilinear3d"]
 
 # What _foreach_NAME does to each tensor, where that is not torch.NAME.
 _EACH: dict[str, Callable[..., Any]] = {
@@ -30,7 +24,9 @@ _EACH: dict[str, Callable[..., Any]] = {
     "zero": torch.zeros_like,
     "addcmul": lambda x, a, b, value=1: x + value * a * b,
     "addcdiv": lambda x, a, b, value=1: x + value * a / b,
-    "add": lambda x, other, alpha=1: x + (other if isinstance(alpha, int) and alpha == 1 else alpha * other),
+    "add": lambda x, other, alpha=1: (
+        x + (other if isinstance(alpha, int) and alpha == 1 else alpha * other)
+    ),
 }
 
 

@@ -49,7 +49,9 @@ class Part:
         self.description = description
         self.engine = engine
         self._allocators = tuple(
-            functools.partial(torch.empty_strided, dtype=value_of(output.node).dtype, device=engine.device)
+            functools.partial(
+                torch.empty_strided, dtype=value_of(output.node).dtype, device=engine.device
+            )
             for output in description.outputs
             if not output.replaces
         )
@@ -63,7 +65,9 @@ class Part:
         given_count = about.is_random + len(about.inputs)
         return self.engine.native.load(about.text, given_count, held, self._allocators)
 
-    def run(self, sizes: tuple[int, ...], inputs: tuple[Any, ...], held: tuple[Any, ...]) -> list[Any]:
+    def run(
+        self, sizes: tuple[int, ...], inputs: tuple[Any, ...], held: tuple[Any, ...]
+    ) -> list[Any]:
         """`held` are the tensors of the description's `bound`, then those of its `weights`."""
         if self.description.is_random:
             inputs = (torch.randint(2**62, (2,), device=self.engine.device), *inputs)

@@ -25,7 +25,9 @@ def _stamps(tensors: Iterable[Any]) -> list[tuple[int, int]]:
 class _Held:
     """The aliases keep the elements alive, and their addresses from being used again."""
 
-    def __init__(self, tensors: tuple[Any, ...], program: AtenProgram, drop: Callable[[Any], Any]) -> None:
+    def __init__(
+        self, tensors: tuple[Any, ...], program: AtenProgram, drop: Callable[[Any], Any]
+    ) -> None:
         self.stamps = _stamps(tensors)
         self.addresses = {address for address, _ in self.stamps}
         self.aliases = [x.detach() for x in tensors]
@@ -41,7 +43,9 @@ class Holder:
         _holders.add(self)
         _watch_optimisers()
 
-    def program(self, tensors: tuple[Any, ...], make: Callable[[tuple[Any, ...]], AtenProgram]) -> AtenProgram:
+    def program(
+        self, tensors: tuple[Any, ...], make: Callable[[tuple[Any, ...]], AtenProgram]
+    ) -> AtenProgram:
         key = tuple(map(id, tensors))
         held = self.held.get(key)
         if held is None or held.stamps != _stamps(tensors):
