@@ -289,6 +289,11 @@ static void import_graph(void *state) {
         add_size(job, size->name + (*size->name == '$'), size->bounds);
   }
   FOR_EACH (input, job->source->inputs) add_input(job, input);
+  bool *is_unaligned = NEW_ARRAY(job->scope.graph->memory, bool, job->made.inputs.count);
+  for (int n = 0; n < job->made.inputs.count; n++) {
+    is_unaligned[n] = layout_of_input(job, n, 0).is_unaligned;
+  }
+  job->made.main.is_unaligned = is_unaligned;
   FOR_EACH (call, job->source->calls) add_call(job, call);
   job->scope.graph->current_origin = NULL;
   add_outputs(job);

@@ -39,7 +39,8 @@ static permutation sort_by_stride(strided x) {
 
 /* False if the axes do not nest. Pitches come from the innermost place outwards. */
 static bool find_padding(strided x, aten_layout *how, int64_t *pitches) {
-  unsigned inner_place = (unsigned)x.rank;
+  ENSURE(x.rank >= 0 && x.rank <= MAX_USER_RANK);
+  int inner_place = x.rank;
   int64_t inner_stride = 1, inner_length = 1;
   for (int place = x.rank - 1; place >= 0; place--) {
     int axis = how->order.from[place];
@@ -51,7 +52,7 @@ static bool find_padding(strided x, aten_layout *how, int64_t *pitches) {
       how->padded |= AXIS(inner_place);
       *pitches++ = room;
     }
-    inner_place = (unsigned)place;
+    inner_place = place;
     inner_stride = x.strides[axis];
     inner_length = x.lengths[axis];
   }

@@ -250,8 +250,8 @@ static void run(arena *scratch, void *state) {
     interpret(program, scratch);
     return;
   }
-  execution_run(form->run,
-                &(run_request){program->sizes, .inputs = (const void *const *)program->addresses});
+  run_request request = {program->sizes, .inputs = (const void *const *)program->addresses, .stream = &job->stream};
+  execution_run(form->run, &request);
 }
 
 tn_status tn_aten_run(tn_aten *program, void *const *outputs, void *stream) {

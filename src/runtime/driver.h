@@ -47,6 +47,7 @@ typedef struct batch {
   LIST(command) commands;
   int first_body, end_body;
   bool has_moved;  /* some address differs from the last run's */
+  void *const *stream; /* as in run_request */
   void *recording; /* the driver's own, kept in `memory`; NULL at first */
 } batch;
 
@@ -84,7 +85,8 @@ typedef struct driver {
    * whose memory is the host's. */
   void (*wait_for_all)(void *context);
 
-  /* A queue serves one thread at a time. It is idle again when a call returns or raises. */
+  /* A queue serves one thread at a time. It is idle again when a call returns or raises, but
+   * for work on a caller's stream. */
   void *(*create_queue)(arena *memory, void *context);
 
   /* Returns false if it saw *cancel true, and may then have left out any of the work. */

@@ -93,6 +93,7 @@ static void run(void *object) {
   workspace_protect(state->space, job->request->inputs, state->code->compiled->input_count);
   drop_stale_bindings(state);
   state->last_run = bind_sizes(state, job->request->sizes);
+  state->last_run->work.stream = state->last_run->effects.stream = job->request->stream;
   binding_run(state->last_run, state->space->queue, job->request->inputs, job->request->cancel);
 }
 

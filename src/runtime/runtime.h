@@ -95,6 +95,9 @@ typedef struct run_request {
   const int64_t *sizes;      /* by size_number; the graph's requirements hold for them */
   const void *const *inputs; /* host memory; or all the addresses that a resident program takes */
   const atomic_bool *cancel; /* once true, the run soon raises TN_ERROR_CANCELLED; may be NULL */
+  /* If not NULL, a GPU queues the work on this stream of the caller's, and waits only if the host
+   * must learn something from it. */
+  void *const *stream;
 } run_request;
 
 /* Returns when the outputs are in host memory. New sizes are bound first; with the sizes of

@@ -48,6 +48,11 @@ static void step_through(void *state) {
   stepping *job = state;
   watched_launch *latest = &job->latest;
   launch_watcher watcher = job->bound->steps->watcher;
+  if (job->work->stream) { /* what follows then waits for the caller's stream */
+    latest->scratch = arena_create();
+    batch nothing = {.memory = latest->scratch, .stream = job->work->stream};
+    latest->on->driver->run(latest->queue, &nothing, NULL);
+  }
   FOR_EACH (next, job->work->commands) {
     arena_destroy(latest->scratch);
     latest->scratch = NULL;

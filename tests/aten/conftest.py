@@ -1,4 +1,4 @@
-"""Tests of the torch.compile back end. Its modules import PyTorch, so other runs leave them alone."""
+"""Tests of the torch.compile back end. They import PyTorch, so other runs leave them alone."""
 
 import importlib.util
 

@@ -53,8 +53,8 @@ def results_of(module, call, inputs, trains):
 
 
 def assert_as_close_as_eager(module, inputs, trains, **options):
-    """In each tensor Tenter may be 4 times as far from float64 as eager mode is, and a few roundings
-    more. A gradient that should be zero is all rounding, and is judged by the typical one's size."""
+    """In each tensor Tenter may be 4 times as far from float64 as eager mode is, and a few
+    roundings more. A gradient that should be zero is all rounding, so a typical size counts."""
     exact_module, eager_module = copy.deepcopy(module).double(), copy.deepcopy(module)
     exact = results_of(exact_module, exact_module, in_double(inputs), trains)
     eager = results_of(eager_module, eager_module, inputs, trains)

@@ -1,4 +1,4 @@
-"""FX nodes of ATen operators as the text that tenter/aten.h describes. A call keeps its node's name."""
+"""FX nodes of ATen operators as the text of tenter/aten.h. A call keeps its node's name."""
 
 import operator
 from collections.abc import Container, Iterable, Sequence

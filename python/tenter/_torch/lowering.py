@@ -148,8 +148,8 @@ class _Lowering:
                 if self._suits_tenter(node):
                     self.compiled.add(node)
                     continue
-            except LackingError as reason:
-                self._lacks(node, str(reason))
+            except LackingError as error:
+                self._lacks(node, str(error))
             self.sizes.learn([node])
         calls = {node.name: node for node in self.nodes if node in self.compiled}
         trial = self.writer.describe(list(calls.values()), [])

@@ -12,7 +12,31 @@ from tenter import _native
 aten = torch.ops.aten
 
 # Beyond Core ATen's own list, PyTorch knows how to spell these in operators that Tenter has.
-_FURTHER = ["_adaptive_avg_pool2d", "_batch_norm_no_update", "_batch_norm_with_update", "_batch_norm_with_update_functional", "_native_batch_norm_legit", "_upsample_nearest_exact1d", "_upsample_nearest_exact2d", "_upsample_nearest_exact3d", "addmv", "batch_norm_backward", "bucketize", "dist", "fmax", "fmin", "grid_sampler_2d", "native_batch_norm", "permute_copy", "upsample_bicubic2d", "upsample_bilinear2d", "upsample_nearest1d", "upsample_nearest2d", "upsample_nearest3d", "upsample_trilinear3d"]
+_FURTHER = [
+    "_adaptive_avg_pool2d",
+    "_batch_norm_no_update",
+    "_batch_norm_with_update",
+    "_batch_norm_with_update_functional",
+    "_native_batch_norm_legit",
+    "_upsample_nearest_exact1d",
+    "_upsample_nearest_exact2d",
+    "_upsample_nearest_exact3d",
+    "addmv",
+    "batch_norm_backward",
+    "bucketize",
+    "dist",
+    "fmax",
+    "fmin",
+    "grid_sampler_2d",
+    "native_batch_norm",
+    "permute_copy",
+    "upsample_bicubic2d",
+    "upsample_bilinear2d",
+    "upsample_nearest1d",
+    "upsample_nearest2d",
+    "upsample_nearest3d",
+    "upsample_trilinear3d",
+]
 
 # What _foreach_NAME does to each tensor, where that is not torch.NAME.
 _EACH: dict[str, Callable[..., Any]] = {

@@ -14,7 +14,9 @@ typedef struct cuda_queue {
   const cuda_device *gpu;
   const cuda_api *api;
   void *stream;
-  void *mark, *start, *stop; /* events */
+  void *mark, *start, *stop, *handover; /* events */
+  bool is_lent;                         /* work on `lent_to`, a caller's stream, ends at `handover` */
+  void *lent_to;
 } cuda_queue;
 
 typedef struct recording {
@@ -38,6 +40,7 @@ void *cuda_create_queue(arena *memory, void *context) {
   queue->mark = create_event(memory, gpu);
   queue->start = create_event(memory, gpu);
   queue->stop = create_event(memory, gpu);
+  queue->handover = create_event(memory, gpu);
   return queue;
 }
 
@@ -188,19 +191,45 @@ static bool issue_body(const cuda_queue *queue, const batch *work, const atomic_
   return true;
 }
 
+/* ---- Running */
+
+/* Runs share their working memory, so one on another stream waits for the last. Returns the queue
+ * as it is for this run. */
+static cuda_queue enter_stream(cuda_queue *own, void *const *stream) {
+  if (own->is_lent && !(stream && *stream == own->lent_to)) {
+    own->is_lent = false;
+    cuda_check(own->api, own->api->cuEventSynchronize(own->handover), "run the kernels");
+  }
+  cuda_queue entered = *own;
+  if (stream) entered.stream = *stream;
+  return entered;
+}
+
+static void leave_stream(cuda_queue *own, const cuda_queue *entered, const batch *work) {
+  bool must_wait = !work->stream;
+  FOR_EACH (next, work->commands) must_wait |= !stays_on_device(next);
+  if (must_wait) {
+    finish(entered, CUDA_OK, NULL);
+    return;
+  }
+  check_queued(entered, own->api->cuEventRecord(own->handover, entered->stream), NULL);
+  own->is_lent = true;
+  own->lent_to = entered->stream;
+}
+
 /* What the device has been given cannot be taken back, so cancelling only stops the queueing. */
 bool cuda_run(void *state, batch *work, const atomic_bool *cancel) {
-  const cuda_queue *queue = state;
+  const cuda_queue entered = enter_stream(state, work->stream), *queue = &entered;
   recording *body = recording_of(queue, work);
   if (work->has_moved && *body->graph) {
     queue->api->cuGraphExecDestroy(*body->graph);
     *body->graph = NULL;
   }
-  if (body->has_run && !work->has_moved) record_body(queue, work, body);
+  if (body->has_run && !work->has_moved) record_body(state, work, body);
   bool is_complete = issue_range(queue, work, 0, work->first_body, cancel) &&
                      issue_body(queue, work, cancel) &&
                      issue_range(queue, work, work->end_body, work->commands.count, cancel);
-  finish(queue, CUDA_OK, NULL);
+  leave_stream(state, queue, work);
   body->has_run = true;
   return is_complete && !is_cancelled(cancel);
 }
