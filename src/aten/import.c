@@ -293,7 +293,7 @@ static void import_graph(void *state) {
   for (int n = 0; n < job->made.inputs.count; n++) {
     is_unaligned[n] = layout_of_input(job, n, 0).is_unaligned;
   }
-  job->made.main.is_unaligned = is_unaligned;
+  job->scope.graph->unaligned_inputs = is_unaligned;
   FOR_EACH (call, job->source->calls) add_call(job, call);
   job->scope.graph->current_origin = NULL;
   add_outputs(job);

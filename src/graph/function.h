@@ -14,7 +14,6 @@ typedef LIST(port) port_list;
 typedef struct function {
   graph *graph;
   port_list inputs, outputs;
-  const bool *is_unaligned; /* by input, or NULL: it lies on a GPU, off the usual boundary */
 } function;
 
 /* Every node that the outputs need, each after its inputs. The order depends on structure alone. */

@@ -212,6 +212,7 @@ struct graph {
   const origin *current_origin;  /* given to every node made or found again */
   LIST(const origin *) origins;  /* by node id */
   operation_records operations; /* each after those that it reads; a front end may leave it empty */
+  const bool *unaligned_inputs; /* by number, or NULL: resident, but off the usual boundary */
 };
 
 graph *graph_create(arena *memory);

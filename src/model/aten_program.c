@@ -250,7 +250,8 @@ static void run(arena *scratch, void *state) {
     interpret(program, scratch);
     return;
   }
-  run_request request = {program->sizes, .inputs = (const void *const *)program->addresses, .stream = &job->stream};
+  run_request request = {program->sizes, .inputs = (const void *const *)program->addresses,
+                         .stream = &job->stream};
   execution_run(form->run, &request);
 }
 

@@ -46,9 +46,9 @@ typedef struct batch {
   arena *memory;
   LIST(command) commands;
   int first_body, end_body;
-  bool has_moved;  /* some address differs from the last run's */
+  bool has_moved;      /* some address differs from the last run's */
   void *const *stream; /* as in run_request */
-  void *recording; /* the driver's own, kept in `memory`; NULL at first */
+  void *recording;     /* the driver's own, kept in `memory`; NULL at first */
 } batch;
 
 /* A compiler that was found, but not yet started or loaded. */

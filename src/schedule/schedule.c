@@ -115,7 +115,7 @@ static buffer *source_buffer(scheduler *job, const node *source) {
     return add_buffer(job, source, STORAGE_PREPARED, source->as.number);
   buffer *input = add_buffer(job, source, STORAGE_INPUT, source->as.number);
   input->is_resident = job->request->destinations;
-  const bool *is_unaligned = job->fused.whole->is_unaligned;
+  const bool *is_unaligned = job->fused.whole->graph->unaligned_inputs;
   if (input->is_resident && !job->request->machine->shares_host_memory &&
       !(is_unaligned && is_unaligned[source->as.number])) {
     input->layout.alignment_bytes = OWN_ALIGNMENT;
@@ -153,7 +153,8 @@ static buffer *add_place(scheduler *job, int output) {
   place->number = to->kind == TO_INPUT ? to->input : whole->inputs.count + output;
   if (to->kind != TO_INPUT) return place;
   place->replaced = buffer_of(job, whole->inputs.items[to->input].value);
-  if (whole->is_unaligned && whole->is_unaligned[to->input]) place->layout.alignment_bytes = 1;
+  if (whole->graph->unaligned_inputs && whole->graph->unaligned_inputs[to->input])
+    place->layout.alignment_bytes = 1;
   return place;
 }
 

@@ -15,7 +15,7 @@ typedef struct cuda_queue {
   const cuda_api *api;
   void *stream;
   void *mark, *start, *stop, *handover; /* events */
-  bool is_lent;                         /* work on `lent_to`, a caller's stream, ends at `handover` */
+  bool is_lent; /* work on `lent_to`, a caller's stream, ends at `handover` */
   void *lent_to;
 } cuda_queue;
 
