@@ -1,4 +1,6 @@
 /* Models. Each run takes a runner that no other thread has, so any number may run at once. */
+#include <stdlib.h>
+
 #include "binding.h"
 
 enum { MOST_IDLE_RUNNERS = 64 };
@@ -104,36 +106,49 @@ static bool check_runner(const tn_runner *runner, tn_status status) {
   return status == TN_OK || raise_status(status, tn_runner_error_message(runner));
 }
 
-static bool set_input(tn_runner *runner, PyObject *input) {
-  PyObject *name, *array;
+/* Those of a run's inputs that are on the GPU. */
+typedef struct gpu_inputs {
+  tn_gpu_input *items;
+  int count;
+} gpu_inputs;
+
+/* The name and the loan last as long as `input` does. */
+static bool set_input(tn_runner *runner, PyObject *input, gpu_inputs *left) {
+  const char *name;
+  PyObject *array;
   int converts;
-  if (!PyArg_Parse(input, "(O&Op)", PyUnicode_FSConverter, &name, &array, &converts)) return false;
+  if (!PyArg_ParseTuple(input, "yOp", &name, &array, &converts)) return false;
   const loan *borrowed = loan_of(array);
-  if (borrowed && (borrowed->is_on_gpu || !loan_is_dense(borrowed))) {
-    raise_status(TN_ERROR_ARGUMENT, "an input must be dense and in host memory");
-    borrowed = NULL;
+  if (!borrowed) return false;
+  if (!loan_is_dense(borrowed) || (borrowed->is_on_gpu && !left)) {
+    return raise_formatted(TN_ERROR_ARGUMENT, "input \"%s\" must be row-major%s", name,
+                           left ? "" : " and in host memory");
   }
-  tn_status (*set)(tn_runner *, const char *, const tn_array *) =
-      converts ? tn_runner_copy_input : tn_runner_set_input;
-  bool is_set =
-      borrowed && check_runner(runner, set(runner, PyBytes_AsString(name), &borrowed->array));
-  Py_DECREF(name);
-  return is_set;
+  if (borrowed->is_on_gpu) {
+    left->items[left->count++] = (tn_gpu_input){name, borrowed->array};
+    return true;
+  }
+  return check_runner(runner, (converts ? tn_runner_copy_input : tn_runner_set_input)(
+                                  runner, name, &borrowed->array));
 }
 
-tn_runner *take_runner(PyObject *model, PyObject *inputs) {
-  model_object *self = instance_of(model_type, model);
-  if (!self || !instance_of(&PyTuple_Type, inputs)) return NULL;
+static tn_runner *prepare_runner(PyObject *model, PyObject *inputs, gpu_inputs *left) {
+  model_object *self = (model_object *)model;
   tn_runner *runner =
       self->idle_count > 0 ? self->idle[--self->idle_count] : tn_runner_create(self->model);
   if (!runner) return (tn_runner *)PyErr_NoMemory();
   for (Py_ssize_t n = 0; n < PyTuple_Size(inputs); n++) {
     PyObject *input = instance_of(&PyTuple_Type, PyTuple_GetItem(inputs, n));
-    if (input && set_input(runner, input)) continue;
+    if (input && set_input(runner, input, left)) continue;
     hand_back_runner(model, runner);
     return NULL;
   }
   return runner;
+}
+
+tn_runner *take_runner(PyObject *model, PyObject *inputs) {
+  bool are_fit = model_of(model) && instance_of(&PyTuple_Type, inputs);
+  return are_fit ? prepare_runner(model, inputs, NULL) : NULL;
 }
 
 void hand_back_runner(PyObject *model, tn_runner *runner) {
@@ -147,10 +162,15 @@ void hand_back_runner(PyObject *model, tn_runner *runner) {
 }
 
 static PyObject *run(PyObject *self, PyObject *inputs) {
-  tn_runner *runner = take_runner(self, inputs);
-  if (!runner) return NULL;
+  if (!instance_of(&PyTuple_Type, inputs)) return NULL;
+  gpu_inputs left = {calloc((size_t)PyTuple_Size(inputs) + 1, sizeof *left.items), 0};
+  if (!left.items) return PyErr_NoMemory();
+  tn_runner *runner = prepare_runner(self, inputs, &left);
   tn_status status;
-  bool has_run = WORK(status = tn_runner_run(runner)) && check_runner(runner, status);
+  bool has_run = runner && WORK(status = tn_runner_run_from_gpu(runner, left.items, left.count)) &&
+                 check_runner(runner, status);
+  free(left.items);
+  if (!runner) return NULL;
   PyObject *outputs = has_run ? PyList_New(0) : NULL;
   for (int n = 0; outputs && tn_runner_output(runner, n); n++) {
     if (!append_new(outputs, numpy_from(tn_runner_output(runner, n)))) Py_CLEAR(outputs);

@@ -43,6 +43,16 @@ TN_API const tn_array *tn_runner_input(const tn_runner *runner, int index);
 /* Takes the lengths of dynamic axes from the inputs, and returns when the outputs are ready. */
 TN_API tn_status tn_runner_run(tn_runner *runner);
 
+/* Its layout is fixed for good. The shape is in host memory, and the elements in the GPU's. */
+typedef struct tn_gpu_input {
+  const char *name;
+  tn_array array;
+} tn_gpu_input;
+
+/* Runs with these inputs beside those that are set, and leaves them unset. It first waits for all
+ * work that the process has queued on the GPU. */
+TN_API tn_status tn_runner_run_from_gpu(tn_runner *runner, const tn_gpu_input *inputs, int count);
+
 /* Makes the run in progress return TN_ERROR_CANCELLED soon, or if it is compiling, after that.
  * If there is none, it does nothing. Safe from any thread, and from a signal handler. */
 TN_API void tn_runner_cancel(tn_runner *runner);

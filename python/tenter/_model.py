@@ -8,6 +8,7 @@ import numpy as np
 
 from tenter import _arrays, _native, _options
 from tenter._errors import ArgumentError, Error
+from tenter._indexing import view_of
 
 
 class Port(NamedTuple):
@@ -26,7 +27,10 @@ def _as_input(name: str, value: object) -> "_native.Input":
     """An array must have the input's dtype. Python's numbers and lists are converted to it."""
     try:
         is_array = _arrays.is_array(value)
-        return name, _arrays.borrow_dense(value if is_array else np.array(value)), not is_array
+        loan = _arrays.borrow_dense(value if is_array else np.array(value))
+        if not loan.is_dense():
+            loan = _arrays.borrow(view_of(loan))
+        return str.encode(name, errors="surrogateescape"), loan, not is_array
     except (Error, ValueError, BufferError) as error:
         kind = type(error) if isinstance(error, Error) else ArgumentError
         raise kind(f'input "{name}": {error}') from None

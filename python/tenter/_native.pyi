@@ -41,7 +41,7 @@ def aten_operators() -> list[str]: ...
 
 # models.c
 
-Input: TypeAlias = tuple[str, Loan, bool]
+Input: TypeAlias = tuple[bytes, Loan, bool]
 Port: TypeAlias = tuple[str, int, list[int | str] | None]
 
 class Model:

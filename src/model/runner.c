@@ -123,10 +123,12 @@ static void run(arena *scratch, void *state) {
   tn_runner *runner = state;
   if (runner->model->library) {
     runner_bind_sizes(runner, scratch);
+    runner_meet_gpu_inputs(runner, scratch);
     library_run(runner);
     return;
   }
   if (runner->has_new_shapes) follow_new_shapes(runner, scratch);
+  runner_meet_gpu_inputs(runner, scratch);
   if (!runner->variant) {
     runner_run_stages(runner, NULL);
   } else if (runner->variant->code) {

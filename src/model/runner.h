@@ -20,6 +20,8 @@ struct tn_runner {
 
   held_array *inputs, *outputs;
   const void **input_data;
+  const tn_gpu_input *gpu_inputs; /* of the run under way */
+  int gpu_input_count;
   int64_t *sizes;      /* by size_number */
   int *size_sources;   /* the input that bound each size */
   bool has_new_shapes; /* so the sizes and the variant must be found again */
@@ -41,6 +43,9 @@ tn_status runner_enter(tn_runner *runner, entry_body *body, void *state);
 
 /* Takes the sizes from the inputs' shapes. Raises if an input is missing or two disagree. */
 void runner_bind_sizes(tn_runner *runner, arena *scratch);
+
+/* Makes the inputs that are on a GPU ready for the variant, or for whatever runs in its place. */
+void runner_meet_gpu_inputs(tn_runner *runner, arena *scratch);
 
 /* Runs the reference interpreter. The results live in `memory`. */
 const void *const *runner_interpret(tn_runner *runner, arena *memory);

@@ -84,6 +84,7 @@ typedef struct copy_request {
 void workspace_copy(const workspace *space, copy_request request);
 
 /* Waits for all that the process has queued on a device with memory of its own. */
+void device_wait_for_all(const device *on);
 void workspace_wait_for_all(const workspace *space);
 
 /* One thread's state for running one executable, in a workspace of its own or a shared one. */

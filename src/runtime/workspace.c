@@ -103,6 +103,10 @@ void workspace_copy(const workspace *space, copy_request request) {
   if (caught.status != TN_OK) raise_again(&caught);
 }
 
+void device_wait_for_all(const device *on) {
+  device_perform(on, on->driver->wait_for_all, on->context);
+}
+
 void workspace_wait_for_all(const workspace *space) {
-  device_perform(space->on, space->on->driver->wait_for_all, space->on->context);
+  device_wait_for_all(space->on);
 }

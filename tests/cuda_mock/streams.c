@@ -205,6 +205,11 @@ static cuda_result copy(queue *stream, void *to, bool to_device, const void *fro
   return result == CUDA_OK && written == SPACE_PAGEABLE ? run_until(stream, NULL) : result;
 }
 
+cuda_result cuMemcpyAsync(void *to, const void *from, size_t size_bytes, void *stream) {
+  return copy(stream, to, space_of(to, 0) == SPACE_DEVICE, from, space_of(from, 0) == SPACE_DEVICE,
+              size_bytes);
+}
+
 cuda_result cuMemcpyHtoDAsync_v2(void *to, const void *from, size_t size_bytes, void *stream) {
   return copy(stream, to, true, from, false, size_bytes);
 }

@@ -113,13 +113,26 @@ def test_what_is_no_array_is_refused():
 
 def test_gpu_memory_crosses_on_the_mock():
     script = """
-import numpy as np, tenter
+import numpy as np, pytest, tenter
+from tests.onnx.builder import Builder
 from tests.python.test_dlpack import Foreign, cube
 source = tenter.Tensor(cube(), device="cuda")
 shared, copied = tenter.from_dlpack(Foreign(source)), tenter.Tensor(Foreign(source))
 del source
 assert shared.__dlpack_device__() == (2, 0) and copied.device == "cuda"
 assert (np.from_dlpack(shared + copied + cube(), device="cpu") == 3 * cube()).all()
+
+m = Builder()
+x, y = m.input(cube()), m.input(cube())
+whole = m.output(m.Add(x, y), x).model()
+staged = m.output(m.NonZero(x)).model()
+for model, device in [(whole, "cuda"), (whole, "reference"), (staged, "cuda")]:
+    model = tenter.load(model, device=device)
+    for given in (shared, cube(), shared):
+        total, same, *_ = model.run({x: given, y: -cube() * 3})
+        assert (total == -2 * cube()).all() and (same == cube()).all()
+    with pytest.raises(tenter.ArgumentError, match="missing input"):
+        model.run({y: copied})
 """
     mock = {**os.environ, "LD_LIBRARY_PATH": str(BUILD / "tests/cuda_mock")}
     subprocess.run([sys.executable, "-c", script], env=mock, check=True)

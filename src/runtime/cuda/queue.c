@@ -1,8 +1,6 @@
 /* Runs commands on a stream. A batch is issued command by command the first time, which is cheapest
  * if its sizes never come back. From the second time on, and while its addresses stay the same, its
  * body is one launch of a CUDA graph. */
-#include <string.h>
-
 #include "runtime/cuda/cuda.h"
 
 enum {
@@ -76,10 +74,8 @@ static cuda_result issue_copy(const cuda_queue *queue, const command *next) {
     return (next->span.to_host ? api->cuMemcpyDtoHAsync : api->cuMemcpyDtoDAsync)(
         to, from, size_bytes, queue->stream);
   }
-  if (!next->span.to_host) return api->cuMemcpyHtoDAsync(to, from, size_bytes, queue->stream);
-  cuda_result result = api->cuStreamSynchronize(queue->stream);
-  if (result == CUDA_OK) memmove(to, from, size_bytes);
-  return result;
+  /* A caller's input may be on the GPU already, which the driver can tell from its address. */
+  return api->cuMemcpyAsync(to, from, size_bytes, queue->stream);
 }
 
 static cuda_result issue(const cuda_queue *queue, const command *next) {
