@@ -70,7 +70,7 @@ typedef struct cuda_launch {
   X(cuMemFree, _v2, (void *address))                                                             \
   X(cuMemHostAlloc, , (void **address, size_t size_bytes, unsigned flags))                       \
   X(cuMemFreeHost, , (void *address))                                                            \
-  X(cuMemcpyAsync, , (void *to, const void *from, size_t size_bytes, void *stream)) \
+  X(cuMemcpyAsync, , (void *to, const void *from, size_t size_bytes, void *stream))              \
   X(cuMemcpyHtoDAsync, _v2, (void *to, const void *from, size_t size_bytes, void *stream))       \
   X(cuMemcpyDtoHAsync, _v2, (void *to, const void *from, size_t size_bytes, void *stream))       \
   X(cuMemcpyDtoDAsync, _v2, (void *to, const void *from, size_t size_bytes, void *stream))       \
