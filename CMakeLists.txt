@@ -50,6 +50,11 @@ file(GLOB CARRIED CONFIGURE_DEPENDS src/export/carried/* src/base/integer.h src/
 set_source_files_properties(src/export/carry.c PROPERTIES OBJECT_DEPENDS "${CARRIED}"
                             COMPILE_DEFINITIONS "SOURCE_FOLDER=\"${PROJECT_SOURCE_DIR}/src/\"")
 
+# And so it does with those of the HTML report.
+file(GLOB PAGE CONFIGURE_DEPENDS src/inspect/page/*)
+set_source_files_properties(src/inspect/page.c PROPERTIES OBJECT_DEPENDS "${PAGE}"
+                            COMPILE_DEFINITIONS "PAGE_FOLDER=\"${PROJECT_SOURCE_DIR}/src/inspect/page/\"")
+
 add_library(tenter_shared SHARED $<TARGET_OBJECTS:tenter_objects>)
 target_include_directories(tenter_shared PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 target_link_libraries(tenter_shared PRIVATE ${SYSTEM_LIBRARIES})

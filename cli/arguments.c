@@ -2,7 +2,6 @@
 #include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
-#include <strings.h>
 
 #include "cli.h"
 
@@ -29,7 +28,9 @@ static bool is_named(const char *written, const char *name) {
 static int place_among(const char *written, const char *choices) {
   for (int place = 0; *choices; place++) {
     size_t length = strcspn(choices, "|");
-    if (strlen(written) == length && strncasecmp(written, choices, length) == 0) return place;
+    char choice[64];
+    snprintf(choice, sizeof choice, "%.*s", (int)length, choices);
+    if (is_named(written, choice)) return place;
     choices += length + (choices[length] == '|');
   }
   return -1;
@@ -59,17 +60,21 @@ static outcome set_flag(invocation *call, flag which, const char *value) {
       call->runs = (int)runs;
       return !*end && runs >= 1 && runs <= MOST_RUNS ? DONE : refuse_value(which, value);
     }
-    case FLAG_DEPTH: {
-      int place = place_among(value, flags[which].value);
-      call->depth = (tn_depth)place;
-      return place >= 0 ? DONE : refuse_value(which, value);
-    }
     case FLAG_EMIT: {
       int place = place_among(value, flags[which].value);
       call->emit = (tn_emit)place;
       return place >= 0 ? DONE : refuse_value(which, value);
     }
     case FLAG_OUTPUT: call->output = value; return *value ? DONE : refuse_value(which, value);
+    case FLAG_DEPTH:
+      if (place_among(value, flags[which].value) < 0) return refuse_value(which, value);
+      return tn_set_option(call->context, "compile_depth", value) == TN_OK ? DONE : FAILED;
+    case FLAG_MODE:
+      call->mode = place_among(value, flags[which].value);
+      return call->mode >= 0 ? DONE : refuse_value(which, value);
+    case FLAG_TRACE: call->trace_path = value; return *value ? DONE : refuse_value(which, value);
+    case FLAG_HTML: call->page_path = value; break;
+    case FLAG_CSV: call->wants_csv = true; break;
     case FLAG_PROFILE: call->wants_profile = true; break;
     case FLAG_JSON: call->wants_json = true; break;
     case FLAG_COUNT: break;
@@ -86,6 +91,12 @@ static const char *take_word(word_list *words) {
   return words->next < words->end ? *words->next++ : NULL;
 }
 
+/* After --html, a word is the page's file if it cannot be the model's. */
+static const char *take_page_path(const invocation *call, word_list *rest) {
+  if (rest->next == rest->end || **rest->next == '-') return "";
+  return call->operand || strstr(*rest->next, ".htm") ? take_word(rest) : "";
+}
+
 /* `value` is what followed a `=`, or NULL. */
 static outcome read_command_flag(invocation *call, flag which, const char *value, word_list *rest) {
   const char *name = flags[which].name;
@@ -95,7 +106,7 @@ static outcome read_command_flag(invocation *call, flag which, const char *value
   if (!flags[which].value) {
     return value ? complain(MISUSED, "--%s takes no value", name) : set_flag(call, which, "");
   }
-  if (!value) value = take_word(rest);
+  if (!value) value = which == FLAG_HTML ? take_page_path(call, rest) : take_word(rest);
   if (!value) return complain(MISUSED, "--%s needs a value: %s", name, flags[which].value);
   return set_flag(call, which, value);
 }
@@ -161,6 +172,12 @@ outcome read_arguments(invocation *call, int count, char **words) {
     }
   }
   return result;
+}
+
+int depth_of_option(const invocation *call) {
+  const char *value;
+  tn_get_option(call->context, "compile_depth", &value);
+  return place_among(value, flags[FLAG_DEPTH].value);
 }
 
 /* ---- Help */

@@ -14,9 +14,11 @@ typedef struct kernel_row {
   int64_t blocks;
   int launches;
   double seconds;
+  double flops, bytes, roofline_seconds, estimated_seconds;
 } kernel_row;
 
 typedef struct measurement {
+  bool has_guessed_lengths; /* for the dynamic axes of random inputs */
   double first_answer_seconds;
   int runs;
   double median_seconds, least_seconds; /* on data that stays on the device */
@@ -61,7 +63,7 @@ static outcome time_runs(const invocation *call, timer *time_one, measurement *f
 static outcome measure(const invocation *call, measurement *found) {
   double first = 0, warm = 0;
   tn_status status = time_whole_run(call->runner, &first);
-  if (status == TN_ERROR_ARGUMENT && call->has_guessed_lengths) {
+  if (status == TN_ERROR_ARGUMENT && found->has_guessed_lengths) {
     erase_progress();
     return complain(FAILED, "%s (bench guessed the lengths of dynamic axes; set them with --dim)",
                     tn_runner_error_message(call->runner));
@@ -91,6 +93,19 @@ static int slowest_first(const void *a, const void *b) {
   return ascending(&((const kernel_row *)b)->seconds, &((const kernel_row *)a)->seconds);
 }
 
+static void add_row(kernel_row *to, const kernel_row *added) {
+  to->launches += added->launches;
+  to->seconds += added->seconds;
+  to->flops += added->flops;
+  to->bytes += added->bytes;
+  to->roofline_seconds += added->roofline_seconds;
+  to->estimated_seconds += added->estimated_seconds;
+}
+
+static double per_second(const kernel_row *row, double amount) {
+  return row->seconds > 0 ? amount / row->seconds : 0;
+}
+
 /* From a row for each launch to a row for each kernel. */
 static void merge_rows(measurement *found) {
   kernel_row *rows = found->rows;
@@ -98,8 +113,7 @@ static void merge_rows(measurement *found) {
   int kept = 0;
   for (int n = 0; n < found->row_count; n++) {
     if (kept && by_kernel(&rows[kept - 1], &rows[n]) == 0) {
-      rows[kept - 1].launches++;
-      rows[kept - 1].seconds += rows[n].seconds;
+      add_row(&rows[kept - 1], &rows[n]);
     } else {
       rows[kept++] = rows[n];
     }
@@ -119,8 +133,14 @@ static outcome profile(const invocation *call, measurement *found) {
     const tn_launch *timed;
     for (int n = 0; n < launches && (timed = tn_runner_launch(call->runner, n)); n++) {
       seconds[n][repeat] = timed->seconds;
-      found->rows[n] =
-          (kernel_row){timed->kernel, timed->blocks, 1, median(seconds[n], repeat + 1)};
+      found->rows[n] = (kernel_row){timed->kernel,
+                                    timed->blocks,
+                                    1,
+                                    median(seconds[n], repeat + 1),
+                                    timed->flops,
+                                    timed->bytes,
+                                    timed->roofline_seconds,
+                                    timed->estimated_seconds};
       found->row_count = n + 1;
     }
   }
@@ -134,12 +154,16 @@ static outcome profile(const invocation *call, measurement *found) {
 static void print_profile(const measurement *found) {
   double total = 0;
   for (int n = 0; n < found->row_count; n++) total += found->rows[n].seconds;
-  printf("\n%10s %6s %9s %10s %8s  %s\n", "ms", "share", "launches", "us each", "blocks", "kernel");
+  printf("\n%10s %6s %9s %10s %8s %10s %9s %7s %8s  %s\n", "ms", "share", "launches", "us each",
+         "blocks", "estimate", "GFLOP/s", "GB/s", "roofline", "kernel");
   for (int n = 0; n < found->row_count; n++) {
     const kernel_row *row = &found->rows[n];
-    printf("%10.4f %5.1f%% %9d %10.1f %8" PRId64 "  %s\n", 1e3 * row->seconds,
-           total > 0 ? 100 * row->seconds / total : 0, row->launches,
-           1e6 * row->seconds / row->launches, row->blocks, row->name);
+    printf("%10.4f %5.1f%% %9d %10.1f %8" PRId64 " %10.1f %9.1f %7.1f %7.0f%%  %s\n",
+           1e3 * row->seconds, total > 0 ? 100 * row->seconds / total : 0, row->launches,
+           1e6 * row->seconds / row->launches, row->blocks,
+           1e6 * row->estimated_seconds / row->launches, per_second(row, 1e-9 * row->flops),
+           per_second(row, 1e-9 * row->bytes), per_second(row, 100 * row->roofline_seconds),
+           row->name);
   }
 }
 
@@ -185,8 +209,13 @@ static void print_json_profile(const measurement *found) {
     const kernel_row *row = &found->rows[n];
     printf("%s{\"kernel\": ", n ? ", " : "");
     print_json_string(stdout, row->name);
-    printf(", \"launches\": %d, \"blocks\": %" PRId64 ", \"ms\": %.6f}", row->launches, row->blocks,
+    printf(", \"launches\": %d, \"blocks\": %" PRId64 ", \"ms\": %.6f", row->launches, row->blocks,
            1e3 * row->seconds);
+    printf(
+        ", \"estimated_ms\": %.6f, \"gflops\": %.3f, \"gbytes_per_second\": %.3f, "
+        "\"roofline_share\": %.4f}",
+        1e3 * row->estimated_seconds, per_second(row, 1e-9 * row->flops),
+        per_second(row, 1e-9 * row->bytes), per_second(row, row->roofline_seconds));
   }
   putchar(']');
 }
@@ -212,10 +241,21 @@ static void print_json(const invocation *call, const measurement *found) {
   puts("}");
 }
 
+static bool lacks_lengths(const invocation *call) {
+  const tn_port *input;
+  for (int n = 0; (input = tn_model_input(call->model, n)); n++) {
+    for (int axis = 0; axis < input->rank && !tn_runner_input(call->runner, n); axis++) {
+      if (input->axes[axis].min != input->axes[axis].max) return true;
+    }
+  }
+  return false;
+}
+
 outcome command_bench(invocation *call) {
   measurement found = {0};
   outcome result = start_runner(call);
-  if (result == DONE) result = set_random_inputs(call);
+  found.has_guessed_lengths = lacks_lengths(call);
+  if (result == DONE) result = check_runner(call, tn_runner_invent_inputs(call->runner));
   if (result == DONE) result = measure(call, &found);
   if (result == DONE && call->wants_profile) result = profile(call, &found);
   if (result == DONE) (call->wants_json ? print_json : print_for_people)(call, &found);

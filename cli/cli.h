@@ -20,7 +20,11 @@ typedef enum outcome { DONE = 0, FAILED = 1, MISUSED = 2 } outcome;
   X(RUNS, "runs", "N", "timed runs; the default is a second's worth, and at least 5")             \
   X(PROFILE, "profile", NULL, "also time each kernel")                                            \
   X(JSON, "json", NULL, "print one JSON object")                                                  \
-  X(DEPTH, "depth", "graph|schedule|lowered|source|binary",                                       \
+  X(CSV, "csv", NULL, "print the table as CSV")                                                   \
+  X(HTML, "html", "[FILE]", "write a page with the graph, a profile and a verification")          \
+  X(TRACE, "trace", "FILE", "write a profile as a Chrome trace, which Perfetto opens")            \
+  X(MODE, "mode", "op-by-op|intermediates|both|none", "what to verify")                           \
+  X(DEPTH, "depth", "graph|schedule|lowered|source|binary|compile_op_by_op|execute_op_by_op",     \
     "where to stop; the default is binary")                                                       \
   X(EMIT, "emit", "c|so|stablehlo",                                                               \
     "export the model instead: as C, a shared library or StableHLO")                              \
@@ -50,8 +54,10 @@ struct invocation {
   int input_count;
   const char *output_dir;
   int runs; /* 0 if not given */
-  bool wants_profile, wants_json, wants_help;
-  tn_depth depth;
+  bool wants_profile, wants_json, wants_csv, wants_help;
+  const char *page_path; /* "" for stdout */
+  const char *trace_path;
+  int mode; /* the place among the flag's values, or -1 */
   tn_emit emit;
   const char *output;
   unsigned given_flags; /* bit n stands for flag n */
@@ -60,7 +66,6 @@ struct invocation {
   tn_model *model;
   tn_runner *runner;
   double load_seconds;
-  bool has_guessed_lengths; /* for the dynamic axes of random inputs */
 };
 
 static inline bool is_floating(tn_dtype dtype) {
@@ -74,6 +79,10 @@ outcome read_arguments(invocation *call, int count, char **words);
 void print_help(FILE *out, const command *commands, int count);
 outcome command_options(invocation *call);
 
+/* The place of option compile_depth among the values of --depth, which start as tn_depth's do; -1
+ * if it is execute. */
+int depth_of_option(const invocation *call);
+
 /* ---- run.c, bench.c */
 
 /* Makes the invocation's runner, and sets the inputs that were given. */
@@ -81,10 +90,13 @@ outcome start_runner(invocation *call);
 outcome command_run(invocation *call);
 outcome command_bench(invocation *call);
 
-/* ---- random.c */
+/* ---- inspect.c */
 
-/* Gives seeded random values to the inputs that are not set. */
-outcome set_random_inputs(invocation *call);
+outcome command_inspect(invocation *call);
+outcome command_verify(invocation *call);
+
+/* Prints the report of these tn_study bits, and fails if they find a fault. */
+outcome make_studies(invocation *call, unsigned studies);
 
 /* ---- summary.c */
 

@@ -13,11 +13,6 @@ static outcome print_report(const invocation *call, tn_status status, const char
   return DONE;
 }
 
-static outcome command_inspect(invocation *call) {
-  const char *report;
-  return print_report(call, tn_model_describe(call->context, call->model, &report), &report);
-}
-
 #define TAKES(id) (1U << FLAG_##id)
 
 static outcome export_model(const invocation *call) {
@@ -32,9 +27,21 @@ static outcome export_model(const invocation *call) {
 
 static outcome command_compile(invocation *call) {
   if (call->given_flags & (TAKES(EMIT) | TAKES(OUTPUT))) return export_model(call);
+  int depth = depth_of_option(call);
+  if (depth > TN_DEPTH_BINARY) {
+    bool executes = depth > TN_DEPTH_BINARY + 1;
+    return make_studies(call, executes ? TN_STUDY_EXECUTE_OP_BY_OP : TN_STUDY_COMPILE_OP_BY_OP);
+  }
+  if (call->wants_json || call->wants_csv) {
+    return complain(MISUSED, "--json and --csv go with the depths that take each operation alone");
+  }
   const char *report;
-  tn_status status = tn_model_list(call->context, call->model, call->depth, &report);
-  return print_report(call, status, &report);
+  tn_depth stage = depth < 0 ? TN_DEPTH_BINARY : (tn_depth)depth;
+  return print_report(call, tn_model_list(call->context, call->model, stage, &report), &report);
+}
+
+static outcome run_to_depth(invocation *call) {
+  return depth_of_option(call) < 0 ? command_run(call) : command_compile(call);
 }
 
 static outcome command_devices(invocation *call) {
@@ -54,13 +61,18 @@ static outcome command_cache(invocation *call) {
 static const char model_operand[] = "MODEL";
 
 static const command commands[] = {
-    {"run", command_run, model_operand, TAKES(INPUT) | TAKES(OUTPUT_DIR), "run a model once"},
+    {"run", run_to_depth, model_operand, TAKES(INPUT) | TAKES(OUTPUT_DIR), "run a model once"},
     {"bench", command_bench, model_operand,
      TAKES(INPUT) | TAKES(RUNS) | TAKES(PROFILE) | TAKES(JSON),
      "time a model; inputs that are not given are random"},
-    {"inspect", command_inspect, model_operand, 0,
-     "list inputs, outputs, operators and all that is unsupported"},
-    {"compile", command_compile, model_operand, TAKES(DEPTH) | TAKES(EMIT) | TAKES(OUTPUT),
+    {"inspect", command_inspect, model_operand,
+     TAKES(INPUT) | TAKES(PROFILE) | TAKES(MODE) | TAKES(JSON) | TAKES(CSV) | TAKES(HTML) |
+         TAKES(TRACE),
+     "describe a model, its kernels, their costs and its memory"},
+    {"verify", command_verify, model_operand, TAKES(INPUT) | TAKES(MODE) | TAKES(JSON) | TAKES(CSV),
+     "check each operation and each kernel against the oracle"},
+    {"compile", command_compile, model_operand,
+     TAKES(INPUT) | TAKES(DEPTH) | TAKES(JSON) | TAKES(CSV) | TAKES(EMIT) | TAKES(OUTPUT),
      "print one stage of compilation, or export a model"},
     {"devices", command_devices, NULL, 0, "list what models can run on"},
     {"options", command_options, NULL, 0, "list the options with their variables and defaults"},
@@ -106,7 +118,7 @@ static outcome dispatch(const char *name, int count, char **words) {
     print_help(stdout, commands, COUNT_OF(commands));
     return DONE;
   }
-  invocation call = {.depth = TN_DEPTH_BINARY};
+  invocation call = {.mode = -1};
   for (int n = 0; n < COUNT_OF(commands); n++) {
     if (strcmp(name, commands[n].name) == 0) call.command = &commands[n];
   }

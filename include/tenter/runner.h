@@ -5,6 +5,7 @@
 
 #include "tenter/array.h"
 #include "tenter/model.h"
+#include "tenter/report.h"
 
 #ifdef __cplusplus
 extern "C" {
@@ -35,6 +36,10 @@ TN_API tn_status tn_runner_load_input(tn_runner *runner, const char *name, const
 /* Leaves every input unset, so that what was borrowed may be freed. The outputs stay. */
 TN_API void tn_runner_clear_inputs(tn_runner *runner);
 
+/* Gives seeded random values to the inputs that are not set: floats in [-1, 1), integers 0 or 1.
+ * A dynamic axis that no input binds is 1 long if it comes first, and else 128. */
+TN_API tn_status tn_runner_invent_inputs(tn_runner *runner);
+
 /* The input as it is set, or NULL. Valid until it is set again. */
 TN_API const tn_array *tn_runner_input(const tn_runner *runner, int index);
 
@@ -64,6 +69,13 @@ TN_API const tn_array *tn_runner_output(const tn_runner *runner, int index);
 /* Writes an output as a .npy file, whole or not at all. NumPy has no bf16, so that becomes f32. */
 TN_API tn_status tn_runner_save_output(tn_runner *runner, int index, const char *path);
 
+/* ---- Inspecting */
+
+/* Makes the studies, which are tn_study bits, on the runner's inputs. Studies that run code first
+ * call tn_runner_invent_inputs. What they find wrong is in the report, and is no failure of this
+ * call. The caller frees *report, which is NULL after a failure. */
+TN_API tn_status tn_runner_inspect(tn_runner *runner, unsigned studies, tn_report **report);
+
 /* ---- Measuring. These speak of the last run, which succeeded; no input has been set since. */
 
 /* Repeats its kernels, on inputs and outputs that stay on the device, and times them. */
@@ -74,6 +86,9 @@ typedef struct tn_launch {
   const char *kernel;
   int64_t blocks; /* pieces of work that may run side by side */
   double seconds;
+  double flops, bytes;     /* its arithmetic, and what it reads and writes */
+  double roofline_seconds; /* the least that those would take at the device's peaks */
+  double estimated_seconds;
 } tn_launch;
 
 /* As tn_runner_time, launch by launch. tn_runner_launch then gives each in order, and NULL past the

@@ -19,6 +19,7 @@
 #include "tenter/jit.h"
 #include "tenter/model.h"
 #include "tenter/ops.h"
+#include "tenter/report.h"
 #include "tenter/runner.h"
 #include "tenter/tensor.h"
 #include "tenter/transform.h"

@@ -21,8 +21,9 @@ typedef enum tn_status {
   TN_ERROR_COMPILER = 5,    /* the C compiler or NVRTC is missing or failed */
   TN_ERROR_DEVICE = 6,      /* the device or its driver is missing or failed */
   TN_ERROR_CANCELLED = 7,
-  TN_ERROR_INTERNAL = 8, /* a bug in Tenter */
-  TN_STOPPED = 9,        /* short of the results, as a debugging option asked */
+  TN_ERROR_INTERNAL = 8,      /* a bug in Tenter */
+  TN_STOPPED = 9,             /* short of the results, as a debugging option asked */
+  TN_ERROR_VERIFICATION = 10, /* a check that an option asked for found a wrong value */
 } tn_status;
 
 /* Values are fixed for good; later releases only add to them. A bool is one byte, 0 or 1. */

@@ -9,7 +9,9 @@ from tenter._errors import (
     Error,
     FileError,
     OutOfMemoryError,
+    Stopped,
     UnsupportedError,
+    VerificationError,
 )
 from tenter._indexing import from_dlpack
 from tenter._jit import call_host, jit
@@ -156,9 +158,11 @@ __all__ = [
     "Model",
     "OutOfMemoryError",
     "Port",
+    "Stopped",
     "Tensor",
     "UnsupportedError",
     "Variable",
+    "VerificationError",
     "abs",
     "absolute_error",
     "acos",

@@ -29,6 +29,14 @@ class DeviceError(Error, RuntimeError):
     """The device or its driver is missing or failed."""
 
 
+class Stopped(Error):
+    """A debugging option, such as compile_depth, ended a run before its results."""
+
+
+class VerificationError(Error, AssertionError):
+    """A check that an option asked for found a wrong value."""
+
+
 # In the order of tn_status.
 BY_STATUS = (
     Error,
@@ -40,6 +48,8 @@ BY_STATUS = (
     DeviceError,
     Error,
     Error,
+    Stopped,
+    VerificationError,
 )
 
 for _kind in BY_STATUS:

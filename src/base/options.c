@@ -2,6 +2,8 @@
 #include "base/options.h"
 
 #include <inttypes.h>
+#include <locale.h>
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -81,6 +83,18 @@ static int64_t read_count(const assignment *given) {
     refuse(given, format_string(given->memory, "a whole number from 0 to %d", LARGEST_COUNT));
   }
   return count;
+}
+
+/* An empty one is NaN. */
+static double read_real(const assignment *given) {
+  if (!*given->value) return NAN;
+  locale_t plain = newlocale(LC_ALL_MASK, "C", (locale_t)0);
+  if (!plain) raise_error(TN_ERROR_MEMORY, "out of memory");
+  char *end;
+  double real = strtod_l(given->value, &end, plain);
+  freelocale(plain);
+  if (*end || !isfinite(real) || real < 0) refuse(given, "a number from 0 up, such as 1e-3");
+  return real;
 }
 
 static const char *copy_string(arena *memory, const char *string) {
@@ -180,6 +194,7 @@ bool option_is_given(const options *settings, const char *name) {
 #define READ_CHOICE(type, given, earlier) (type) read_choice(given)
 #define READ_SWITCH(type, given, earlier) read_switch(given)
 #define READ_COUNT(type, given, earlier) read_count(given)
+#define READ_REAL(type, given, earlier) read_real(given)
 #define READ_TEXT(type, given, earlier) copy_string((given)->memory, (given)->value)
 #define READ_DIMS(type, given, earlier) read_dims(given, earlier)
 
@@ -212,6 +227,10 @@ static void print_choice(text *out, const char *choices, int place) {
   text_print(out, "%.*s", (int)strcspn(choices, "|"), choices);
 }
 
+static void print_real(text *out, double real) {
+  if (!isnan(real)) text_real(out, real, false);
+}
+
 static void print_dims(text *out, dim_ranges ranges) {
   FOR_EACH (range, ranges) {
     text_print(out, "%s%s=%" PRId64 ":", range == ranges.items ? "" : ",", range->name,
@@ -223,6 +242,7 @@ static void print_dims(text *out, dim_ranges ranges) {
 #define PRINT_CHOICE(out, choices, value) print_choice(out, choices, (int)(value))
 #define PRINT_SWITCH(out, choices, value) print_choice(out, choices, !(value))
 #define PRINT_COUNT(out, choices, value) text_print(out, "%" PRId64, value)
+#define PRINT_REAL(out, choices, value) print_real(out, value)
 #define PRINT_TEXT(out, choices, value) text_append(out, value)
 #define PRINT_DIMS(out, choices, value) print_dims(out, value)
 
@@ -247,6 +267,7 @@ static dim_ranges copy_dims(arena *memory, dim_ranges ranges) {
 #define COPY_CHOICE(memory, value) value
 #define COPY_SWITCH(memory, value) value
 #define COPY_COUNT(memory, value) value
+#define COPY_REAL(memory, value) value
 #define COPY_TEXT copy_string
 #define COPY_DIMS copy_dims
 

@@ -12,6 +12,18 @@ typedef enum precision { PRECISION_F32, PRECISION_TF32, PRECISION_BF16, PRECISIO
 typedef enum weight_loading { WEIGHTS_MAPPED, WEIGHTS_COPIED } weight_loading;
 typedef enum ir_logging { IR_LOG_OFF, IR_LOG_INFO, IR_LOG_DEBUG } ir_logging;
 
+/* How far a compilation goes. The stages come first, in order. */
+typedef enum depth {
+  DEPTH_GRAPH,
+  DEPTH_SCHEDULE,
+  DEPTH_LOWERED,
+  DEPTH_SOURCE,
+  DEPTH_BINARY,
+  DEPTH_COMPILE_OP_BY_OP,
+  DEPTH_EXECUTE_OP_BY_OP,
+  DEPTH_EXECUTE,
+} depth;
+
 typedef struct dim_range {
   const char *name;
   interval bounds;
@@ -48,6 +60,20 @@ typedef LIST(dim_range) dim_ranges;
   X(inline_parameters, SWITCH, bool, "on|off", "off",                                              \
     "put an export's weights inside it, instead of in a file beside it")                           \
   X(check_ir, SWITCH, bool, "on|off", "off", "run the IR verifiers after every pass")              \
+  X(compile_depth, CHOICE, depth,                                                                  \
+    "graph|schedule|lowered|source|binary|compile_op_by_op|execute_op_by_op|execute", "execute",   \
+    "stop after this stage, or take each operation alone")                                         \
+  X(verify_op_by_op, SWITCH, bool, "on|off", "off",                                                \
+    "before a run with new shapes, check each operation alone against the oracle")                 \
+  X(verify_intermediates, SWITCH, bool, "on|off", "off",                                           \
+    "before a run with new shapes, check each fused kernel against the oracle")                    \
+  X(verify_rtol, REAL, double, "X", "",                                                            \
+    "the relative tolerance of a check; empty follows the dtype")                                  \
+  X(verify_atol, REAL, double, "X", "",                                                            \
+    "the absolute tolerance; empty is the relative one times the value's typical size")            \
+  X(verify_pcc, REAL, double, "X", "", "the least correlation that a value must also have")        \
+  X(verify_case, TEXT, const char *, "DIR", "",                                                    \
+    "save the first kernel that fails a check here, with its inputs")                              \
   X(debug, CHOICE, int, "0|1|2|3|4", "0",                                                          \
     "log 1 a summary; 2 each kernel's time and speed; 3 shapes and plans; 4 generated code")       \
   X(ir_log_level, CHOICE, ir_logging, "off|info|debug", "off",                                     \

@@ -1,6 +1,7 @@
 #include "base/text.h"
 
 #include <ctype.h>
+#include <inttypes.h>
 #include <math.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -112,6 +113,14 @@ const char *real_string(arena *memory, const char *format, double value) {
   size_t whole = strspn(digits, "0123456789+-e");
   const char *fraction = digits + whole + strcspn(digits + whole, "0123456789");
   return format_string(memory, "%.*s%s%s", (int)whole, digits, *fraction ? "." : "", fraction);
+}
+
+const char *size_string(arena *memory, int64_t size_bytes) {
+  if (size_bytes < 1000) return format_string(memory, "%" PRId64 " bytes", size_bytes);
+  const char *prefix = "kMGTPE";
+  int64_t tenths = (size_bytes / 50 + 1) / 2;
+  for (; tenths >= 10000; prefix++) tenths = (tenths + 500) / 1000;
+  return format_string(memory, "%d.%d %cB", (int)(tenths / 10), (int)(tenths % 10), *prefix);
 }
 
 /* The length of the printable character that starts here, or 0. */

@@ -33,6 +33,9 @@ const char *quoted_string(arena *memory, const char *string);
 /* One number by a format such as "%.3g", with a point for its decimal mark; or as text_real. */
 const char *real_string(arena *memory, const char *format, double value);
 
+/* "12 bytes", "3.4 MB" */
+const char *size_string(arena *memory, int64_t size_bytes);
+
 /* A user's text as valid UTF-8, with \uXXXX for each control character or stray byte. */
 const char *printable_string(arena *memory, const char *string);
 

@@ -155,7 +155,8 @@ static void build_kernel(pipeline *run, const kernel *group, const plan *chosen)
   PUSH(run->memory, run->library->kernels,
        (built_kernel){number, render_kernel(run->memory, code), lowered_sizes(code, run->memory),
                       code->blocks, code->threads, code->shared_bytes, code->order,
-                      keep_listing(run, code)});
+                      keep_listing(run, code),
+                      run->request->keeps_lowered ? lowered_count_registers(code) : 0});
   arena_destroy(scratch);
 }
 
@@ -250,6 +251,7 @@ compilation *compile(const compile_request *request) {
   *run.result = (compilation){*request->machine, .library = run.library};
   for (depth stage = DEPTH_GRAPH; stage <= request->stop_after; stage++) {
     stages[stage](&run);
+    if (request->stages_done) ++*request->stages_done;
     log_stage(settings, run.result, stage);
   }
   if (request->listing) list_stage(request->listing, run.result, request->stop_after);

@@ -6,17 +6,16 @@
 #include "runtime/runtime.h"
 #include "schedule/destination.h"
 
-typedef enum depth { DEPTH_GRAPH, DEPTH_SCHEDULE, DEPTH_LOWERED, DEPTH_SOURCE, DEPTH_BINARY } depth;
-
 typedef struct compile_request {
   function *main; /* passes change its outputs, and may add to its graph's requirements */
   const options *settings;
   const target *machine;
   progress watcher;
-  depth stop_after;
+  depth stop_after;                /* DEPTH_BINARY at most */
   text *listing;                   /* if not NULL, the last stage is printed here */
   const destination *destinations; /* one for each output, for a resident program; else NULL */
-  bool keeps_lowered;              /* each built kernel then has its listing */
+  bool keeps_lowered;              /* each built kernel then has its listing and registers */
+  int *stages_done; /* if not NULL, it counts them: which tells how far a failure got */
 } compile_request;
 
 typedef struct compilation {

@@ -80,6 +80,7 @@ static void add_steps(translation *job, const item *of, const kernel_library *li
     case ITEM_SYNC: added = (step){STEP_SYNC, .sync = of->sync}; break;
     case ITEM_CALLBACK: added = (step){STEP_CALLBACK, .callback = of->callback}; break;
   }
+  added.item = of->id;
   PUSH(job->memory, job->made.steps, added);
 }
 

@@ -34,8 +34,7 @@ static void write_node(picture *page, const node *x) {
   text_print(&type, "%s %s", node_name(x), tn_dtype_name(x->dtype));
   shape_print(&type, x->shape);
   text_print(&page->out, "n%d [label=\"", x->id);
-  const origin *first = node_origin(x);
-  while (first && !first->name) first = first->left;
+  const origin *first = origin_first(node_origin(x));
   if (first && x->input_count > 0) write_label_line(&page->out, first->name);
   write_label_line(&page->out, text_string(&type));
   text_print(&page->out, "\"%s];\n", node_class(x) == CLASS_ANCHOR ? ", fillcolor=lightblue" : "");

@@ -16,6 +16,7 @@ typedef struct built_kernel {
   int64_t shared_bytes;
   launch_order order;
   const char *listing; /* of its lowered IR, if that is wanted */
+  int registers;       /* likewise */
 } built_kernel;
 
 typedef struct kernel_library {

@@ -184,14 +184,6 @@ tn_status context_report(tn_context *context, const char *subject, report_writer
   return context_enter(context, subject, make_report, &request);
 }
 
-const char *size_string(arena *memory, int64_t size_bytes) {
-  if (size_bytes < 1000) return format_string(memory, "%" PRId64 " bytes", size_bytes);
-  const char *prefix = "kMGTPE";
-  int64_t tenths = (size_bytes / 50 + 1) / 2;
-  for (; tenths >= 10000; prefix++) tenths = (tenths + 500) / 1000;
-  return format_string(memory, "%d.%d %cB", (int)(tenths / 10), (int)(tenths % 10), *prefix);
-}
-
 static void write_devices(text *out, const void *state) {
   const tn_context *context = state;
   driver_reports drivers = list_devices(out->memory, &context->settings);

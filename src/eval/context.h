@@ -42,7 +42,4 @@ static inline void require_argument(const void *argument, const char *name) {
   if (!argument) raise_error(TN_ERROR_ARGUMENT, "the argument `%s` is NULL", name);
 }
 
-/* "12 bytes", "3.4 MB" */
-const char *size_string(arena *memory, int64_t size_bytes);
-
 #endif

@@ -16,8 +16,12 @@ static bool suits(const engine *candidate, const options *wanted, device_kind ki
                     own->trace_driver == wanted->trace_driver &&
                     own->early_stopping == wanted->early_stopping &&
                     own->log.write == wanted->log.write && own->log.user == wanted->log.user;
-  return builds_alike && logs_alike && own->device == kind && own->threads == wanted->threads &&
-         own->precision == wanted->precision && strcmp(own->arch, wanted->arch) == 0;
+  bool checks_alike = own->compile_depth == wanted->compile_depth &&
+                      own->verify_op_by_op == wanted->verify_op_by_op &&
+                      own->verify_intermediates == wanted->verify_intermediates;
+  return builds_alike && checks_alike && logs_alike && own->device == kind &&
+         own->threads == wanted->threads && own->precision == wanted->precision &&
+         strcmp(own->arch, wanted->arch) == 0;
 }
 
 typedef struct opening {

@@ -4,6 +4,7 @@
 
 #include <string.h>
 
+#include "inspect/inspect.h"
 #include "reference/reference.h"
 
 typedef struct observer {
@@ -20,8 +21,14 @@ struct routine {
   destination *destinations;
   execution *run;                 /* NULL on the reference device */
   const int64_t *sizes;           /* of the run under way */
+  struct inquiry *pending;        /* what the options ask before its first run, or NULL */
   const void *const *interpreted; /* its outputs, on the reference device */
 };
+
+typedef struct inquiry {
+  subject of;
+  const workspace *space;
+} inquiry;
 
 static void show_to_host(const void *bytes, size_t size_bytes) {
   (void)size_bytes;
@@ -77,6 +84,16 @@ static void copy_function(routine *made, const routine_request *request, arena *
   }
 }
 
+/* An inspection needs a copy of the function that no pass has seen. */
+static inquiry *prepare_inquiry(const construction *job, const options *settings) {
+  const engine *on = job->request->on;
+  options kept = options_copy(settings, job->memory);
+  inquiry made = {{"tensors", function_clone(&job->made->main, job->memory),
+                   arena_copy(job->memory, &kept, sizeof kept), &on->machine, .on = on->opened},
+                  on->space};
+  return arena_copy(job->memory, &made, sizeof made);
+}
+
 static void construct(void *state) {
   construction *job = state;
   const routine_request *request = job->request;
@@ -87,6 +104,8 @@ static void construct(void *state) {
   if (!on->opened || request->stays_uncompiled) return;
   options settings = request->context->settings;
   settings.device = on->settings.device;
+  if (options_ask_for_inspection(&settings)) made->pending = prepare_inquiry(job, &settings);
+  if (settings.compile_depth != DEPTH_EXECUTE) return;
   const compilation *built = compile(&(compile_request){.main = &made->main,
                                                         .settings = &settings,
                                                         .machine = &on->machine,
@@ -223,6 +242,13 @@ typedef struct errand {
 
 static void run(void *state) {
   const errand *job = state;
+  inquiry *pending = job->code->pending;
+  if (pending) {
+    pending->of.sizes = job->code->sizes;
+    pending->of.inputs = fetch_inputs(&pending->of, pending->space, job->addresses);
+    inspect_as_asked(&pending->of);
+    job->code->pending = NULL;
+  }
   if (!job->code->run) {
     interpret(job->code, job->addresses, job->scratch);
     return;

@@ -66,6 +66,7 @@ static const void *const *run_program(flow *state, cached_stage *entry) {
   execution_counts counts = execution_count(entry->execution);
   add_counts(&state->counts, counts);
   if (is_new) state->counts.constant_bytes += counts.constant_bytes;
+  entry->inputs = inputs;
   if (state->request->observe) state->request->observe(state->owner, entry);
   const void **outputs = pool_scratch(&state->pool, of->main.outputs.count, sizeof(void *));
   for (int i = 0; i < of->main.outputs.count; i++)

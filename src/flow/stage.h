@@ -60,8 +60,9 @@ typedef struct stage {
   LIST(stage_input) inputs;
   LIST(reading) readings;
 
-  function main; /* without outputs if there is nothing to compute */
-  device *on;    /* NULL on the reference device, like the next two */
+  function main;   /* without outputs if there is nothing to compute */
+  function traced; /* `main` as it was before the passes */
+  device *on;      /* NULL on the reference device, like the next two */
   const compilation *compiled;
   const executable *code;
 
@@ -96,7 +97,8 @@ typedef struct cached_stage {
   struct cached_stage *next;
   stage *of;
   int64_t *sizes;
-  execution *execution; /* for the cache's owner to make, in `memory` */
+  execution *execution;      /* for the cache's owner to make, in `memory` */
+  const void *const *inputs; /* of its run, while that is observed */
 } cached_stage;
 
 typedef struct stage_cache stage_cache;

@@ -83,6 +83,55 @@ const node *copy_node(copier *job, const node *from, const node *const *inputs) 
   return made;
 }
 
+static node_list look_up_copies(const node **copies, node_list originals, arena *memory) {
+  node_list found = {0};
+  FOR_EACH (next, originals) PUSH(memory, found, *next ? copies[(*next)->id] : NULL);
+  return found;
+}
+
+/* All the nodes that the outputs, the inputs or a record lead to, by id; NULL for the others. */
+static const node **find_reachable(const function *whole, arena *memory) {
+  function roots = {.graph = whole->graph};
+  FOR_EACH (next, whole->inputs) PUSH(memory, roots.outputs, *next);
+  FOR_EACH (next, whole->outputs) PUSH(memory, roots.outputs, *next);
+  FOR_EACH (record, whole->graph->operations) {
+    for (int i = 0; i < record->inputs.count + record->outputs.count; i++) {
+      int output = i - record->inputs.count;
+      const node *x = output < 0 ? record->inputs.items[i] : record->outputs.items[output];
+      if (x) PUSH(memory, roots.outputs, (port){NULL, x});
+    }
+  }
+  const node **by_id = NEW_ARRAY(memory, const node *, whole->graph->node_count);
+  node_list order = function_order(&roots, memory);
+  FOR_EACH (next, order) by_id[(*next)->id] = *next;
+  return by_id;
+}
+
+function function_clone(const function *whole, arena *memory) {
+  function made = {.graph = graph_create(memory)};
+  copier job = copier_create(made.graph, memory);
+  made.graph->unaligned_inputs = whole->graph->unaligned_inputs;
+  FOR_EACH (size, whole->graph->sizes) copy_expr(&job, *size);
+  const node **copies = find_reachable(whole, memory);
+  for (int id = 0; id < whole->graph->node_count; id++) {
+    const node *x = copies[id];
+    if (!x) continue;
+    node_list inputs = {(const node **)x->inputs, x->input_count, x->input_count};
+    copies[id] = copy_node(&job, x, look_up_copies(copies, inputs, memory).items);
+  }
+  FOR_EACH (next, whole->inputs)
+    PUSH(memory, made.inputs, (port){next->name, copies[next->value->id]});
+  FOR_EACH (next, whole->outputs)
+    PUSH(memory, made.outputs, (port){next->name, copies[next->value->id]});
+  FOR_EACH (record, whole->graph->operations) {
+    PUSH(memory, made.graph->operations,
+         (operation_record){copy_first_origin(&job, record->origin),
+                            look_up_copies(copies, record->inputs, memory),
+                            look_up_copies(copies, record->outputs, memory), record->refusal});
+  }
+  return made;
+}
+
 int node_portable_signature(const node *of, int64_t words[MOST_PORTABLE_WORDS]) {
   static const expr ANY_SIZE = {.kind = EXPR_CONSTANT};
   node draft = *of;

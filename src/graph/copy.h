@@ -2,7 +2,7 @@
 #ifndef TENTER_GRAPH_COPY_H
 #define TENTER_GRAPH_COPY_H
 
-#include "graph/graph.h"
+#include "graph/function.h"
 
 /* Remembers what it has copied, but for nodes, which the caller walks in its own way. */
 typedef struct copier {
@@ -18,6 +18,10 @@ const shape *copy_shape(copier *job, const shape *from);
 
 /* `inputs` are the copies of its inputs. Of its origins, the copy keeps the first. */
 const node *copy_node(copier *job, const node *from, const node *const *inputs);
+
+/* The function in a new graph, with the records of its operations. Its nodes keep their order,
+ * and those that passes have made since are left behind. */
+function function_clone(const function *whole, arena *memory);
 
 /* All that sets a node apart but its inputs, in words that mean the same in every graph. Returns
  * how many there are, or 0 if the node involves a symbolic size. */

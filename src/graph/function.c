@@ -3,6 +3,12 @@
 
 #include "graph/origin.h"
 
+function function_copy(const function *whole) {
+  function copy = {whole->graph, whole->inputs, {0}};
+  FOR_EACH (output, whole->outputs) PUSH(whole->graph->memory, copy.outputs, *output);
+  return copy;
+}
+
 typedef struct visit {
   const node *at;
   int next_input;
@@ -43,7 +49,8 @@ void function_rewrite(function *whole, rewrite_rule *rule, void *state) {
   graph *owner = whole->graph;
   arena *scratch = arena_create_child(owner->memory);
   node_list order = function_order(whole, scratch);
-  const node **replacements = NEW_ARRAY(scratch, const node *, owner->node_count);
+  int old_count = owner->node_count;
+  const node **replacements = NEW_ARRAY(scratch, const node *, old_count);
   node_list inputs = {0};
   FOR_EACH (next, order) {
     const node *old = *next;
@@ -58,6 +65,11 @@ void function_rewrite(function *whole, rewrite_rule *rule, void *state) {
     replacements[old->id] = replaced ? replaced : rebuilt;
   }
   owner->current_origin = NULL;
+  if (owner->keeps_rewrites) {
+    size_t size_bytes = (size_t)old_count * sizeof(node *);
+    PUSH(owner->memory, owner->rewrites,
+         (node_list){arena_copy(owner->memory, replacements, size_bytes), old_count, old_count});
+  }
   FOR_EACH (output, whole->outputs) output->value = replacements[output->value->id];
   arena_destroy(scratch);
 }

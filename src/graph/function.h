@@ -16,6 +16,9 @@ typedef struct function {
   port_list inputs, outputs;
 } function;
 
+/* The same function in the same graph, with outputs of its own for passes to replace. */
+function function_copy(const function *whole);
+
 /* Every node that the outputs need, each after its inputs. The order depends on structure alone. */
 node_list function_order(const function *whole, arena *memory);
 

@@ -202,6 +202,11 @@ const char *node_type_string(const node *of, const int64_t *sizes, arena *memory
   return text_string(&out);
 }
 
+bool node_is_product(const node *of) {
+  return of->op == OP_CONTRACT || of->op == OP_CONVOLVE || of->op == OP_ATTENTION ||
+         of->op == OP_ATTENTION_PART;
+}
+
 bool node_is_alu(const node *of, alu_op alu) {
   return of->op == OP_ALU && of->as.alu == alu;
 }

@@ -213,6 +213,8 @@ struct graph {
   LIST(const origin *) origins;  /* by node id */
   operation_records operations; /* each after those that it reads; a front end may leave it empty */
   const bool *unaligned_inputs; /* by number, or NULL: resident, but off the usual boundary */
+  bool keeps_rewrites;
+  LIST(node_list) rewrites; /* for each pass: by id, what replaced each node that it met */
 };
 
 graph *graph_create(arena *memory);
@@ -236,6 +238,7 @@ int node_rank(const node *of);
 const expr *node_dim(const node *of, int axis); /* negative axes count from the end */
 const expr *node_element_count(const node *of);
 const char *node_type_string(const node *of, const int64_t *sizes, arena *memory); /* "f32[2, 3]" */
+bool node_is_product(const node *of); /* a contraction, a convolution or attention */
 bool node_is_alu(const node *of, alu_op alu);
 
 /* For a GATHER or a SCATTER, the length that its indices must lie within; else NULL. */

@@ -23,6 +23,11 @@ void node_add_origin(const node *to, const origin *added) {
   to->graph->origins.items[to->id] = origin_union(to->graph, node_origin(to), added);
 }
 
+const origin *origin_first(const origin *set) {
+  while (set && !set->name) set = set->left;
+  return set;
+}
+
 origin_list origin_members(const origin *set, arena *memory) {
   origin_list members = {0};
   origin_list pending = {0};
@@ -45,7 +50,7 @@ origin_list origin_members(const origin *set, arena *memory) {
 
 const char *origin_string(const origin *set, arena *memory) {
   if (!set) return "an unnamed operation";
-  while (!set->name) set = set->left;
+  set = origin_first(set);
   if (!set->kind) return set->name;
   return format_string(memory, "node %s (%s)", quoted_string(memory, set->name), set->kind);
 }

@@ -22,6 +22,9 @@ const origin *node_origin(const node *of);
  */
 void node_add_origin(const node *to, const origin *added);
 
+/* The oldest operation in a set; NULL if it is empty. */
+const origin *origin_first(const origin *set);
+
 /* The single operations in a set, each once, oldest first. */
 origin_list origin_members(const origin *set, arena *memory);
 

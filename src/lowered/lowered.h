@@ -142,6 +142,9 @@ void block_walk(const block *start, void (*visit)(instruction *at, void *state),
 /* The size parameters, in order. */
 expr_list lowered_sizes(const lowered_kernel *code, arena *memory);
 
+/* About how many vector registers, or on a GPU registers of one thread, it takes. */
+int lowered_count_registers(const lowered_kernel *code);
+
 void lowered_print(text *out, const lowered_kernel *code);
 
 /* Raises TN_ERROR_INTERNAL for a value or variable used out of scope, or a type that is wrong. */

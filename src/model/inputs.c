@@ -84,17 +84,21 @@ static bool is_runners_own(const tn_runner *runner, const void *data) {
   return false;
 }
 
-static void keep(assignment *job, const tn_array *array) {
-  tn_runner *runner = job->runner;
-  held_array *held = &runner->inputs[job->number];
+void runner_hold_input(tn_runner *runner, int number, const tn_array *array) {
+  held_array *held = &runner->inputs[number];
   runner->has_new_shapes |= !held->view.shape;
   for (int axis = 0; axis < array->rank; axis++) {
     runner->has_new_shapes |= held->lengths[axis] != array->shape[axis];
     held->lengths[axis] = array->shape[axis];
   }
   held->view = (tn_array){array->dtype, array->rank, held->lengths, array->data};
-  runner->input_data[job->number] = array->data;
+  runner->input_data[number] = array->data;
   runner->can_repeat = false;
+}
+
+static void keep(assignment *job, const tn_array *array) {
+  held_array *held = &job->runner->inputs[job->number];
+  runner_hold_input(job->runner, job->number, array);
   arena *replaced = held->memory;
   held->memory = job->memory;
   job->memory = replaced;
@@ -184,13 +188,17 @@ static void bind_size(tn_runner *runner, int number, int input, int64_t length, 
 }
 
 void runner_bind_sizes(tn_runner *runner, arena *scratch) {
-  const onnx_description *about = runner->model->about;
   text unset = input_names(runner, scratch, true);
   if (unset.length) raise_error(TN_ERROR_ARGUMENT, "missing input: %s", text_string(&unset));
+  runner_bind_given_sizes(runner, scratch);
+}
+
+void runner_bind_given_sizes(tn_runner *runner, arena *scratch) {
+  const onnx_description *about = runner->model->about;
   for (int n = 0; n < about->sizes.count; n++) runner->size_sources[n] = -1;
   for (int input = 0; input < about->inputs.count; input++) {
     const onnx_port *declared = &about->inputs.items[input];
-    for (int axis = 0; axis < declared->rank; axis++) {
+    for (int axis = 0; axis < declared->rank && tn_runner_input(runner, input); axis++) {
       int number = declared->axes[axis].size_number;
       if (number >= 0)
         bind_size(runner, number, input, runner->inputs[input].lengths[axis], scratch);

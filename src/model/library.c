@@ -135,7 +135,8 @@ double library_time(tn_runner *runner) {
 static int note_launch(void *user, const char *kernel, int64_t blocks) {
   tn_runner *runner = user;
   if (runner->profile.count == runner->profile.capacity) return 1;
-  runner->profile.items[runner->profile.count++] = (tn_launch){kernel, blocks, clock_seconds()};
+  runner->profile.items[runner->profile.count++] =
+      (tn_launch){kernel, blocks, .seconds = clock_seconds()};
   return 1;
 }
 

@@ -1,6 +1,7 @@
 /* Times and counts of a runner's last run. */
 #include <string.h>
 
+#include "inspect/roofline.h"
 #include "model/library.h"
 
 static void check_repeatable(const tn_runner *runner) {
@@ -40,35 +41,50 @@ tn_status tn_runner_time(tn_runner *runner, double *seconds) {
   return runner_enter(runner, time_last_run, &(timing){runner, seconds});
 }
 
-static bool is_taken(const step *planned, step_kind kind, const int64_t *sizes) {
-  return planned->kind == kind && (!planned->guard || expr_evaluate(planned->guard, sizes) >= 0);
-}
-
 typedef struct profiling {
   tn_runner *runner;
   execution *state;
-  const package *contents;
+  const compilation *built;
   const int64_t *sizes;
 } profiling;
 
+static tn_launch describe_launch(const profiling *job, const step *taken, arena *scratch) {
+  tn_runner *runner = job->runner;
+  if (!runner->limits) {
+    const tn_model *model = runner->model;
+    roofline found = roofline_find(&model->settings, &model->machine, model->device);
+    runner->limits = arena_copy(runner->memory, &found, sizeof found);
+  }
+  int64_t blocks = expr_evaluate(taken->launch.blocks, job->sizes);
+  const item *own = job->built->main_plan->items.items[taken->item];
+  estimate guess = estimate_item(runner->limits, own, blocks, job->sizes, scratch);
+  return (tn_launch){
+      .kernel = job->built->package.entry_points.items[taken->launch.entry_point].name,
+      .blocks = blocks,
+      .flops = guess.work.flops,
+      .bytes = guess.work.bytes_read + guess.work.bytes_written,
+      .roofline_seconds = guess.roofline_seconds,
+      .estimated_seconds = guess.seconds};
+}
+
 static void add_launches(arena *scratch, void *state) {
   const profiling *job = state;
-  const package *contents = job->contents;
+  const package *contents = &job->built->package;
   double *seconds = NEW_ARRAY(scratch, double, contents->main.steps.count);
   execution_time_steps(job->state, seconds);
   for (int n = 0; n < contents->main.steps.count; n++) {
     const step *planned = &contents->main.steps.items[n];
-    if (!is_taken(planned, STEP_LAUNCH, job->sizes)) continue;
-    tn_launch timed = {contents->entry_points.items[planned->launch.entry_point].name,
-                       expr_evaluate(planned->launch.blocks, job->sizes), seconds[n]};
-    if (timed.blocks > 0) PUSH(job->runner->memory, job->runner->profile, timed);
+    if (planned->kind != STEP_LAUNCH || !step_is_taken(&contents->main, planned, job->sizes))
+      continue;
+    PUSH(job->runner->memory, job->runner->profile, describe_launch(job, planned, scratch));
+    LAST(job->runner->profile).seconds = seconds[n];
   }
 }
 
 /* The kernels' names are copied, since a stage may be dropped before the run is over. */
 static void profile_stage(void *owner, const cached_stage *finished) {
   tn_runner *runner = owner;
-  profiling job = {runner, finished->execution, &finished->of->compiled->package, finished->sizes};
+  profiling job = {runner, finished->execution, finished->of->compiled, finished->sizes};
   int first = runner->profile.count;
   failure caught;
   if (enter(&caught, NULL, add_launches, &job) != TN_OK) raise_again(&caught);
@@ -89,8 +105,8 @@ static void profile_last_run(arena *scratch, void *state) {
   if (runner->flow) runner_run_stages(runner, profile_stage);
   if (runner->instance) library_profile(runner);
   if (!runner->execution) return;
-  add_launches(scratch, &(profiling){runner, runner->execution, &runner->variant->compiled->package,
-                                     runner->sizes});
+  add_launches(scratch,
+               &(profiling){runner, runner->execution, runner->variant->compiled, runner->sizes});
 }
 
 tn_status tn_runner_profile(tn_runner *runner) {
@@ -106,7 +122,7 @@ static int64_t count_transferred_bytes(const tn_runner *runner) {
   const program *planned = &runner->variant->compiled->package.main;
   int64_t total = 0;
   FOR_EACH (next, planned->steps) {
-    if (!is_taken(next, STEP_TRANSFER, runner->sizes)) continue;
+    if (next->kind != STEP_TRANSFER || !step_is_taken(planned, next, runner->sizes)) continue;
     total += expr_evaluate(planned->slots.items[next->transfer.from].size_bytes, runner->sizes);
   }
   return total;

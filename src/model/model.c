@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "export/reopen.h"
+#include "inspect/inspect.h"
 #include "model/library.h"
 
 const char *model_name(const tn_model *model) {
@@ -140,7 +141,10 @@ void model_require_graph(const tn_model *model) {
 
 void model_check_supported(const tn_model *model, arena *scratch) {
   /* The importer refuses such a model before it builds anything, and words the list. */
-  if (model->about->unsupported.count) onnx_import(model->file, model->bounds, scratch);
+  if (model->about->unsupported.count == 0) return;
+  bool goes_on = studies_asked_by(&model->settings) & STUDIES_OF_OPERATIONS;
+  const onnx_model *file = goes_on ? onnx_leniently(model->file, scratch) : model->file;
+  if (onnx_describe(file)->unsupported.count) onnx_import(file, model->bounds, scratch);
 }
 
 static void compile_general(arena *scratch, void *model) {

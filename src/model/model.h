@@ -72,6 +72,8 @@ void model_enter_locked(tn_model *model, const atomic_bool *cancel, entry_body *
 /* Compiles and loads a function, in its graph's arena, under the lock. NULL on the reference
  * device. */
 const executable *model_compile(tn_model *model, function *main, const compilation **compiled);
+/* Sets `device` and `machine`, unless that is done. */
+void model_open_device(tn_model *model);
 
 /* A variant that serves `sizes`, compiled if need be; the general one if `sizes` is NULL. The
  * caller releases it. NULL if the model has stages instead. */

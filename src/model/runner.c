@@ -2,6 +2,7 @@
 #include "model/runner.h"
 
 #include "formats/npy.h"
+#include "inspect/inspect.h"
 #include "model/library.h"
 #include "reference/reference.h"
 
@@ -82,6 +83,12 @@ static void shape_outputs(tn_runner *runner) {
 static void follow_new_shapes(tn_runner *runner, arena *scratch) {
   model_check_supported(runner->model, scratch);
   runner_bind_sizes(runner, scratch);
+  if (options_ask_for_inspection(&runner->model->settings)) {
+    drop_variant(runner); /* so that inputs on a GPU come to the host, for the oracle */
+    runner_meet_gpu_inputs(runner, scratch);
+    runner->gpu_input_count = 0;
+    runner_inspect_as_asked(runner, scratch);
+  }
   if (runner->variant ? !variant_serves(runner->variant, runner->sizes) : !runner->flow) {
     drop_variant(runner);
     runner->variant = variant_acquire(runner->model, runner->sizes, &runner->cancel);

@@ -35,7 +35,9 @@ struct tn_runner {
   struct library_instance *instance; /* likewise, for an exported library */
 
   LIST(tn_launch) profile;
-  table kernel_names; /* of the stages in a profile */
+  table kernel_names;            /* of the stages in a profile */
+  struct stage_inquiry *inquiry; /* while its stages are inspected */
+  struct roofline *limits;       /* NULL until the first profile */
 };
 
 /* As enter(), with the runner's error and its model's name. */
@@ -46,6 +48,18 @@ void runner_bind_sizes(tn_runner *runner, arena *scratch);
 
 /* Makes the inputs that are on a GPU ready for the variant, or for whatever runs in its place. */
 void runner_meet_gpu_inputs(tn_runner *runner, arena *scratch);
+/* The same from those inputs that are set. Other sizes are left with a source of -1. */
+void runner_bind_given_sizes(tn_runner *runner, arena *scratch);
+
+/* Sets an input that has been checked, whose elements last. */
+void runner_hold_input(tn_runner *runner, int number, const tn_array *array);
+
+/* invent.c: as tn_runner_invent_inputs; the first finds only the sizes. */
+void runner_guess_sizes(tn_runner *runner, arena *scratch);
+void runner_invent_inputs(tn_runner *runner, arena *scratch);
+
+/* inspect.c: as inspect_as_asked. */
+void runner_inspect_as_asked(tn_runner *runner, arena *scratch);
 
 /* Runs the reference interpreter. The results live in `memory`. */
 const void *const *runner_interpret(tn_runner *runner, arena *memory);

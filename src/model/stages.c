@@ -18,6 +18,7 @@ static void construct_stage(void *state) {
   tracing how = {model->file, &model->readings, job->is_exact};
   stage *made = job->found = stage_trace(job->memory, job->start, how);
   if (made->main.outputs.count > 0) {
+    made->traced = function_copy(&made->main);
     made->code = model_compile(model, &made->main, &made->compiled);
     made->on = model->device;
     atomic_fetch_add(&model->compilations, 1);

@@ -212,3 +212,12 @@ variant *variant_acquire(tn_model *model, const int64_t *sizes, const atomic_boo
   if (!model->has_stages) model_enter_locked(model, cancel, find, &wanted);
   return wanted.found;
 }
+
+static void open_for(arena *scratch, void *model) {
+  (void)scratch;
+  open_device(model);
+}
+
+void model_open_device(tn_model *model) {
+  model_enter_locked(model, NULL, open_for, model);
+}

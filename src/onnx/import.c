@@ -170,8 +170,12 @@ static void import_model(void *state) {
     PUSH(built->memory, job->result.inputs, (port){input->name, given});
     job->owner.nodes[value->number] = import_input(value, given);
   }
-  FOR_EACH (step, job->main->steps) import_step(&job->owner, *step);
+  bool is_lenient = job->owner.model->is_lenient;
+  FOR_EACH (step, job->main->steps)
+    (is_lenient ? import_step_leniently : import_step)(&job->owner, *step);
   for (int n = 0; n < job->about->outputs.count; n++) {
+    const onnx_value *output = job->main->outputs.items[n];
+    if (is_lenient && !output->tensor && !job->owner.nodes[output->number]) continue;
     PUSH(built->memory, job->result.outputs,
          (port){job->about->outputs.items[n].name, import_output(&job->owner, job->main, n)});
   }

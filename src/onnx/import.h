@@ -39,6 +39,9 @@ const node *import_output(importer *owner, const onnx_block *block, int place);
 bool is_coded_input(const onnx_value *value);
 const node *import_input(const onnx_value *value, const node *given);
 
+/* debugging.c, for a lenient model. A step that fails is noted, and stand-ins take its outputs. */
+void import_step_leniently(importer *owner, const onnx_step *step);
+
 /* Raises a failure of importing again, headed by the node that it came from. */
 _Noreturn void import_blame(const importer *owner, const failure *caught);
 

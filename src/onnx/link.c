@@ -250,14 +250,17 @@ static void link_node(linker *job, scope *within, const onnx_node *source) {
                      table_find(&job->model->operators, source->kind, strlen(source->kind)),
                      within->opset, .attributes = resolve_attributes(job, within, source)};
   FOR_EACH (name, source->inputs) PUSH(job->memory, draft.inputs, look_up(job, within, *name));
+  const onnx_function *called =
+      draft.entry ? NULL : onnx_find_function(job->model, source, job->scratch);
+  if (!draft.entry && !called && job->model->is_lenient) draft.entry = &onnx_missing_operator;
   draft.outputs.count = source->outputs.count; /* for an expansion to go by */
-  onnx_values outputs = draft.entry
-                            ? link_operator(job, within, draft, source->outputs.count)
-                            : inline_function(job, within, &draft,
-                                              onnx_find_function(job->model, source, job->scratch));
+  onnx_values outputs = draft.entry ? link_operator(job, within, draft, source->outputs.count)
+                                    : inline_function(job, within, &draft, called);
   check_output_count(source->outputs.count, outputs.count);
   for (int i = 0; i < source->outputs.count; i++) {
-    if (*source->outputs.items[i]) bind(within, source->outputs.items[i], outputs.items[i]);
+    if (!*source->outputs.items[i]) continue;
+    bind(within, source->outputs.items[i], outputs.items[i]);
+    if (outputs.items[i]) outputs.items[i]->name = source->outputs.items[i];
   }
 }
 

@@ -21,6 +21,7 @@ typedef struct onnx_value {
    * Each stage makes such a value for itself, and so knows all about it. */
   int derivation;
   int last_use, last_read; /* the times until which its shape, and its elements, are needed */
+  const char *name;        /* in the file, if one of its nodes gives the value; else NULL */
 } onnx_value;
 typedef LIST(onnx_value *) onnx_values; /* NULL where one is skipped */
 
@@ -54,6 +55,9 @@ const onnx_linked *onnx_link_of(const onnx_model *model, arena *scratch);
 
 /* The time of a block's step, or of its end if `place` is past the last. */
 int block_time(const onnx_block *block, int place);
+
+/* What a lenient model has for an operator that Tenter lacks. Importing it raises. */
+extern const onnx_operator onnx_missing_operator;
 
 /* ---- For expansions. They add steps that take the name, opset and attributes of `whole`. */
 

@@ -52,6 +52,7 @@ struct onnx_graph {
   LIST(onnx_node) nodes; /* each after those that it reads */
   LIST(const onnx_tensor *) initializers;
   onnx_ports inputs, outputs;
+  onnx_ports declared; /* the values between, where the file has their types */
 };
 
 /* An operator that the model defines for itself. */
@@ -71,6 +72,7 @@ struct onnx_model {
   const char *link_fault;
   tn_status link_status;
   const logger *trace; /* of its imports, or NULL */
+  bool is_lenient;
 };
 
 /* debugging.c */

@@ -25,6 +25,10 @@ const onnx_model *onnx_open_memory(arena *memory, const void *bytes, size_t size
 const onnx_model *onnx_with_options(const onnx_model *whole, const options *settings,
                                     arena *memory);
 
+/* The same model, whose import goes on past nodes that fail, and notes each in its record. The
+ * results of such a node are stand-ins, so the function is good only for its operations. */
+const onnx_model *onnx_leniently(const onnx_model *whole, arena *memory);
+
 /* ---- What a model says of itself */
 
 /* An axis is fixed (`length` is not negative) or dynamic (`length` is -1, and it has a name). */

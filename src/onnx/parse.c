@@ -8,7 +8,7 @@ enum { MODEL_IR_VERSION = 1, MODEL_PRODUCER = 2, MODEL_PRODUCER_VERSION = 3, MOD
 enum { MODEL_OPSETS = 8, MODEL_FUNCTIONS = 25 };
 enum { OPSET_DOMAIN = 1, OPSET_VERSION = 2 };
 enum { GRAPH_NODES = 1, GRAPH_INITIALIZERS = 5, GRAPH_INPUTS = 11, GRAPH_OUTPUTS = 12 };
-enum { GRAPH_SPARSE_INITIALIZERS = 15 };
+enum { GRAPH_VALUES = 13, GRAPH_SPARSE_INITIALIZERS = 15 };
 enum { FUNCTION_NAME = 1, FUNCTION_INPUTS = 4, FUNCTION_OUTPUTS = 5, FUNCTION_NODES = 7 };
 enum { FUNCTION_OPSETS = 9, FUNCTION_DOMAIN = 10, FUNCTION_DEFAULTS = 11, FUNCTION_OVERLOAD = 13 };
 enum { NODE_INPUTS = 1, NODE_OUTPUTS = 2, NODE_NAME = 3, NODE_TYPE = 4, NODE_ATTRIBUTES = 5 };
@@ -192,6 +192,7 @@ static void read_graph(onnx_reader *reader, wire message, onnx_graph *body) {
       case GRAPH_NODES: PUSH(memory, body->nodes, read_node(reader, wire_bytes(field))); break;
       case GRAPH_INPUTS: PUSH(memory, body->inputs, read_port(reader, wire_bytes(field))); break;
       case GRAPH_OUTPUTS: PUSH(memory, body->outputs, read_port(reader, wire_bytes(field))); break;
+      case GRAPH_VALUES: PUSH(memory, body->declared, read_port(reader, wire_bytes(field))); break;
       case GRAPH_INITIALIZERS:
         PUSH(memory, body->initializers, onnx_read_tensor(reader, wire_bytes(field)));
         break;

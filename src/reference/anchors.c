@@ -32,8 +32,15 @@ static void read_many(cursor *reader, scalar *values, int64_t count) {
 
 static scalar dot(tn_dtype dtype, const scalar *a, const scalar *b, int64_t count) {
   if (dtype_is(dtype, FLOATING)) {
-    double total = 0;
-    for (int64_t i = 0; i < count; i++) total += a[i].real * b[i].real;
+    enum { CHAINS = 8 }; /* so that no addition waits for the last */
+    double totals[CHAINS] = {0}, total = 0;
+    int64_t i = 0;
+    for (; i + CHAINS <= count; i += CHAINS) {
+#pragma GCC unroll 8
+      for (int n = 0; n < CHAINS; n++) totals[n] += a[i + n].real * b[i + n].real;
+    }
+    for (; i < count; i++) total += a[i].real * b[i].real;
+    for (int n = 0; n < CHAINS; n++) total += totals[n];
     return (scalar){.real = total};
   }
   uint64_t total = 0;

@@ -7,11 +7,15 @@ static int64_t evaluate(const binding *bound, const expr *value) {
   return expr_evaluate(value, bound->sizes);
 }
 
+bool step_is_taken(const program *steps, const step *next, const int64_t *sizes) {
+  if (next->guard && expr_evaluate(next->guard, sizes) < 0) return false;
+  if (next->kind == STEP_LAUNCH) return expr_evaluate(next->launch.blocks, sizes) > 0;
+  if (next->kind != STEP_TRANSFER) return true;
+  return expr_evaluate(steps->slots.items[next->transfer.from].size_bytes, sizes) > 0;
+}
+
 static bool is_skipped(const binding *bound, const step *next) {
-  if (next->guard && evaluate(bound, next->guard) < 0) return true;
-  if (next->kind == STEP_LAUNCH) return evaluate(bound, next->launch.blocks) <= 0;
-  if (next->kind != STEP_TRANSFER) return false;
-  return evaluate(bound, bound->steps->slots.items[next->transfer.from].size_bytes) <= 0;
+  return !step_is_taken(bound->steps, next, bound->sizes);
 }
 
 static int64_t fault_bytes(const binding *bound) {
@@ -37,8 +41,7 @@ static void measure_used_slots(binding *bound) {
   }
 }
 
-static void plan_temporaries(binding *bound) {
-  arena *scratch = arena_create_child(bound->work.memory);
+static placement *list_temporaries(const binding *bound, arena *scratch) {
   int count = bound->steps->slots.count;
   placement *buffers = NEW_ARRAY(scratch, placement, count);
   for (int i = 0; i < count; i++) {
@@ -46,6 +49,13 @@ static void plan_temporaries(binding *bound) {
     if (held->kind != SLOT_TEMPORARY || bound->slot_bytes[i] == 0) continue;
     buffers[i] = (placement){bound->slot_bytes[i], held->first_step, held->last_step, 0};
   }
+  return buffers;
+}
+
+static void plan_temporaries(binding *bound) {
+  arena *scratch = arena_create_child(bound->work.memory);
+  int count = bound->steps->slots.count;
+  placement *buffers = list_temporaries(bound, scratch);
   bound->arena_bytes = plan_memory(scratch, buffers, count);
   for (int i = 0; i < count; i++) bound->slot_offsets[i] = buffers[i].offset;
   bound->fault_offsets[MEMORY_DEVICE] = bound->arena_bytes;
@@ -90,6 +100,16 @@ binding *binding_plan(arena *memory, const executable *code, const program *step
     bound->block_bytes[kind] = offset_after(bound->fault_offsets[kind], fault_bytes(bound));
   }
   return bound;
+}
+
+program_memory plan_program(arena *memory, const package *compiled, const int64_t *sizes) {
+  const binding *bound =
+      binding_plan(memory, &(executable){.compiled = compiled}, &compiled->main, sizes);
+  int count = compiled->main.slots.count;
+  program_memory made = {list_temporaries(bound, memory), count, bound->arena_bytes,
+                         bound->output_bytes};
+  for (int i = 0; i < count; i++) made.buffers[i].offset = bound->slot_offsets[i];
+  return made;
 }
 
 /* ---- Commands */

@@ -26,4 +26,13 @@ int64_t plan_memory(arena *memory, placement *buffers, int count);
 /* The most bytes that are live at once, padding included: no plan is smaller. */
 int64_t peak_live_bytes(arena *memory, const placement *buffers, int count);
 
+/* The memory that a run of a package's main program would have. */
+typedef struct program_memory {
+  placement *buffers; /* by slot; of size 0 unless it is a temporary in use */
+  int count;
+  int64_t arena_bytes, output_bytes;
+} program_memory;
+
+program_memory plan_program(arena *memory, const package *compiled, const int64_t *sizes);
+
 #endif

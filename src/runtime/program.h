@@ -73,7 +73,7 @@ typedef struct step {
     synchronisation sync;
     host_callback callback;
   };
-  int item; /* of a launch: the place in the schedule that it came from */
+  int item; /* the place in the schedule that it came from */
 } step;
 
 /* Sees each launch when it is done; see runtime.h. It may raise, which ends the run. */

@@ -56,6 +56,9 @@ binary *build_binaries(arena *memory, const options *settings, const target *mac
 /* How many sources build_binaries compiles at once on this machine. */
 int build_parallelism(void);
 
+/* Whether its guard holds, and it has anything to do. */
+bool step_is_taken(const program *steps, const step *next, const int64_t *sizes);
+
 /* A device serves any number of executables and threads. It must outlive them. */
 typedef struct device device;
 device *device_open(arena *memory, const options *settings, const target *machine);

@@ -43,6 +43,7 @@ struct buffer {
   storage storage;
   int number; /* of the input, output or prepared value */
   const weight *weight;
+  const node *held;          /* the value in a global buffer that owns its memory */
   bool is_resident;          /* an input or output on the device; `number` is that of its address */
   buffer *replaced;          /* the input whose memory this output takes over, or NULL */
   buffer *alias_group;       /* the buffer that owns the memory: itself, unless it is a part */

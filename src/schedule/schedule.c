@@ -32,6 +32,7 @@ static buffer *list_buffer(scheduler *job, buffer *added) {
 static buffer *add_buffer(scheduler *job, const node *held, storage kind, int number) {
   buffer *added = buffer_create(held->graph, held->dtype, held->shape, MEMORY_GLOBAL);
   added->storage = kind;
+  added->held = held;
   added->number = number;
   added->weight = kind == STORAGE_WEIGHT ? held->as.weight : NULL;
   added->layout.alignment_bytes =

@@ -26,16 +26,6 @@ def switched(request, tenter):
     return run
 
 
-@pytest.fixture(scope="module", autouse=True)
-def shared_cache(tmp_path_factory):
-    return tmp_path_factory.mktemp("cache")
-
-
-@pytest.fixture(autouse=True)
-def _use_shared_cache(tenter, shared_cache):
-    tenter.environment["TENTER_CACHE_DIR"] = str(shared_cache)
-
-
 def kernel_count(listing):
     return listing.split("# main")[1].count(": kernel ")
 

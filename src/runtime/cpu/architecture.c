@@ -112,7 +112,9 @@ static target describe(const architecture *chosen, int64_t threads) {
       .shared_bytes = CPU_SHARED_BYTES,
       .l1_bytes = cache_bytes(_SC_LEVEL1_DCACHE_SIZE, USUAL_L1_BYTES),
       .l2_bytes = smaller(cache_bytes(_SC_LEVEL2_CACHE_SIZE, USUAL_L2_BYTES), CPU_SHARED_BYTES / 2),
+      .flops_per_processor = 3e9 * chosen->vector_bytes, /* two multiply-adds a cycle, at 3 GHz */
   };
+  machine.bytes_per_second = 15e9 * (double)smaller(machine.processors, 6);
   snprintf(machine.architecture, sizeof machine.architecture, "%s", chosen->name);
   return machine;
 }

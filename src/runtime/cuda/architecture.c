@@ -9,24 +9,33 @@ typedef struct gpu_model {
   int capability; /* ten times the major number, plus the minor */
   int processors;
   int shared_bytes, l2_bytes;
+  double teraflops, matrix_teraflops, terabytes_per_second; /* f32; f16 with f32 sums; memory */
 } gpu_model;
 
 /* What the `arch` option stands for: a well-known GPU of each kind. */
 static const gpu_model MODELS[] = {
-    {75, 40, 64 << 10, 4 << 20},      /* T4 */
-    {80, 108, 163 << 10, 40 << 20},   /* A100 */
-    {86, 82, 99 << 10, 6 << 20},      /* RTX 3090 */
-    {89, 128, 99 << 10, 72 << 20},    /* RTX 4090 */
-    {90, 132, 227 << 10, 50 << 20},   /* H100 */
-    {100, 148, 227 << 10, 126 << 20}, /* B200 */
-    {120, 170, 99 << 10, 96 << 20},   /* RTX 5090 */
+    {75, 40, 64 << 10, 4 << 20, 8.1, 0, 0.32},       /* T4 */
+    {80, 108, 163 << 10, 40 << 20, 19.5, 312, 1.56}, /* A100 */
+    {86, 82, 99 << 10, 6 << 20, 35.6, 71, 0.94},     /* RTX 3090 */
+    {89, 128, 99 << 10, 72 << 20, 82.6, 165, 1.01},  /* RTX 4090 */
+    {90, 132, 227 << 10, 50 << 20, 67, 989, 3.35},   /* H100 */
+    {100, 148, 227 << 10, 126 << 20, 75, 2250, 8},   /* B200 */
+    {120, 170, 99 << 10, 96 << 20, 105, 210, 1.79},  /* RTX 5090 */
 };
 
 /* Hopper's own instructions need the suffix "a", and no later GPU has them. Without it, a
  * Hopper GPU runs the plans of the others. */
 enum { AMPERE = 80, HOPPER = 90 };
 
+/* A GPU is taken to be as fast, processor for processor, as the known one nearest below it. */
+static const gpu_model *find_known(int capability) {
+  const gpu_model *known = MODELS;
+  while (known + 1 < MODELS + COUNT_OF(MODELS) && known[1].capability <= capability) known++;
+  return known;
+}
+
 static target describe(gpu_model model) {
+  const gpu_model *known = find_known(model.capability);
   target machine = {
       .language = LANGUAGE_CUDA,
       .features = (model.capability >= AMPERE ? HAS_WARP_MATRIX : 0) |
@@ -38,6 +47,9 @@ static target describe(gpu_model model) {
       .shared_bytes = model.shared_bytes,
       .l1_bytes = model.shared_bytes, /* the two are carved from one store */
       .l2_bytes = model.l2_bytes,
+      .flops_per_processor = 1e12 * known->teraflops / known->processors,
+      .matrix_flops_per_processor = 1e12 * known->matrix_teraflops / known->processors,
+      .bytes_per_second = 1e12 * known->terabytes_per_second * model.processors / known->processors,
   };
   snprintf(machine.architecture, sizeof machine.architecture, "sm_%d%s", model.capability,
            model.capability == HOPPER ? "a" : "");
