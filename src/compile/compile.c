@@ -144,7 +144,8 @@ static void build_kernel(pipeline *run, const kernel *group, const plan *chosen)
   package *made = &run->result->package;
   int number = made->entry_points.count;
   lowered_kernel *code = generate_kernel(scratch, group, chosen, run->request->machine);
-  code->name = format_string(run->memory, "%s_%d", kernel_name(group, scratch), number);
+  code->name = format_string(run->memory, "%s_%d", kernel_name(group, scratch),
+                             run->request->first_kernel_number + number);
   code->has_native_exp_log = run->request->settings->native_exp_log;
   show_lowered(run, code, "before", lowered_passes[0].name);
   for (int i = 0; i < COUNT_OF(lowered_passes); i++) {

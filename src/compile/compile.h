@@ -15,7 +15,8 @@ typedef struct compile_request {
   text *listing;                   /* if not NULL, the last stage is printed here */
   const destination *destinations; /* one for each output, for a resident program; else NULL */
   bool keeps_lowered;              /* each built kernel then has its listing and registers */
-  int *stages_done; /* if not NULL, it counts them: which tells how far a failure got */
+  int *stages_done;        /* if not NULL, it counts them: which tells how far a failure got */
+  int first_kernel_number; /* keeps apart the names of kernels that share a file */
 } compile_request;
 
 typedef struct compilation {

@@ -11,22 +11,39 @@ static const void **place_of(value_list *values, const expr *number) {
   return table_place(&values->by_expr, &number->id, sizeof number->id);
 }
 
-value_list value_list_create(arena *memory, free_sizes sizes) {
+static amount add_variable(value_list *values, const char *meaning, int64_t most, bool is_late) {
+  text_print(&values->code, "/* v[%d] is %s */\n", values->count,
+             comment_string(values->memory, meaning));
+  return (amount){values->count++, most, is_late};
+}
+
+amount amount_assigned(value_list *values, const char *meaning, int64_t most) {
+  return add_variable(values, meaning, most, true);
+}
+
+static void add_size(value_list *values, const expr *size, bool is_late) {
+  const void **known = place_of(values, size);
+  if (*known) return;
+  amount added = add_variable(values, size->name, size->bounds.max, is_late);
+  *known = arena_copy(values->memory, &added, sizeof added);
+}
+
+value_list value_list_create(arena *memory, const export_source *source) {
   value_list values = {memory, {memory, .indent = 1}, .by_expr = {memory}, .by_formula = {memory}};
-  FOR_EACH (size, sizes) {
-    amount given = {values.count++, size->variable->bounds.max};
-    *place_of(&values, size->variable) = arena_copy(memory, &given, sizeof given);
-    text_print(&values.code, "/* v[%d] is %s */\n", given.value,
-               comment_string(memory, size->variable->name));
+  free_sizes sizes = find_free_sizes(memory, source);
+  FOR_EACH (size, sizes) add_size(&values, size->variable, false);
+  FOR_EACH (next, source->outline) {
+    if (next->kind != OUTLINE_SET && next->kind != OUTLINE_READ) continue;
+    add_size(&values, next->assign.size, true);
   }
   return values;
 }
 
-static amount define(value_list *values, const char *formula, int64_t most) {
+static amount define(value_list *values, const char *formula, int64_t most, bool is_late) {
   const void **known = table_place(&values->by_formula, formula, strlen(formula));
   if (!*known) {
     text_print(&values->code, "v[%d] = %s;\n", values->count, formula);
-    *known = arena_copy(values->memory, &(amount){values->count++, most}, sizeof(amount));
+    *known = arena_copy(values->memory, &(amount){values->count++, most, is_late}, sizeof(amount));
   }
   return *(const amount *)*known;
 }
@@ -72,7 +89,8 @@ static const char *formula_of(value_list *values, const expr *number) {
   const char *left = number->left ? spell(values, number->left) : NULL;
   const char *right = number->right ? spell(values, number->right) : NULL;
   bool divides = number->kind == EXPR_DIV || number->kind == EXPR_MOD;
-  if (divides && right && number->right->bounds.min < 1) right = call(values, "larger", right, "1");
+  if (divides && right && !expr_is_constant(number->right))
+    right = call(values, "larger", right, "1");
   switch (number->kind) {
     case EXPR_CONSTANT: return number_string(values, number->constant);
     case EXPR_DIV: return call(values, "floor_divide", left, right);
@@ -88,11 +106,18 @@ static const char *formula_of(value_list *values, const expr *number) {
               quoted_string(values->memory, number->name));
 }
 
+static bool is_late(value_list *values, const expr *part) {
+  return part && !expr_is_constant(part) && amount_of(values, part).is_late;
+}
+
 amount amount_of(value_list *values, const expr *number) {
   if (expr_is_constant(number) && number->constant >= 0) return fixed_amount(number->constant);
   const void **known = place_of(values, number);
   if (!*known) {
-    amount made = define(values, formula_of(values, number), number->bounds.max);
+    bool has_late = is_late(values, number->left) || is_late(values, number->right);
+    for (int n = 0; n < number->term_count; n++)
+      has_late |= is_late(values, number->terms[n].factor);
+    amount made = define(values, formula_of(values, number), number->bounds.max, has_late);
     *known = arena_copy(values->memory, &made, sizeof made);
   }
   return *(const amount *)*known;
@@ -105,20 +130,19 @@ amount amount_of(value_list *values, const expr *number) {
 static amount combine(value_list *values, const char *name, amount a, amount b, int64_t most) {
   if (a.value < 0 && b.value < 0) return fixed_amount(most);
   return define(values, call(values, name, operand_string(values, a), operand_string(values, b)),
-                most);
+                most, a.is_late || b.is_late);
 }
 
-amount amount_plus(value_list *values, amount start, int64_t number) {
-  if (number == 0) return start;
-  return combine(values, "plus", start, fixed_amount(number), saturating_add(start.most, number));
+amount amount_plus(value_list *values, amount start, amount more) {
+  if (more.value < 0 && more.most == 0) return start;
+  return combine(values, "plus", start, more, saturating_add(start.most, more.most));
 }
 
 amount amount_after(value_list *values, amount offset, amount size) {
   return combine(values, "after", offset, size, offset_after(offset.most, size.most));
 }
 
-/* Neither is negative. */
-static amount higher(value_list *values, amount a, amount b) {
+amount amount_higher(value_list *values, amount a, amount b) {
   if (a.most == 0 || (a.value >= 0 && a.value == b.value)) return b;
   return b.most == 0 ? a : combine(values, "larger", a, b, larger(a.most, b.most));
 }
@@ -140,7 +164,7 @@ static amount highest_top(value_list *values, const amount *const *tops, int fir
   amount highest = fixed_amount(0);
   for (int at = first; at <= last; at++) {
     if (tops[at] && (at == first || tops[at] != tops[at - 1])) {
-      highest = higher(values, highest, *tops[at]);
+      highest = amount_higher(values, highest, *tops[at]);
     }
   }
   return highest;

@@ -8,6 +8,7 @@
 typedef struct amount {
   int value;    /* its place in v; or -1, for a constant that is not negative */
   int64_t most; /* the constant, or a bound */
+  bool is_late; /* it changes during a run */
 } amount;
 
 typedef struct value_list {
@@ -17,16 +18,20 @@ typedef struct value_list {
   table by_expr, by_formula;
 } value_list;
 
-/* The sizes are the first values. */
-value_list value_list_create(arena *memory, free_sizes sizes);
+/* The sizes that the inputs bind are the first values. */
+value_list value_list_create(arena *memory, const export_source *source);
+
+/* A value that steps assign. A run starts with it at 0. */
+amount amount_assigned(value_list *values, const char *meaning, int64_t most);
 
 static inline amount fixed_amount(int64_t number) {
-  return (amount){-1, number};
+  return (amount){-1, number, false};
 }
 
 amount amount_of(value_list *values, const expr *number);
 
-amount amount_plus(value_list *values, amount start, int64_t number);
+amount amount_plus(value_list *values, amount start, amount more);
+amount amount_higher(value_list *values, amount a, amount b); /* neither is negative */
 
 /* Where a buffer may start that follows one of `size` bytes at `offset`. */
 amount amount_after(value_list *values, amount offset, amount size);

@@ -8,14 +8,23 @@
 #include "render/render.h"
 #include "runtime/driver.h"
 
-/* The function, compiled for one architecture. */
+/* One function of a source, compiled. */
+typedef struct segment {
+  function *whole;
+  const compilation *compiled;
+  int first_cell, first_kernel;
+  int64_t *prepared_offsets; /* among the weights, by number */
+} segment;
+
+/* The source, compiled for one architecture. */
 typedef struct edition {
   int number;
   target machine;
   export_source source;
-  const compilation *compiled;
-  LIST(rendered_kernel) kernels; /* main's, which come first among the entry points */
-  int64_t *prepared_offsets;     /* among the weights, by number */
+  LIST(segment) segments;        /* in the outline's order, and main last */
+  LIST(rendered_kernel) kernels; /* of all but the set-up functions */
+  string_list kernel_names;
+  int64_t shared_bytes; /* the most that a block takes */
 
   /* On a GPU, where kernel n is in unit n modulo their number: */
   package units;
@@ -47,15 +56,12 @@ typedef struct bundle {
   port_list inputs, outputs, variables;
   int64_t *variable_offsets; /* the last is their end */
   weight_store weights;
+  int segment_count; /* of all editions so far */
   const char *layout;
 
   file_list files;
   new_file weights_file; /* unless they are inline */
 } bundle;
-
-static inline int input_count_of(const export_source *source) {
-  return source->main.inputs.count - source->variable_count;
-}
 
 /* ---- prepare.c */
 

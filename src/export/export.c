@@ -89,19 +89,20 @@ static void take_ports(bundle *whole, const export_source *source) {
   }
 }
 
-static void store_weights(bundle *whole, edition *of) {
+static void store_weights(bundle *whole, segment *part) {
   arena *memory = whole->memory;
-  const function *set_up = &of->compiled->set_up;
+  const function *set_up = &part->compiled->set_up;
   const void *const *prepared = run_set_up(memory, set_up, whole->request);
-  of->prepared_offsets = NEW_ARRAY(memory, int64_t, set_up->outputs.count);
+  int user = whole->segment_count++;
+  part->prepared_offsets = NEW_ARRAY(memory, int64_t, set_up->outputs.count);
   for (int n = 0; n < set_up->outputs.count; n++) {
-    of->prepared_offsets[n] =
-        store_once(&whole->weights, of->number, set_up->outputs.items[n].value, prepared[n]);
+    part->prepared_offsets[n] =
+        store_once(&whole->weights, user, set_up->outputs.items[n].value, prepared[n]);
   }
-  node_list order = function_order(&of->source.main, memory);
+  node_list order = function_order(part->whole, memory);
   FOR_EACH (next, order) {
     if ((*next)->op != OP_WEIGHT) continue;
-    store_once(&whole->weights, of->number, *next, (*next)->as.weight->bytes);
+    store_once(&whole->weights, user, *next, (*next)->as.weight->bytes);
   }
 }
 
@@ -120,24 +121,41 @@ static void build_modules(const bundle *whole, edition *of) {
                                whole->request->watcher);
 }
 
-static void compile_edition(bundle *whole, edition *of) {
+/* Its own kernels come first among the entry points, before the set-up function's. */
+static void compile_segment(bundle *whole, edition *of, function *part, int first_cell) {
   const export_request *request = whole->request;
-  of->source = request->build(whole->memory, request->state);
-  of->compiled = compile(&(compile_request){.main = &of->source.main,
-                                            .settings = request->settings,
-                                            .machine = &of->machine,
-                                            .watcher = request->watcher,
-                                            .stop_after = DEPTH_SOURCE,
-                                            .destinations = of->source.destinations});
-  FOR_EACH (next, of->compiled->package.main.steps) {
+  segment made = {part, .first_cell = first_cell, .first_kernel = of->kernels.count};
+  made.compiled = compile(&(compile_request){.main = part,
+                                             .settings = request->settings,
+                                             .machine = &of->machine,
+                                             .watcher = request->watcher,
+                                             .stop_after = DEPTH_SOURCE,
+                                             .destinations = of->source.destinations,
+                                             .first_kernel_number = made.first_kernel});
+  const package *contents = &made.compiled->package;
+  FOR_EACH (next, contents->main.steps) {
     if (next->kind != STEP_LAUNCH) continue;
-    while (of->kernels.count <= next->launch.entry_point) {
-      PUSH(whole->memory, of->kernels,
-           of->compiled->library->kernels.items[of->kernels.count].source);
+    of->shared_bytes = larger(of->shared_bytes, next->launch.shared_bytes);
+    for (int n = of->kernels.count - made.first_kernel; n <= next->launch.entry_point; n++) {
+      PUSH(whole->memory, of->kernels, made.compiled->library->kernels.items[n].source);
+      PUSH(whole->memory, of->kernel_names, contents->entry_points.items[n].name);
     }
   }
+  store_weights(whole, &made);
+  PUSH(whole->memory, of->segments, made);
+}
+
+static void compile_edition(bundle *whole, edition *of) {
+  of->source = whole->request->build(whole->memory, whole->request->state);
+  function *main = &of->source.main;
   if (of->number == 0) take_ports(whole, &of->source);
-  store_weights(whole, of);
+  FOR_EACH (next, of->source.outline) {
+    if (next->kind != OUTLINE_RUN || next->run.part.outputs.count == 0) continue;
+    requirement_list mains = swap_requirements(main->graph, next->run.requirements);
+    compile_segment(whole, of, &next->run.part, next->run.first_cell);
+    next->run.requirements = swap_requirements(main->graph, mains);
+  }
+  compile_segment(whole, of, main, main->inputs.count);
   if (whole->uses_gpu) build_modules(whole, of);
 }
 

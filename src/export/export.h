@@ -4,15 +4,8 @@
 #define TENTER_EXPORT_EXPORT_H
 
 #include "compile/compile.h"
+#include "export/outline.h"
 #include "tenter/export.h"
-
-/* A function whose last inputs may be variables. Its last outputs are then their new values. */
-typedef struct export_source {
-  function main;
-  int variable_count, update_count;
-  const void *const *first_values; /* by variable, in host memory */
-  const destination *destinations; /* by output; NULL if there are no variables */
-} export_source;
 
 typedef struct export_request {
   tn_emit emit;

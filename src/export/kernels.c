@@ -87,16 +87,12 @@ static void print_settings(text *out, const bundle *whole, const target *machine
   text_append(out, "#endif\n#undef bool\n#define bool boolean /* a keyword from C23 on */\n\n");
 }
 
-static const char *kernel_name_of(const edition *of, int number) {
-  return of->compiled->package.entry_points.items[number].name;
-}
-
 /* Declarations come first, and keep the kernels' names to this file. */
 static const char *print_private_unit(arena *memory, const edition *of) {
   text declarations = {.memory = memory};
   text_append(&declarations, "typedef void kernel(const argument *, i64, void *);\n");
   for (int n = 0; n < of->kernels.count; n++) {
-    text_print(&declarations, "static kernel %s;\n", kernel_name_of(of, n));
+    text_print(&declarations, "static kernel %s;\n", of->kernel_names.items[n]);
   }
   LIST(rendered_kernel) parts = {0};
   PUSH(memory, parts, {.definition = text_string(&declarations)});
@@ -120,7 +116,7 @@ const char *print_kernels(const bundle *whole, const edition *of) {
              "__attribute__((visibility(\"hidden\"))) kernel_function *const %s_kernels[] = {\n",
              whole->prefix);
   for (int n = 0; n < of->kernels.count; n++) {
-    text_print(&out, "    (kernel_function *)%s,\n", kernel_name_of(of, n));
+    text_print(&out, "    (kernel_function *)%s,\n", of->kernel_names.items[n]);
   }
   text_append(&out, "    0,\n};\n");
   if (*list_flags(whole, "-m", false, ",")) {

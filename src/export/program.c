@@ -1,28 +1,15 @@
-/* A host program as the tables of carried/tables.h.
- *
- * The arena holds the temporaries, the outputs, the fault records and the scratch memory. On a GPU
- * the temporaries are on the device instead, and the records are in both places. */
+/* An edition as the tables of carried/tables.h: its outline, and then its main function. */
 #include <inttypes.h>
+#include <stdarg.h>
+#include <stdio.h>
 
-#include "export/amounts.h"
 #include "export/carry.h"
+#include "export/printer.h"
 #include "graph/origin.h"
 #include "runtime/memory_plan.h"
 
-enum { FAULT_RECORD_BYTES = 2 * sizeof(int64_t) };
-
-typedef struct translation {
-  const bundle *whole;
-  edition *of;
-  const program *planned;
-  arena *memory;
-  value_list values;
-  text steps;
-  lifetime *buffers; /* by slot; then the fault records */
-  amount *output_offsets;
-  amount temporary_bytes, fault_offset, scratch_offset, arena_bytes;
-  int64_t shared_bytes;
-} translation;
+/* A cell whose size depends on data gets room for the largest, unless that is more than this. */
+enum { MOST_IDLE_BYTES = 16 << 20 };
 
 free_sizes find_free_sizes(arena *memory, const export_source *source) {
   free_sizes found = {0};
@@ -39,282 +26,218 @@ free_sizes find_free_sizes(arena *memory, const export_source *source) {
   return found;
 }
 
-static const char *number_of(translation *job, const expr *number) {
-  return amount_string(&job->values, amount_of(&job->values, number));
+const char *number_of(table_printer *to, const expr *number) {
+  return amount_string(&to->values, amount_of(&to->values, number));
+}
+
+const char *operand_at(table_printer *to, const char *region, amount offset) {
+  return format_string(to->memory, "%s(%s)", region, amount_string(&to->values, offset));
+}
+
+void add_step(table_printer *to, const char *format, ...) {
+  va_list items, again;
+  va_start(items, format);
+  va_copy(again, items);
+  size_t size_bytes = (size_t)vsnprintf(NULL, 0, format, items) + 1;
+  char *line = NEW_ARRAY(to->memory, char, size_bytes);
+  vsnprintf(line, size_bytes, format, again);
+  va_end(again);
+  va_end(items);
+  PUSH(to->memory, to->steps, line);
 }
 
 /* ---- Memory */
 
-static int64_t fault_bytes(const translation *job) {
-  return job->planned->fault_sites.count * (int64_t)FAULT_RECORD_BYTES;
+static void place_cell(table_printer *to, location *place, const node *cell) {
+  amount size = amount_of(&to->values, bytes_of_node(cell));
+  *place = (location){"ARENA", to->fixed_bytes, size.is_late && size.most > MOST_IDLE_BYTES};
+  if (place->grows) {
+    place->offset = amount_assigned(&to->values, "the offset of a cell", INT64_MAX);
+    amount_assigned(&to->values, "its room", INT64_MAX);
+    to->most_late_bytes = INT64_MAX;
+  } else {
+    to->fixed_bytes =
+        amount_after(&to->values, to->fixed_bytes, size.is_late ? fixed_amount(size.most) : size);
+  }
 }
 
-/* A resident program's addresses are those of its inputs, its variables and its outputs. */
-static int variable_in(const translation *job, const slot *held) {
-  int number = held->number - job->whole->inputs.count;
-  return number >= 0 && number < job->whole->variables.count ? number : -1;
+static void place_cells(table_printer *to) {
+  const bundle *whole = to->whole;
+  const function *main = &to->of->source.main;
+  int64_t fault_bytes = 0;
+  FOR_EACH (part, to->of->segments) {
+    int count = part->compiled->package.main.fault_sites.count;
+    fault_bytes = larger(fault_bytes, count * (int64_t)FAULT_RECORD_BYTES);
+  }
+  to->fault_offset = fixed_amount(0);
+  to->fixed_bytes =
+      fixed_amount(offset_after(0, whole->uses_gpu ? fault_bytes : to->of->shared_bytes));
+  to->locations = NEW_ARRAY(to->memory, location, main->inputs.count + main->outputs.count);
+  location *next = to->locations;
+  for (int n = 0; n < whole->inputs.count; n++)
+    *next++ = (location){"INPUT", fixed_amount(n), false};
+  for (int n = 0; n < whole->variables.count; n++) {
+    *next++ = (location){"VARIABLES", fixed_amount(whole->variable_offsets[n]), false};
+  }
+  for (int n = (int)(next - to->locations); n < main->inputs.count; n++) {
+    place_cell(to, next++, main->inputs.items[n].value);
+  }
+  for (int n = 0; n < whole->outputs.count; n++)
+    place_cell(to, next++, main->outputs.items[n].value);
 }
 
-/* On a GPU, a resident input or output is copied to or from a buffer that lasts the whole run. */
-static bool is_staged(const translation *job, const slot *held) {
-  return job->whole->uses_gpu && held->kind == SLOT_RESIDENT && variable_in(job, held) < 0;
+void make_room(table_printer *to, int number, const expr *size_bytes) {
+  const location *place = &to->locations[number];
+  if (!place->grows) return;
+  add_step(to, "GROW, .code = %d, .count = %s", place->offset.value, number_of(to, size_bytes));
 }
 
-static void place_temporaries(translation *job) {
-  const program *planned = job->planned;
-  int count = planned->slots.count, last_step = planned->steps.count;
-  job->buffers = NEW_ARRAY(job->memory, lifetime, count + 1);
-  for (int n = 0; n < count; n++) {
-    const slot *held = &planned->slots.items[n];
-    lifetime *buffer = &job->buffers[n];
-    if (held->kind == SLOT_TEMPORARY) {
-      *buffer = (lifetime){held->size_bytes, held->first_step, .last_step = held->last_step};
+/* ---- The outline */
+
+static const char *within_cell(table_printer *to, const node *cell, const expr *offset) {
+  const location *place = &to->locations[cell->as.number];
+  amount within = amount_of(&to->values, offset);
+  return operand_at(to, place->region, amount_plus(&to->values, place->offset, within));
+}
+
+static void add_requirements(table_printer *to, requirement_list requirements) {
+  FOR_EACH (required, requirements) {
+    if (!required->condition) continue;
+    text meaning = {.memory = to->memory};
+    expr_print_condition(&meaning, required->condition, NULL, NULL);
+    if (required->origin) {
+      text_print(&meaning, " for %s", origin_string(required->origin, to->memory));
     }
-    if (is_staged(job, held)) *buffer = (lifetime){held->size_bytes, .last_step = last_step};
+    add_step(to, "REQUIRE, %s, .guard = %s", literal_string(to->memory, text_string(&meaning)),
+             number_of(to, required->condition));
   }
-  if (fault_bytes(job) > 0) {
-    job->buffers[count] = (lifetime){graph_number(job->of->source.main.graph, fault_bytes(job)),
-                                     .last_step = last_step};
-  }
-  job->temporary_bytes = place_buffers(&job->values, job->buffers, count + 1);
 }
 
-static void place_the_rest(translation *job) {
-  bool uses_gpu = job->whole->uses_gpu;
-  amount end = uses_gpu ? fixed_amount(0) : job->temporary_bytes;
-  job->output_offsets = NEW_ARRAY(job->memory, amount, job->whole->outputs.count);
-  for (int n = 0; n < job->whole->outputs.count; n++) {
-    const node *output = job->of->source.main.outputs.items[n].value;
-    const expr *size_bytes = expr_times(node_element_count(output), dtype_bytes(output->dtype));
-    job->output_offsets[n] = end;
-    end = amount_after(&job->values, end, amount_of(&job->values, size_bytes));
-  }
-  job->fault_offset = uses_gpu ? end : job->buffers[job->planned->slots.count].offset;
-  if (uses_gpu) end = amount_after(&job->values, end, fixed_amount(fault_bytes(job)));
-  FOR_EACH (next, job->planned->steps) {
-    if (next->kind != STEP_LAUNCH) continue;
-    job->shared_bytes = larger(job->shared_bytes, next->launch.shared_bytes);
-  }
-  job->scratch_offset = end;
-  job->arena_bytes =
-      amount_after(&job->values, end, fixed_amount(uses_gpu ? 0 : job->shared_bytes));
+static void add_move(table_printer *to, const outline_step *step) {
+  make_room(to, step->move.to->as.number, expr_add(step->move.to_offset, step->move.size_bytes));
+  const char *size_bytes = number_of(to, step->move.size_bytes);
+  const char *from = within_cell(to, step->move.from, step->move.from_offset);
+  add_step(to, "MOVE, .count = %s, WITH(%s, %s)", size_bytes,
+           within_cell(to, step->move.to, step->move.to_offset), from);
 }
 
-/* ---- Operands */
-
-static const char *operand(const translation *job, const char *region, amount at) {
-  return format_string(job->memory, "%s(%s)", region, amount_string(&job->values, at));
-}
-
-static const char *temporary(const translation *job, amount offset) {
-  return operand(job, job->whole->uses_gpu ? "DEVICE" : "ARENA", offset);
-}
-
-static const char *callers_side(const translation *job, const slot *resident) {
-  int output = resident->number - job->of->source.main.inputs.count;
-  if (output >= 0) return operand(job, "ARENA", job->output_offsets[output]);
-  int variable = variable_in(job, resident);
-  if (variable < 0) return operand(job, "INPUT", fixed_amount(resident->number));
-  return operand(job, "VARIABLES", fixed_amount(job->whole->variable_offsets[variable]));
-}
-
-static const char *fault_records(translation *job, int first) {
-  amount start = job->buffers[job->planned->slots.count].offset;
-  return temporary(job, amount_plus(&job->values, start, first * (int64_t)FAULT_RECORD_BYTES));
-}
-
-static const char *slot_operand(translation *job, int number) {
-  const slot *held = &job->planned->slots.items[number];
-  int64_t offset = 0;
-  switch (held->kind) {
-    case SLOT_INPUT:
-    case SLOT_RESIDENT:
-      if (!is_staged(job, held)) return callers_side(job, held);
-      return temporary(job, job->buffers[number].offset);
-    case SLOT_OUTPUT: return operand(job, "ARENA", job->output_offsets[held->number]);
-    case SLOT_TEMPORARY: return temporary(job, job->buffers[number].offset);
-    case SLOT_FAULTS: return fault_records(job, held->number);
-    case SLOT_PREPARED: offset = job->of->prepared_offsets[held->number]; break;
-    case SLOT_WEIGHT:
-      offset = stored_offset(&job->whole->weights, held->bytes, held->size_bytes->constant);
+/* A jump is left without its target. */
+static void add_outline_step(table_printer *to, const outline_step *step, const segment **parts) {
+  switch (step->kind) {
+    case OUTLINE_RUN:
+      add_requirements(to, step->run.requirements);
+      if (step->run.part.outputs.count > 0) add_segment(to, (*parts)++);
+      break;
+    case OUTLINE_SET:
+      add_step(to, "SET, .code = %d, WITH(NUMBER(%s))",
+               amount_of(&to->values, step->assign.size).value, number_of(to, step->assign.value));
+      break;
+    case OUTLINE_READ:
+      add_step(to, "SET, .code = %d, WITH(%s)", amount_of(&to->values, step->assign.size).value,
+               within_cell(to, step->assign.cell, step->assign.value));
+      break;
+    case OUTLINE_MOVE: add_move(to, step); break;
+    case OUTLINE_JUMP:
+      add_step(to, "JUMP, .guard = %s",
+               step->jump.condition ? number_of(to, step->jump.condition) : "0");
       break;
   }
-  return operand(job, "WEIGHTS", fixed_amount(offset));
 }
 
-/* ---- Steps */
-
-static void begin_step(translation *job, const char *action, const char *count, const expr *guard) {
-  text_print(&job->steps, "    {%s, .count = %s", action, count);
-  if (guard) text_print(&job->steps, ", .guard = %s", number_of(job, guard));
-  job->of->step_count++;
-}
-
-static void add_plain_step(translation *job, const char *action, const char *size_bytes,
-                           const char *first, const char *second) {
-  begin_step(job, action, size_bytes, NULL);
-  text_print(&job->steps, ", WITH(%s%s%s)},\n", first, second ? ", " : "", second ? second : "");
-}
-
-static void add_launch(translation *job, const launch *call, const expr *guard) {
-  text *out = &job->steps;
-  bool uses_gpu = job->whole->uses_gpu;
-  const entry_point *entry = &job->of->compiled->package.entry_points.items[call->entry_point];
-  int code = uses_gpu ? call->entry_point % job->of->units.sources.count : call->entry_point;
-  begin_step(job, format_string(job->memory, "LAUNCH, \"%s\", %d", entry->name, code),
-             number_of(job, call->blocks), guard);
-  if (uses_gpu) {
-    text_print(out, ", .threads = %d, .shared_bytes = %" PRId64, call->threads, call->shared_bytes);
-    if (call->order.cluster > 1) text_print(out, ", .cluster = %d", call->order.cluster);
-    if (call->order.starts_early) text_append(out, ", .starts_early = 1");
+static void add_all_steps(table_printer *to) {
+  const export_source *source = &to->of->source;
+  const segment *parts = to->of->segments.items;
+  int count = source->outline.count;
+  int *places = NEW_ARRAY(to->memory, int, count + 1);
+  for (int n = 0; n < count; n++) {
+    add_outline_step(to, &source->outline.items[n], &parts);
+    places[n + 1] = to->steps.count;
   }
-  int count = 0;
-  text_append(out, ",\n     WITH(");
-  FOR_EACH (number, call->slots) {
-    text_print(out, "%s%s", count++ ? ", " : "", slot_operand(job, *number));
+  add_requirements(to, source->main.graph->requirements);
+  add_segment(to, parts);
+  for (int n = 0; n < count; n++) {
+    const outline_step *step = &source->outline.items[n];
+    if (step->kind != OUTLINE_JUMP) continue;
+    const char **line = &to->steps.items[places[n]];
+    *line = format_string(to->memory, "%s, .code = %d", *line, places[step->jump.target]);
   }
-  FOR_EACH (size, call->sizes) text_print(out, ", NUMBER(%s)", number_of(job, *size));
-  text_append(out, ")},\n");
-  job->of->most_operands = (int)larger(job->of->most_operands, count + call->sizes.count);
-}
-
-static void add_transfer(translation *job, transfer move, const expr *guard) {
-  begin_step(job, "COPY", number_of(job, job->planned->slots.items[move.from].size_bytes), guard);
-  const char *to = slot_operand(job, move.to);
-  text_print(&job->steps, ", WITH(%s, %s)},\n", to, slot_operand(job, move.from));
-}
-
-/* A queue keeps its order and a run ends with a wait, so synchronisations need no step. */
-static void add_steps(translation *job, int first, int end) {
-  for (int n = first; n < end; n++) {
-    const step *next = &job->planned->steps.items[n];
-    switch (next->kind) {
-      case STEP_LAUNCH: add_launch(job, &next->launch, next->guard); break;
-      case STEP_TRANSFER: add_transfer(job, next->transfer, next->guard); break;
-      case STEP_SYNC: break;
-      case STEP_CALLBACK:
-        raise_error(TN_ERROR_UNSUPPORTED, "the host callback %s cannot be exported",
-                    quoted_string(job->memory, next->callback.name));
-    }
-  }
-}
-
-static void add_staging(translation *job, bool of_outputs) {
-  for (int n = 0; n < job->planned->slots.count; n++) {
-    const slot *held = &job->planned->slots.items[n];
-    if (!is_staged(job, held) || (held->number >= job->whole->inputs.count) != of_outputs) continue;
-    const char *ends[] = {slot_operand(job, n), callers_side(job, held)};
-    add_plain_step(job, "COPY", number_of(job, held->size_bytes), ends[of_outputs],
-                   ends[!of_outputs]);
-  }
-}
-
-/* Variables are updated only once it is known that no index was bad. */
-static void add_all_steps(translation *job) {
-  const program *planned = job->planned;
-  int count = planned->steps.count;
-  int first_effect = planned->first_effect_step ? planned->first_effect_step : count;
-  const char *size_bytes = amount_string(&job->values, fixed_amount(fault_bytes(job)));
-  const char *on_host = operand(job, "ARENA", job->fault_offset);
-  bool can_fault = planned->fault_sites.count > 0;
-  if (can_fault) add_plain_step(job, "ZERO", size_bytes, fault_records(job, 0), NULL);
-  add_staging(job, false);
-  add_steps(job, 0, first_effect);
-  if (can_fault && job->whole->uses_gpu) {
-    add_plain_step(job, "COPY", size_bytes, on_host, fault_records(job, 0));
-  }
-  if (can_fault) add_plain_step(job, "CHECK", size_bytes, on_host, NULL);
-  add_steps(job, first_effect, count);
-  add_staging(job, true);
-  if (job->of->step_count == 0) add_plain_step(job, "ZERO", "0", "ARENA(0)", NULL);
 }
 
 /* ---- Tables */
 
-static void print_conditions(text *out, translation *job) {
-  text_print(out, "static const condition CONDITIONS_%d[] = {\n", job->of->number);
-  FOR_EACH (required, job->of->source.main.graph->requirements) {
-    if (!required->condition) continue;
-    text meaning = {.memory = job->memory};
-    expr_print_condition(&meaning, required->condition, NULL, NULL);
-    if (required->origin) {
-      text_print(&meaning, " for %s", origin_string(required->origin, job->memory));
-    }
-    text_print(out, "    {%s, %s},\n", number_of(job, required->condition),
-               literal_string(job->memory, text_string(&meaning)));
-  }
-  text_print(out, "    {0, NULL},\n};\n\nstatic const fault_site FAULT_SITES_%d[] = {\n",
-             job->of->number);
-  FOR_EACH (site, job->planned->fault_sites) {
-    text_print(out, "    {%s, %s},\n", number_of(job, site->limit),
-               literal_string(job->memory, site->where));
-  }
-  text_append(out, "    {0, NULL},\n};\n\n");
-}
-
-static void print_lengths(text *out, translation *job, const port *ports, int count) {
+static void print_lengths(text *out, table_printer *to, const port *ports, int count) {
   for (const port *next = ports; next < ports + count; next++) {
     for (int axis = 0; axis < node_rank(next->value); axis++) {
-      text_print(out, "%s, ", number_of(job, node_dim(next->value, axis)));
+      text_print(out, "%s, ", number_of(to, node_dim(next->value, axis)));
     }
   }
 }
 
-static void print_ports(text *out, translation *job) {
-  const function *main = &job->of->source.main;
-  text_print(out, "static const amount LENGTHS_%d[] = {", job->of->number);
-  print_lengths(out, job, main->inputs.items, job->whole->inputs.count);
-  print_lengths(out, job, main->outputs.items, job->whole->outputs.count);
-  text_print(out, "0};\nstatic const amount OUTPUT_OFFSETS_%d[] = {", job->of->number);
-  for (int n = 0; n < job->whole->outputs.count; n++) {
-    text_print(out, "%s, ", amount_string(&job->values, job->output_offsets[n]));
+static void print_tables(text *out, table_printer *to) {
+  const function *main = &to->of->source.main;
+  int number = to->of->number;
+  text_print(out, "static const fault_site FAULT_SITES_%d[] = {\n%s    {0, NULL},\n};\n\n", number,
+             text_string(&to->fault_sites));
+  text_print(out, "static const amount LENGTHS_%d[] = {", number);
+  print_lengths(out, to, main->inputs.items, to->whole->inputs.count);
+  print_lengths(out, to, main->outputs.items, to->whole->outputs.count);
+  text_print(out, "0};\nstatic const amount OUTPUT_OFFSETS_%d[] = {", number);
+  for (int n = 0; n < to->whole->outputs.count; n++) {
+    text_print(out, "%s, ",
+               amount_string(&to->values, to->locations[main->inputs.count + n].offset));
   }
-  text_append(out, "0};\n\n");
+  text_print(out, "0};\n\nstatic const step STEPS_%d[] = {\n", number);
+  for (int n = 0; n < to->steps.count; n++) {
+    if (to->of->source.outline.count > 0) text_print(out, "    /* %d */\n", n);
+    text_print(out, "    {%s},\n", to->steps.items[n]);
+  }
+  text_append(out, "};\n");
 }
 
-static const char *print_summary(const translation *job) {
-  const value_list *values = &job->values;
-  bool uses_gpu = job->whole->uses_gpu;
-  int n = job->of->number;
-  text out = {.memory = job->memory, .indent = 2};
-  text_print(&out, "{\"%s\", compute_values_%d, CONDITIONS_%d, FAULT_SITES_%d,\n",
-             job->of->machine.architecture, n, n, n);
-  text_print(&out, " LENGTHS_%d, OUTPUT_OFFSETS_%d, .steps = STEPS_%d, .step_count = %d,\n", n, n,
-             n, job->of->step_count);
-  text_print(&out, " .arena_bytes = %s, .scratch_offset = %s, .shared_bytes = %" PRId64,
-             amount_string(values, job->arena_bytes), amount_string(values, job->scratch_offset),
-             job->shared_bytes);
-  if (uses_gpu) {
-    text_print(&out, ",\n .device_bytes = %s, .modules = MODULES_%d",
-               amount_string(values, job->temporary_bytes), n);
-  }
+/* On a GPU, only the cells that grow can make the arena larger. */
+static const char *print_summary(table_printer *to) {
+  value_list *values = &to->values;
+  edition *of = to->of;
+  bool uses_gpu = to->whole->uses_gpu;
+  amount usual = to->fixed_bytes;
+  if (!uses_gpu) usual = amount_after(values, usual, to->early_work_bytes);
+  int64_t late_bytes = uses_gpu && to->most_late_bytes < INT64_MAX ? 0 : to->most_late_bytes;
+  of->most_arena_bytes = larger(usual.most, offset_after(to->fixed_bytes.most, late_bytes));
+  if (of->most_arena_bytes >= ABSURD_BYTES) of->most_arena_bytes = INT64_MAX;
+
+  int n = of->number;
+  text out = {.memory = to->memory, .indent = 2};
+  text_print(&out, "{\"%s\", compute_values_%d, FAULT_SITES_%d, LENGTHS_%d, OUTPUT_OFFSETS_%d,\n",
+             of->machine.architecture, n, n, n, n);
+  text_print(&out, " .steps = STEPS_%d, .step_count = %d, .shared_bytes = %" PRId64 ",\n", n,
+             of->step_count, of->shared_bytes);
+  text_print(&out, " .fixed_bytes = %s, .usual_bytes = %s, .late_bytes = %" PRId64,
+             amount_string(values, to->fixed_bytes), amount_string(values, usual),
+             smaller(late_bytes, ABSURD_BYTES));
+  if (uses_gpu) text_print(&out, ", .modules = MODULES_%d", n);
   text_append(&out, "},\n");
   return text_string(&out);
 }
 
 void print_program(const bundle *whole, edition *of) {
   arena *memory = whole->memory;
-  translation job = {whole,
-                     of,
-                     &of->compiled->package.main,
-                     memory,
-                     value_list_create(memory, find_free_sizes(memory, &of->source)),
-                     .steps = {memory}};
+  table_printer to = {whole,
+                      of,
+                      memory,
+                      value_list_create(memory, &of->source),
+                      .fault_sites = {memory},
+                      .early_work_bytes = fixed_amount(0)};
   of->most_operands = 2;
-  place_temporaries(&job);
-  place_the_rest(&job);
-  add_all_steps(&job);
+  place_cells(&to);
+  add_all_steps(&to);
+  of->step_count = to.steps.count;
   text tables = {.memory = memory};
-  print_conditions(&tables, &job);
-  print_ports(&tables, &job);
+  print_tables(&tables, &to);
+  of->summary = print_summary(&to);
+  of->value_count = to.values.count;
   of->tables = format_string(memory,
                              "\n/* ---- The program for %s */\n\n"
-                             "static void compute_values_%d(int64_t *v) {\n%s}\n\n"
-                             "%sstatic const step STEPS_%d[] = {\n%s};\n",
-                             of->machine.architecture, of->number,
-                             job.values.count ? text_string(&job.values.code) : "  (void)v;\n",
-                             text_string(&tables), of->number, text_string(&job.steps));
-  of->summary = print_summary(&job);
-  of->value_count = job.values.count;
-  of->most_arena_bytes = job.arena_bytes.most < ABSURD_BYTES ? job.arena_bytes.most : INT64_MAX;
+                             "static void compute_values_%d(int64_t *v) {\n%s  (void)v;\n}\n\n%s",
+                             of->machine.architecture, of->number, text_string(&to.values.code),
+                             text_string(&tables));
 }

@@ -20,6 +20,10 @@ typedef struct module_writer {
 } module_writer;
 
 static void require_fixed_sizes(arena *memory, const export_source *source) {
+  if (source->outline.count > 0) {
+    raise_error(TN_ERROR_UNSUPPORTED,
+                "control flow and sizes that depend on data cannot be written as StableHLO");
+  }
   free_sizes sizes = find_free_sizes(memory, source);
   if (sizes.count == 0) return;
   text names = {.memory = memory};

@@ -9,7 +9,7 @@
 
 typedef struct stored {
   int64_t offset;
-  int edition;
+  int user;
 } stored;
 
 weight_store weight_store_create(arena *memory) {
@@ -50,15 +50,15 @@ int64_t store_array(weight_store *store, const char *name, const node *like, con
   return offset;
 }
 
-int64_t store_once(weight_store *store, int edition, const node *like, const void *bytes) {
+int64_t store_once(weight_store *store, int user, const node *like, const void *bytes) {
   file_piece piece = {bytes, (size_t)constant_bytes(like)};
   const void **known = table_place(&store->by_address, &piece, sizeof piece);
   if (!*known) {
     digest content = digest_add((digest){0}, bytes, piece.size_bytes);
     const void **twin = table_place(&store->by_content, &content, sizeof content);
-    if (!*twin || ((const stored *)*twin)->edition == edition) {
+    if (!*twin || ((const stored *)*twin)->user == user) {
       const char *name = format_string(store->memory, "weight_%zu", store->by_address.count - 1);
-      stored added = {store_array(store, name, like, bytes), edition};
+      stored added = {store_array(store, name, like, bytes), user};
       *twin = arena_copy(store->memory, &added, sizeof added);
     }
     *known = *twin;

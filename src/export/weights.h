@@ -19,8 +19,8 @@ weight_store weight_store_create(arena *memory);
  * offset. `name` needs no escapes. */
 int64_t store_array(weight_store *store, const char *name, const node *like, const void *bytes);
 
-/* Likewise, unless these bytes are there already: at this address, or from another edition. */
-int64_t store_once(weight_store *store, int edition, const node *like, const void *bytes);
+/* Likewise, unless these bytes are there already: at this address, or from another user. */
+int64_t store_once(weight_store *store, int user, const node *like, const void *bytes);
 
 /* The offset that store_once gave. */
 int64_t stored_offset(const weight_store *store, const void *bytes, int64_t size_bytes);

@@ -3,6 +3,7 @@
 
 #include "eval/snapshot.h"
 #include "model/model.h"
+#include "model/outliner.h"
 
 typedef struct exporting {
   tn_emit emit;
@@ -14,7 +15,7 @@ typedef struct exporting {
 
 static export_source import_model(arena *memory, void *state) {
   const tn_model *model = state;
-  return (export_source){.main = onnx_import(model->file, model->bounds, memory)};
+  return outline_model(model->file, model->bounds, memory);
 }
 
 static void export_model(arena *scratch, void *state) {
@@ -37,7 +38,7 @@ static export_source trace_jit(arena *memory, void *state) {
   const exporting *job = state;
   snapshot taken = jit_snapshot(job->jit, job->inputs, job->variables, memory);
   return (export_source){taken.main, taken.variable_count, taken.update_count, taken.values,
-                         taken.destinations};
+                         .destinations = taken.destinations};
 }
 
 static void export_jit(arena *scratch, void *state) {

@@ -143,33 +143,39 @@ typedef struct whole_import {
   function result;
 } whole_import;
 
-static shape declared_shape(const whole_import *job, const onnx_port *input) {
-  graph *built = job->result.graph;
+static shape declared_shape(graph *built, const onnx_port *input, const interval *size_bounds) {
   shape dims = {0};
   for (int i = 0; i < input->rank; i++) {
     int number = input->axes[i].size_number;
     int64_t length = input->axes[i].length;
-    interval bounds = number < 0 ? (interval){length, length} : job->bounds[number];
+    interval bounds = number < 0 ? (interval){length, length} : size_bounds[number];
     bool is_fixed = bounds.min == bounds.max;
     shape_append(&dims, is_fixed ? graph_number(built, bounds.min) : built->sizes.items[number]);
   }
   return dims;
 }
 
+function import_inputs(importer *owner, const interval *bounds) {
+  const onnx_description *about = &owner->model->description;
+  graph *built = owner->graph;
+  function result = {.graph = built};
+  for (int i = 0; i < about->sizes.count; i++)
+    graph_add_size(built, about->sizes.items[i], bounds[i]);
+  for (int n = 0; n < about->inputs.count; n++) {
+    const onnx_port *input = &about->inputs.items[n];
+    const onnx_value *value = owner->model->linked->main.inputs.items[n];
+    shape dims = declared_shape(built, input, bounds);
+    const node *given = checked(node_input(built, n, input->dtype, &dims));
+    PUSH(built->memory, result.inputs, (port){input->name, given});
+    owner->nodes[value->number] = import_input(value, given);
+  }
+  return result;
+}
+
 static void import_model(void *state) {
   whole_import *job = state;
   graph *built = job->result.graph;
-  for (int i = 0; i < job->about->sizes.count; i++) {
-    graph_add_size(built, job->about->sizes.items[i], job->bounds[i]);
-  }
-  for (int n = 0; n < job->about->inputs.count; n++) {
-    const onnx_port *input = &job->about->inputs.items[n];
-    const onnx_value *value = job->main->inputs.items[n];
-    shape dims = declared_shape(job, input);
-    const node *given = checked(node_input(built, n, input->dtype, &dims));
-    PUSH(built->memory, job->result.inputs, (port){input->name, given});
-    job->owner.nodes[value->number] = import_input(value, given);
-  }
+  job->result = import_inputs(&job->owner, job->bounds);
   bool is_lenient = job->owner.model->is_lenient;
   FOR_EACH (step, job->main->steps)
     (is_lenient ? import_step_leniently : import_step)(&job->owner, *step);

@@ -28,6 +28,9 @@ struct importer {
 
 importer importer_create(const onnx_model *model, graph *into, arena *scratch);
 
+/* Declares the sizes and the inputs of a whole model. The function has no outputs yet. */
+function import_inputs(importer *owner, const interval *bounds);
+
 /* A stage leaves derived steps until their values are asked for. */
 void import_step(importer *owner, const onnx_step *step);
 const node *import_value(importer *owner, const onnx_value *value);

@@ -120,7 +120,6 @@ static tnx_status copy_now(Prefix_instance *self, void *to, const void *from, si
 /* Returns when the steps from `next` up to `end` are done. */
 static tnx_status perform(const errand *job, const step *next, const step *end) {
   Prefix_instance *self = job->self;
-  void *scratch = self->arena.bytes + value_of(self, self->program->scratch_offset);
   for (; next < end; next++) {
     if (is_skipped(self, next)) continue;
     argument arguments[MOST_OPERANDS] = {{0}};
@@ -128,7 +127,7 @@ static tnx_status perform(const errand *job, const step *next, const step *end) 
     size_t size_bytes = (size_t)value_of(self, next->count);
     if (next->does == LAUNCH) {
       if (job->watch && job->watch->before_launch) TRY(announce(job, next));
-      launch(self, next, arguments, scratch);
+      launch(self, next, arguments, self->arena.bytes);
     } else if (next->does == COPY) {
       TRY(copy_now(self, arguments[0].address, arguments[1].address, size_bytes, true));
     } else {

@@ -8,7 +8,7 @@
 struct Prefix_device {
   cuda_api api;
   void *context, *stream;
-  bool can_start_early;
+  bool can_start_early, has_graphs;
   tnx_block weights;
   void *modules[MOST_MODULES];
   void *kernels[MOST_STEPS];
@@ -120,7 +120,7 @@ static tnx_status load_kernels(Prefix_instance *self) {
     const step *next = &chosen->steps[n];
     if (next->does != LAUNCH) continue;
     CALL("find a kernel", cuModuleGetFunction, &device->kernels[n], device->modules[next->code],
-         next->kernel);
+         next->name);
     if (next->shared_bytes <= CUDA_DEFAULT_SHARED_BYTES) continue;
     CALL("reserve shared memory", cuFuncSetAttribute, device->kernels[n], CUDA_KERNEL_SHARED_BYTES,
          next->shared_bytes);
@@ -146,6 +146,7 @@ static void drop_graphs(struct Prefix_device *device) {
     if (device->graphs[n]) device->api.cuGraphExecDestroy(device->graphs[n]);
     device->graphs[n] = NULL;
   }
+  device->has_graphs = false;
 }
 
 /* The context stays retained until the process ends, as under the CUDA runtime. */
@@ -249,6 +250,7 @@ static tnx_status issue_stretches(const errand *job, const step *first, const st
     void **graph = &device->graphs[first - self->program->steps];
     bool wants_graph = stop - first > 1 && !self->has_moved;
     if (wants_graph && !*graph) *graph = capture(job, first, stop);
+    device->has_graphs |= wants_graph;
     cuda_result result = wants_graph && *graph ? device->api.cuGraphLaunch(*graph, device->stream)
                                                : issue_all(job, first, stop);
     TRY(check(self, result, "queue the kernels"));
@@ -259,7 +261,7 @@ static tnx_status issue_stretches(const errand *job, const step *first, const st
 /* Waits even after a failure, since the stream may be reading the caller's memory. */
 static tnx_status perform(const errand *job, const step *first, const step *end) {
   Prefix_instance *self = job->self;
-  if (self->has_moved) drop_graphs(self->device);
+  if (self->has_moved && self->device->has_graphs) drop_graphs(self->device);
   tnx_status status = issue_stretches(job, first, end);
   CALL("run the kernels", cuStreamSynchronize, self->device->stream);
   return status;

@@ -27,7 +27,7 @@ static tnx_status check_bounds(Prefix_instance *self, const tnx_array *inputs, i
   return TNX_OK;
 }
 
-/* Works out every value that the steps use, and the outputs' shapes, which follow the values. */
+/* Works out the values that the steps use. Those that steps assign start at 0. */
 static tnx_status bind_sizes(Prefix_instance *self, const program *plan, const tnx_array *inputs) {
   if (!inputs && PREFIX_INPUT_COUNT > 0) return fail(self, TNX_ERROR_ARGUMENT, "no inputs");
   for (int input = 0; input < PREFIX_INPUT_COUNT; input++) TRY(check_bounds(self, inputs, input));
@@ -36,6 +36,7 @@ static tnx_status bind_sizes(Prefix_instance *self, const program *plan, const t
     self->has_moved |= size != self->numbers[n];
     self->numbers[n] = size;
   }
+  for (int n = SIZE_COUNT; n < VALUE_COUNT; n++) self->numbers[n] = 0;
   plan->compute_values(self->numbers);
   const amount *next = plan->lengths;
   for (int input = 0; input < PREFIX_INPUT_COUNT; input++) {
@@ -45,16 +46,6 @@ static tnx_status bind_sizes(Prefix_instance *self, const program *plan, const t
       return fail(self, TNX_ERROR_ARGUMENT, "input \"%s\": axis \"%s\" is %lld, but %lld elsewhere",
                   PORT_NAME(input), Prefix_about.inputs[input].axes[axis].name, given, wanted);
     }
-  }
-  for (const condition *needed = plan->conditions; needed->meaning; needed++) {
-    if (value_of(self, needed->value) >= 0) continue;
-    return fail(self, TNX_ERROR_UNSUPPORTED,
-                "these sizes break what the export assumes, %s; if the model allows them, export "
-                "it with them fixed",
-                needed->meaning);
-  }
-  for (int n = VALUE_COUNT; n < PREFIX_PRIVATE_NUMBERS - 1; n++) {
-    self->numbers[n] = value_of(self, *next++);
   }
   return TNX_OK;
 }
@@ -72,20 +63,27 @@ static void let_go(Prefix_instance *self, tnx_block *held, region where) {
   *held = (tnx_block){0};
 }
 
-static tnx_status reserve(Prefix_instance *self, tnx_block *held, region where,
-                          int64_t size_bytes) {
+/* The first `kept_bytes` stay as they are. */
+static tnx_status reserve(Prefix_instance *self, tnx_block *held, region where, int64_t size_bytes,
+                          int64_t kept_bytes) {
   if (held->bytes && (uint64_t)size_bytes <= held->size_bytes) return TNX_OK;
   if (where == IN_ARENA && self->has_given_arena) {
-    return fail(self, TNX_ERROR_MEMORY, "the arena is too small: these inputs need %lld bytes",
+    return fail(self, TNX_ERROR_MEMORY, "the arena is too small: these inputs need %s%lld bytes",
+                self->program->late_bytes ? "at least " : "",
                 (long long)plus(size_bytes, SET_ASIDE_BYTES));
   }
   self->has_moved = true;
-  let_go(self, held, where);
-  if (size_bytes < PTRDIFF_MAX / 2 && allocate(self, held, where, (size_t)size_bytes)) {
-    return TNX_OK;
+  if (kept_bytes == 0) let_go(self, held, where);
+  tnx_block made = {0};
+  if (size_bytes >= PTRDIFF_MAX / 4 ||
+      !allocate(self, &made, where, (size_t)(size_bytes + kept_bytes))) {
+    return fail(self, TNX_ERROR_MEMORY, "out of memory: %lld bytes are needed",
+                (long long)size_bytes);
   }
-  return fail(self, TNX_ERROR_MEMORY, "out of memory: %lld bytes are needed",
-              (long long)size_bytes);
+  if (kept_bytes > 0) __builtin_memcpy(made.bytes, held->bytes, (size_t)kept_bytes);
+  let_go(self, held, where);
+  *held = made;
+  return TNX_OK;
 }
 
 static tnx_status take_arena(Prefix_instance *self, const tnx_options *options) {
@@ -108,7 +106,7 @@ static tnx_status fill_device(Prefix_instance *self) {
   const char *first_values = self->weights;
   TRY(place_weights(self));
   if (PREFIX_VARIABLE_COUNT == 0) return TNX_OK;
-  TRY(reserve(self, &self->variables, IN_VARIABLES, VARIABLE_BYTES));
+  TRY(reserve(self, &self->variables, IN_VARIABLES, VARIABLE_BYTES, 0));
   return copy_now(self, self->variables.bytes, first_values, (size_t)VARIABLE_BYTES, false);
 }
 
@@ -131,11 +129,11 @@ static tnx_status check_data(Prefix_instance *self, const tnx_array *inputs) {
 
 /* A record is a flag, and the index that was out of range. */
 static tnx_status check_faults(const errand *job, const step *check) {
-  const char *next = resolve(job, check->operands[0]).address;
-  for (const fault_site *site = job->self->program->fault_sites; site->where; site++) {
+  const char *records = resolve(job, check->operands[0]).address;
+  for (int n = 0; n < check->count; n++) {
+    const fault_site *site = &job->self->program->fault_sites[check->code + n];
     long long record[2];
-    __builtin_memcpy(record, next, sizeof record);
-    next += sizeof record;
+    __builtin_memcpy(record, records + (size_t)n * sizeof record, sizeof record);
     if (!record[0]) continue;
     return fail(job->self, TNX_ERROR_ARGUMENT,
                 "%s: index %lld is out of range for an axis of length %lld", site->where, record[1],
@@ -144,24 +142,101 @@ static tnx_status check_faults(const errand *job, const step *check) {
   return TNX_OK;
 }
 
-static tnx_status replay(const errand *job) {
+static tnx_status begin_work(errand *job, int64_t size_bytes) {
+  Prefix_instance *self = job->self;
+  int64_t all_bytes = plus(job->top, size_bytes);
+  TRY(USES_GPU ? reserve(self, &self->device_arena, IN_WORK, size_bytes, 0)
+               : reserve(self, &self->arena, IN_ARENA, all_bytes, job->top));
+  job->work = USES_GPU ? self->device_arena.bytes : self->arena.bytes + job->top;
+  if (job->watch) {
+    int64_t active_bytes = all_bytes - (USES_GPU ? 0 : after(0, self->program->shared_bytes));
+    job->watch->activation_bytes = larger(job->watch->activation_bytes, active_bytes);
+  }
+  return TNX_OK;
+}
+
+static void set_value(errand *job, int number, int64_t value) {
+  job->self->numbers[number] = value;
+  job->self->program->compute_values(job->self->numbers);
+  job->self->has_moved = job->has_set_values = true;
+}
+
+/* Its room at least doubles, so the rooms that it leaves behind add up to less than its own. */
+static tnx_status grow_cell(errand *job, int number, int64_t size_bytes) {
+  Prefix_instance *self = job->self;
+  int64_t offset = self->numbers[number], room = self->numbers[number + 1], start = job->top;
+  if (size_bytes <= room) return TNX_OK;
+  job->top = after(start, larger(size_bytes, 2 * room));
+  TRY(reserve(self, &self->arena, IN_ARENA, job->top, start));
+  __builtin_memcpy(self->arena.bytes + start, self->arena.bytes + offset, (size_t)room);
+  self->numbers[number + 1] = job->top - start;
+  set_value(job, number, start);
+  return TNX_OK;
+}
+
+static tnx_status act_on_host(errand *job, const step *now, const step **next) {
+  Prefix_instance *self = job->self;
+  int64_t count = value_of(self, now->count);
+  bool holds = value_of(self, now->guard) >= 0;
+  argument first = now->operands ? resolve(job, now->operands[0]) : (argument){0};
+  switch (now->does) {
+    case BEGIN: return begin_work(job, count);
+    case CHECK: return check_faults(job, now);
+    case GROW: return grow_cell(job, now->code, count);
+    case REQUIRE:
+      if (holds) break;
+      return fail(self, TNX_ERROR_UNSUPPORTED,
+                  "these sizes break what the export assumes, %s; if the model allows them, export "
+                  "it with them fixed",
+                  now->name);
+    case SET:
+      if (now->operands[0].where == IN_ARENA) __builtin_memmove(&first, first.address, 8);
+      set_value(job, now->code, first.size);
+      break;
+    case MOVE:
+      if (count <= 0) break;
+      __builtin_memmove(first.address, resolve(job, now->operands[1]).address, (size_t)count);
+      break;
+    case JUMP:
+      if (holds) *next = self->program->steps + now->code;
+      break;
+    case LAUNCH:
+    case COPY:
+    case ZERO: break;
+  }
+  return TNX_OK;
+}
+
+static tnx_status replay(errand *job) {
   Prefix_instance *self = job->self;
   const program *plan = self->program;
-  TRY(reserve(self, &self->arena, IN_ARENA, value_of(self, plan->arena_bytes)));
-  if (USES_GPU) {
-    TRY(reserve(self, &self->device_arena, ON_DEVICE, value_of(self, plan->device_bytes)));
+  TRY(reserve(self, &self->arena, IN_ARENA, value_of(self, plan->usual_bytes), 0));
+  job->top = value_of(self, plan->fixed_bytes);
+  for (const step *next = plan->steps, *end = next + plan->step_count; next < end;) {
+    const step *first = next;
+    for (; next < end && next->does < BEGIN; next++) {
+      if (job->watch) job->watch->launches += next->does == LAUNCH && !is_skipped(self, next);
+    }
+    bool is_hosts = next == first;
+    next += is_hosts;
+    TRY(is_hosts ? act_on_host(job, first, &next) : perform(job, first, next));
   }
-  const step *first = plan->steps, *end = first + plan->step_count;
-  for (const step *next = first; next < end; next++) {
-    if (job->watch) job->watch->launches += next->does == LAUNCH && !is_skipped(self, next);
-    if (next->does != CHECK) continue;
-    TRY(perform(job, first, next));
-    TRY(check_faults(job, next));
-    first = next + 1;
-  }
-  TRY(perform(job, first, end));
-  self->has_moved = false;
+  self->has_moved = job->has_set_values;
   return TNX_OK;
+}
+
+/* The shapes follow the values. */
+static void describe_outputs(Prefix_instance *self, tnx_array *outputs) {
+  const amount *lengths = self->program->lengths;
+  int64_t *shape = self->numbers + VALUE_COUNT;
+  for (int n = 0; n < PREFIX_INPUT_COUNT; n++) lengths += Prefix_about.inputs[n].rank;
+  for (int n = 0; n < PREFIX_OUTPUT_COUNT; n++) {
+    outputs[n] =
+        (tnx_array){self->arena.bytes + value_of(self, self->program->output_offsets[n]), shape};
+    for (int axis = 0; axis < Prefix_about.outputs[n].rank; axis++) {
+      *shape++ = value_of(self, *lengths++);
+    }
+  }
 }
 
 static tnx_status check_open(Prefix_instance *self) {
@@ -178,17 +253,9 @@ static tnx_status run_watched(void *instance, const tnx_array *inputs, tnx_array
   TRY(bind_sizes(self, plan, inputs));
   TRY(check_data(self, inputs));
   TRY(enter_device(self));
-  tnx_status status = replay(&(errand){self, inputs, watch});
+  tnx_status status = replay(&(errand){.self = self, .inputs = inputs, .watch = watch});
   leave_device(self);
-  const int64_t *shape = self->numbers + VALUE_COUNT;
-  for (int n = 0; n < PREFIX_OUTPUT_COUNT && status == TNX_OK; n++) {
-    outputs[n] = (tnx_array){self->arena.bytes + value_of(self, plan->output_offsets[n]), shape};
-    shape += Prefix_about.outputs[n].rank;
-  }
-  if (watch) {
-    watch->activation_bytes =
-        plus(value_of(self, plan->scratch_offset), value_of(self, plan->device_bytes));
-  }
+  if (status == TNX_OK) describe_outputs(self, outputs);
   return status;
 }
 
@@ -216,7 +283,7 @@ void Prefix_close(Prefix_instance *self) {
   if (enter_device(self) == TNX_OK) {
     if (!self->has_given_arena) let_go(self, &self->arena, IN_ARENA);
     if (!self->has_given_arena || USES_GPU) let_go(self, &self->variables, IN_VARIABLES);
-    let_go(self, &self->device_arena, ON_DEVICE);
+    let_go(self, &self->device_arena, IN_WORK);
     leave_device(self);
   }
   stop_device(self);
@@ -232,9 +299,12 @@ size_t Prefix_arena_bytes(Prefix_instance *self, const tnx_array *inputs) {
   const program *plan = self->program ? self->program : PROGRAMS;
   self->message[0] = '\0';
   if (bind_sizes(self, plan, inputs) != TNX_OK) return 0;
-  int64_t size_bytes = plus(value_of(self, plan->arena_bytes), SET_ASIDE_BYTES);
-  if (size_bytes < PTRDIFF_MAX / 2) return (size_t)size_bytes;
-  fail(self, TNX_ERROR_MEMORY, "these inputs need more memory than can be addressed");
+  int64_t most_late = after(value_of(self, plan->fixed_bytes), plan->late_bytes);
+  int64_t size_bytes = plus(larger(value_of(self, plan->usual_bytes), most_late), SET_ASIDE_BYTES);
+  if (size_bytes < smaller(PTRDIFF_MAX / 2, INT64_C(1) << 48)) return (size_t)size_bytes;
+  fail(self, TNX_ERROR_MEMORY, "%s",
+       plan->late_bytes ? "the arena's size depends on the data, and has no useful bound"
+                        : "these inputs need more memory than can be addressed");
   return 0;
 }
 

@@ -115,7 +115,7 @@ int main(int count, char **words) {
   }
 #ifdef PREFIX_NEEDS_ARENA
   options.arena_bytes = Prefix_arena_bytes(&instance, inputs);
-  if (options.arena_bytes == 0) quit("main", instance.message);
+  if (options.arena_bytes == 0) options.arena_bytes = 64 << 20; /* and let the run tell */
   options.arena = zeros(options.arena_bytes);
 #endif
 

@@ -9,7 +9,9 @@ enum { ALIGNMENT = 128 };
 typedef int64_t amount;
 #define V(n) (-1 - (amount)(n))
 
-typedef enum region { A_NUMBER, AN_INPUT, IN_ARENA, ON_DEVICE, IN_WEIGHTS, IN_VARIABLES } region;
+/* The arena has the scratch memory, the cells and the outputs, the cells that grow, and last the
+ * work of the kernels at hand. On a GPU the work is on the device. */
+typedef enum region { A_NUMBER, AN_INPUT, IN_ARENA, IN_WORK, IN_WEIGHTS, IN_VARIABLES } region;
 
 typedef struct operand {
   region where;
@@ -20,7 +22,7 @@ typedef struct operand {
 #define NUMBER(value) {A_NUMBER, value}
 #define INPUT(number) {AN_INPUT, number}
 #define ARENA(offset) {IN_ARENA, offset}
-#define DEVICE(offset) {ON_DEVICE, offset}
+#define WORK(offset) {IN_WORK, offset}
 #define WEIGHTS(offset) {IN_WEIGHTS, offset}
 #define VARIABLES(offset) {IN_VARIABLES, offset}
 /* clang-format on */
@@ -29,27 +31,30 @@ typedef struct operand {
   .operands = (const operand[]){__VA_ARGS__}, .operand_count = COUNT(((operand[]){__VA_ARGS__}))
 
 typedef enum action {
-  LAUNCH,
-  COPY,  /* to the first operand, from the second */
-  ZERO,  /* the operand's bytes */
-  CHECK, /* the fault records at the operand, in which kernels report a bad index */
+  /* The device does these, unless their count is 0: */
+  LAUNCH, /* `count` blocks of kernel `code`; on a GPU, of module `code` */
+  COPY,   /* `count` bytes to the first operand, from the second */
+  ZERO,
+  /* The host does these, once the device has finished: */
+  BEGIN,   /* makes room for `count` bytes of work */
+  CHECK,   /* `count` records, from fault site `code` on, in which kernels report a bad index */
+  REQUIRE, /* that the guard is not negative, as `name` says */
+  SET,     /* value `code`, to a number or to the one in the arena */
+  GROW,    /* the cell whose offset is value `code`, and whose room is the next, to `count` bytes */
+  MOVE,    /* as COPY, within the arena */
+  JUMP,    /* to step `code` */
 } action;
 
 typedef struct step {
   action does;
-  const char *kernel;
-  int code;     /* the kernel's number; on a GPU, its module's */
-  amount count; /* of blocks or bytes; the step is skipped if there are none */
-  amount guard; /* or if this is negative */
+  const char *name;
+  int code;
+  amount count;
+  amount guard; /* the step is skipped if this is negative */
   int threads, shared_bytes, cluster, starts_early;
   const operand *operands;
   int operand_count;
 } step;
-
-typedef struct condition {
-  amount value; /* must not be negative */
-  const char *meaning;
-} condition;
 
 typedef struct fault_site {
   amount limit;
@@ -61,19 +66,20 @@ typedef struct size_source {
   int input, axis;
 } size_source;
 
-/* The plan for one architecture. Lists end with a null pointer. */
+/* The plan for one architecture. */
 typedef struct Prefix_program {
   const char *architecture;
   void (*compute_values)(int64_t *v);
-  const condition *conditions;
   const fault_site *fault_sites;
   const amount *lengths; /* of each axis of the inputs, then of the outputs */
   const amount *output_offsets;
-  amount arena_bytes, device_bytes, scratch_offset;
   const step *steps;
   int step_count;
-  int shared_bytes; /* the most that a block takes */
-  const void *const *modules;
+  int shared_bytes;           /* the most that a block takes */
+  amount fixed_bytes;         /* of the arena, before the cells that grow */
+  amount usual_bytes;         /* with the work whose size follows from the inputs' shapes */
+  int64_t late_bytes;         /* the most that data can add to the fixed ones */
+  const void *const *modules; /* up to a null pointer */
 } program;
 
 static const program PROGRAMS[PROGRAM_COUNT];
@@ -108,6 +114,9 @@ typedef struct errand {
   Prefix_instance *self;
   const tnx_array *inputs;
   tnx_watch *watch;
+  int64_t top; /* of the cells */
+  char *work;
+  bool has_set_values;
 } errand;
 
 static int64_t value_of(const Prefix_instance *self, amount wanted) {
@@ -126,7 +135,7 @@ static argument resolve(const errand *job, operand given) {
     case A_NUMBER: break;
     case AN_INPUT: found.address = (void *)job->inputs[at].data; break;
     case IN_ARENA: found.address = self->arena.bytes + at; break;
-    case ON_DEVICE: found.address = self->device_arena.bytes + at; break;
+    case IN_WORK: found.address = job->work + at; break;
     case IN_WEIGHTS: found.address = (void *)(self->weights + at); break;
     case IN_VARIABLES: found.address = self->variables.bytes + at; break;
   }
@@ -175,7 +184,7 @@ __attribute__((format(printf, 3, 4))) static tnx_status fail(Prefix_instance *se
 
 static tnx_status announce(const errand *job, const step *next) {
   const tnx_watch *watch = job->watch;
-  if (watch->before_launch(watch->user, next->kernel, value_of(job->self, next->count))) {
+  if (watch->before_launch(watch->user, next->name, value_of(job->self, next->count))) {
     return TNX_OK;
   }
   return fail(job->self, TNX_ERROR_CANCELLED, "the run was cancelled");
