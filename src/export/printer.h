@@ -31,14 +31,14 @@ typedef struct table_printer {
   int64_t most_late_bytes; /* of all that depends on data */
 } table_printer;
 
-const char *number_of(table_printer *to, const expr *number);
-const char *operand_at(table_printer *to, const char *region, amount offset);
+const char *spell_amount(table_printer *to, const expr *number);
+const char *spell_operand(table_printer *to, const char *region, amount offset);
 
 /* Adds "{FORMAT}" to the steps. */
-void add_step(table_printer *to, const char *format, ...) PRINTF_LIKE(2);
+void add_table_step(table_printer *to, const char *format, ...) PRINTF_LIKE(2);
 
 /* Adds the step that makes room in a location, if it needs one. */
-void make_room(table_printer *to, int number, const expr *size_bytes);
+void make_room_in(table_printer *to, int number, const expr *size_bytes);
 
 void add_segment(table_printer *to, const segment *part);
 

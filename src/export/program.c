@@ -26,15 +26,15 @@ free_sizes find_free_sizes(arena *memory, const export_source *source) {
   return found;
 }
 
-const char *number_of(table_printer *to, const expr *number) {
+const char *spell_amount(table_printer *to, const expr *number) {
   return amount_string(&to->values, amount_of(&to->values, number));
 }
 
-const char *operand_at(table_printer *to, const char *region, amount offset) {
+const char *spell_operand(table_printer *to, const char *region, amount offset) {
   return format_string(to->memory, "%s(%s)", region, amount_string(&to->values, offset));
 }
 
-void add_step(table_printer *to, const char *format, ...) {
+void add_table_step(table_printer *to, const char *format, ...) {
   va_list items, again;
   va_start(items, format);
   va_copy(again, items);
@@ -86,10 +86,11 @@ static void place_cells(table_printer *to) {
     place_cell(to, next++, main->outputs.items[n].value);
 }
 
-void make_room(table_printer *to, int number, const expr *size_bytes) {
+void make_room_in(table_printer *to, int number, const expr *size_bytes) {
   const location *place = &to->locations[number];
   if (!place->grows) return;
-  add_step(to, "GROW, .code = %d, .count = %s", place->offset.value, number_of(to, size_bytes));
+  add_table_step(to, "GROW, .code = %d, .count = %s", place->offset.value,
+                 spell_amount(to, size_bytes));
 }
 
 /* ---- The outline */
@@ -97,7 +98,7 @@ void make_room(table_printer *to, int number, const expr *size_bytes) {
 static const char *within_cell(table_printer *to, const node *cell, const expr *offset) {
   const location *place = &to->locations[cell->as.number];
   amount within = amount_of(&to->values, offset);
-  return operand_at(to, place->region, amount_plus(&to->values, place->offset, within));
+  return spell_operand(to, place->region, amount_plus(&to->values, place->offset, within));
 }
 
 static void add_requirements(table_printer *to, requirement_list requirements) {
@@ -108,17 +109,18 @@ static void add_requirements(table_printer *to, requirement_list requirements) {
     if (required->origin) {
       text_print(&meaning, " for %s", origin_string(required->origin, to->memory));
     }
-    add_step(to, "REQUIRE, %s, .guard = %s", literal_string(to->memory, text_string(&meaning)),
-             number_of(to, required->condition));
+    add_table_step(to, "REQUIRE, %s, .guard = %s",
+                   literal_string(to->memory, text_string(&meaning)),
+                   spell_amount(to, required->condition));
   }
 }
 
 static void add_move(table_printer *to, const outline_step *step) {
-  make_room(to, step->move.to->as.number, expr_add(step->move.to_offset, step->move.size_bytes));
-  const char *size_bytes = number_of(to, step->move.size_bytes);
+  make_room_in(to, step->move.to->as.number, expr_add(step->move.to_offset, step->move.size_bytes));
+  const char *size_bytes = spell_amount(to, step->move.size_bytes);
   const char *from = within_cell(to, step->move.from, step->move.from_offset);
-  add_step(to, "MOVE, .count = %s, WITH(%s, %s)", size_bytes,
-           within_cell(to, step->move.to, step->move.to_offset), from);
+  add_table_step(to, "MOVE, .count = %s, WITH(%s, %s)", size_bytes,
+                 within_cell(to, step->move.to, step->move.to_offset), from);
 }
 
 /* A jump is left without its target. */
@@ -129,17 +131,19 @@ static void add_outline_step(table_printer *to, const outline_step *step, const 
       if (step->run.part.outputs.count > 0) add_segment(to, (*parts)++);
       break;
     case OUTLINE_SET:
-      add_step(to, "SET, .code = %d, WITH(NUMBER(%s))",
-               amount_of(&to->values, step->assign.size).value, number_of(to, step->assign.value));
+      add_table_step(to, "SET, .code = %d, WITH(NUMBER(%s))",
+                     amount_of(&to->values, step->assign.size).value,
+                     spell_amount(to, step->assign.value));
       break;
     case OUTLINE_READ:
-      add_step(to, "SET, .code = %d, WITH(%s)", amount_of(&to->values, step->assign.size).value,
-               within_cell(to, step->assign.cell, step->assign.value));
+      add_table_step(to, "SET, .code = %d, WITH(%s)",
+                     amount_of(&to->values, step->assign.size).value,
+                     within_cell(to, step->assign.cell, step->assign.value));
       break;
     case OUTLINE_MOVE: add_move(to, step); break;
     case OUTLINE_JUMP:
-      add_step(to, "JUMP, .guard = %s",
-               step->jump.condition ? number_of(to, step->jump.condition) : "0");
+      add_table_step(to, "JUMP, .guard = %s",
+                     step->jump.condition ? spell_amount(to, step->jump.condition) : "0");
       break;
   }
 }
@@ -168,7 +172,7 @@ static void add_all_steps(table_printer *to) {
 static void print_lengths(text *out, table_printer *to, const port *ports, int count) {
   for (const port *next = ports; next < ports + count; next++) {
     for (int axis = 0; axis < node_rank(next->value); axis++) {
-      text_print(out, "%s, ", number_of(to, node_dim(next->value, axis)));
+      text_print(out, "%s, ", spell_amount(to, node_dim(next->value, axis)));
     }
   }
 }

@@ -43,12 +43,12 @@ static amount place_work(translation *job) {
 
 static const char *location_operand(const translation *job, int number) {
   const location *place = &job->to->locations[number];
-  return operand_at(job->to, place->region, place->offset);
+  return spell_operand(job->to, place->region, place->offset);
 }
 
 static const char *fault_records(const translation *job, int first) {
   amount start = job->buffers[job->planned->slots.count].offset;
-  return operand_at(
+  return spell_operand(
       job->to, "WORK",
       amount_plus(&job->to->values, start, fixed_amount(first * (int64_t)FAULT_RECORD_BYTES)));
 }
@@ -60,24 +60,24 @@ static const char *slot_operand(const translation *job, int number) {
     case SLOT_INPUT:
     case SLOT_RESIDENT:
       if (!is_staged(job, held)) return location_operand(job, held->number);
-      return operand_at(job->to, "WORK", job->buffers[number].offset);
+      return spell_operand(job->to, "WORK", job->buffers[number].offset);
     case SLOT_OUTPUT: return location_operand(job, job->part->first_cell + held->number);
-    case SLOT_TEMPORARY: return operand_at(job->to, "WORK", job->buffers[number].offset);
+    case SLOT_TEMPORARY: return spell_operand(job->to, "WORK", job->buffers[number].offset);
     case SLOT_FAULTS: return fault_records(job, held->number);
     case SLOT_PREPARED: offset = job->part->prepared_offsets[held->number]; break;
     case SLOT_WEIGHT:
       offset = stored_offset(&job->to->whole->weights, held->bytes, held->size_bytes->constant);
       break;
   }
-  return operand_at(job->to, "WEIGHTS", fixed_amount(offset));
+  return spell_operand(job->to, "WEIGHTS", fixed_amount(offset));
 }
 
 /* ---- Steps */
 
 static const char *count_and_guard(table_printer *to, const expr *count, const expr *guard) {
-  const char *spelled = format_string(to->memory, ".count = %s", number_of(to, count));
+  const char *spelled = format_string(to->memory, ".count = %s", spell_amount(to, count));
   if (!guard) return spelled;
-  return format_string(to->memory, "%s, .guard = %s", spelled, number_of(to, guard));
+  return format_string(to->memory, "%s, .guard = %s", spelled, spell_amount(to, guard));
 }
 
 static void add_launch(const translation *job, const launch *call, const expr *guard) {
@@ -98,8 +98,8 @@ static void add_launch(const translation *job, const launch *call, const expr *g
   FOR_EACH (held, call->slots) {
     text_print(&out, "%s%s", count++ ? ", " : "", slot_operand(job, *held));
   }
-  FOR_EACH (size, call->sizes) text_print(&out, ", NUMBER(%s)", number_of(to, *size));
-  add_step(to, "%s)", text_string(&out));
+  FOR_EACH (size, call->sizes) text_print(&out, ", NUMBER(%s)", spell_amount(to, *size));
+  add_table_step(to, "%s)", text_string(&out));
   to->of->most_operands = (int)larger(to->of->most_operands, count + call->sizes.count);
 }
 
@@ -107,7 +107,7 @@ static void add_transfer(const translation *job, transfer move, const expr *guar
   const char *count =
       count_and_guard(job->to, job->planned->slots.items[move.from].size_bytes, guard);
   const char *to = slot_operand(job, move.to);
-  add_step(job->to, "COPY, %s, WITH(%s, %s)", count, to, slot_operand(job, move.from));
+  add_table_step(job->to, "COPY, %s, WITH(%s, %s)", count, to, slot_operand(job, move.from));
 }
 
 /* A queue keeps its order and a run ends with a wait, so synchronisations need no step. */
@@ -130,8 +130,9 @@ static void add_staging(const translation *job, bool of_outputs) {
     const slot *held = &job->planned->slots.items[n];
     if (!is_staged(job, held) || (held->number >= job->part->first_cell) != of_outputs) continue;
     const char *ends[] = {slot_operand(job, n), location_operand(job, held->number)};
-    add_step(job->to, "COPY, %s, WITH(%s, %s)", count_and_guard(job->to, held->size_bytes, NULL),
-             ends[of_outputs], ends[!of_outputs]);
+    add_table_step(job->to, "COPY, %s, WITH(%s, %s)",
+                   count_and_guard(job->to, held->size_bytes, NULL), ends[of_outputs],
+                   ends[!of_outputs]);
   }
 }
 
@@ -139,14 +140,14 @@ static void add_fault_check(const translation *job) {
   table_printer *to = job->to;
   const char *records = fault_records(job, 0);
   if (job->uses_gpu) {
-    const char *copy = operand_at(to, "ARENA", to->fault_offset);
-    add_step(to, "COPY, .count = %" PRId64 ", WITH(%s, %s)", job->fault_bytes, copy, records);
+    const char *copy = spell_operand(to, "ARENA", to->fault_offset);
+    add_table_step(to, "COPY, .count = %" PRId64 ", WITH(%s, %s)", job->fault_bytes, copy, records);
     records = copy;
   }
-  add_step(to, "CHECK, .code = %d, .count = %d, WITH(%s)", to->fault_site_count,
-           job->planned->fault_sites.count, records);
+  add_table_step(to, "CHECK, .code = %d, .count = %d, WITH(%s)", to->fault_site_count,
+                 job->planned->fault_sites.count, records);
   FOR_EACH (site, job->planned->fault_sites) {
-    text_print(&to->fault_sites, "    {%s, %s},\n", number_of(to, site->limit),
+    text_print(&to->fault_sites, "    {%s, %s},\n", spell_amount(to, site->limit),
                literal_string(to->memory, site->where));
     to->fault_site_count++;
   }
@@ -158,7 +159,7 @@ void add_segment(table_printer *to, const segment *part) {
   translation job = {to, part, planned, to->whole->uses_gpu,
                      .fault_bytes = planned->fault_sites.count * (int64_t)FAULT_RECORD_BYTES};
   for (int n = 0; n < part->whole->outputs.count; n++) {
-    make_room(to, part->first_cell + n, bytes_of_node(part->whole->outputs.items[n].value));
+    make_room_in(to, part->first_cell + n, bytes_of_node(part->whole->outputs.items[n].value));
   }
   amount work_bytes = place_work(&job);
   if (work_bytes.is_late) {
@@ -166,12 +167,13 @@ void add_segment(table_printer *to, const segment *part) {
   } else {
     to->early_work_bytes = amount_higher(&to->values, to->early_work_bytes, work_bytes);
   }
-  add_step(to, "BEGIN, .count = %s", amount_string(&to->values, work_bytes));
+  add_table_step(to, "BEGIN, .count = %s", amount_string(&to->values, work_bytes));
 
   int count = planned->steps.count;
   int first_effect = planned->first_effect_step ? planned->first_effect_step : count;
   if (job.fault_bytes > 0) {
-    add_step(to, "ZERO, .count = %" PRId64 ", WITH(%s)", job.fault_bytes, fault_records(&job, 0));
+    add_table_step(to, "ZERO, .count = %" PRId64 ", WITH(%s)", job.fault_bytes,
+                   fault_records(&job, 0));
   }
   add_staging(&job, false);
   add_steps(&job, 0, first_effect);

@@ -33,7 +33,7 @@ static void *compile_and_load(function *whole, const void *settings) {
 
 static const void *const *execute(void *prepared, const reference_request *request, arena *memory) {
   const runner *loaded = prepared;
-  execution_run(loaded->state, &(run_request){request->sizes, request->inputs, NULL});
+  execution_run(loaded->state, &(run_request){request->sizes, request->inputs, .cancel = NULL});
   const void **outputs = NEW_ARRAY(memory, const void *, loaded->output_count);
   for (int i = 0; i < loaded->output_count; i++) outputs[i] = execution_output(loaded->state, i);
   return outputs;

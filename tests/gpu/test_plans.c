@@ -210,7 +210,7 @@ static void run_with_size(trial *run, const function *original, execution *state
   }
   const void *const *expected =
       reference_evaluate(original, &(reference_request){&size, inputs, NULL, NULL}, run->memory);
-  execution_run(state, &(run_request){&size, inputs, NULL});
+  execution_run(state, &(run_request){&size, inputs, .cancel = NULL});
   for (int i = 0; i < original->outputs.count; i++) {
     compare(&original->outputs, i, (const void *[]){expected[i], execution_output(state, i)}, size,
             tolerance);

@@ -132,7 +132,8 @@ static void load(void *bench) {
 }
 
 static void run_large(void *state) {
-  execution_run(state, &(run_request){(int64_t[]){200 << 20}, (const void *[]){""}, NULL});
+  execution_run(state,
+                &(run_request){(int64_t[]){200 << 20}, (const void *[]){""}, .cancel = NULL});
 }
 
 static void missing_gpus_and_memory_are_explained(arena *memory) {

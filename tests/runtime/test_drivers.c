@@ -20,7 +20,7 @@ typedef struct trial {
 
 static void run_trial(void *state) {
   const trial *tried = state;
-  execution_run(tried->state, &(run_request){&tried->n, &tried->input, tried->cancel});
+  execution_run(tried->state, &(run_request){&tried->n, &tried->input, .cancel = tried->cancel});
 }
 
 static void one_compilation_serves_every_size(arena *memory) {

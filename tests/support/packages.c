@@ -125,7 +125,7 @@ executable *workbench_load(workbench *bench) {
 bool lookup_is_right(execution *state, int64_t n, int addend, int64_t seed) {
   int64_t *indices = malloc((size_t)(n + 1) * sizeof *indices);
   for (int64_t i = 0; i < n; i++) indices[i] = (seed + 7 * i) % TABLE_LENGTH;
-  execution_run(state, &(run_request){&n, (const void *[]){indices}, NULL});
+  execution_run(state, &(run_request){&n, (const void *[]){indices}, .cancel = NULL});
   const float *results = execution_output(state, 0);
   bool is_right = (uintptr_t)results % SLOT_ALIGNMENT == 0;
   for (int64_t i = 0; i < n; i++) is_right &= results[i] == (float)(2 * indices[i] + addend);

@@ -68,7 +68,7 @@ const void *const *sketch_run(sketch *s) {
   device *on = device_open(s->memory, &s->settings, machine);
   execution *state =
       execution_create(s->memory, executable_create(s->memory, on, &made->package, made->binaries));
-  execution_run(state, &(run_request){s->sizes.items, s->inputs.items, NULL});
+  execution_run(state, &(run_request){s->sizes.items, s->inputs.items, .cancel = NULL});
   const void **outputs = NEW_ARRAY(s->memory, const void *, s->whole.outputs.count);
   for (int i = 0; i < s->whole.outputs.count; i++) outputs[i] = execution_output(state, i);
   return outputs;
