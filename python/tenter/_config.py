@@ -1,6 +1,5 @@
 """The options of torch.compile's back end. Nothing here needs PyTorch."""
 
-import difflib
 import functools
 import os
 import sys
@@ -8,19 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from tenter import _native
-from tenter._errors import ArgumentError
 from tenter._options import as_text
-
-# The back end's own switches, with their defaults. All other options are the library's.
-_SWITCHES = {
-    "enable_consteval": "off",
-    "consteval_parameters": "off",
-    "inline_parameters": "off",
-    "allow_fallback": "on",
-}
-_TRUTHS = dict.fromkeys(("on", "true", "yes", "1"), True) | dict.fromkeys(
-    ("off", "false", "no", "0"), False
-)
 
 
 class FallbackWarning(UserWarning):
@@ -30,20 +17,13 @@ class FallbackWarning(UserWarning):
 @functools.cache
 def _fields() -> dict[str, tuple[str, str]]:
     """What each option takes, and its default."""
-    library = {name: (values, default) for name, values, default, _ in _native.list_options()}
-    return library | {name: ("on|off", default) for name, default in _SWITCHES.items()}
+    return {name: (values, default) for name, values, default, _ in _native.list_options()}
 
 
-def _unknown(name: str) -> str:
-    nearest = difflib.get_close_matches(name, _fields(), 1)
-    advice = f"did you mean {nearest[0]}?" if nearest else f"the options are {', '.join(_fields())}"
-    return f'there is no option "{name}"; {advice}'
-
-
-def _switch(name: str, text: str) -> bool:
-    if text.lower() not in _TRUTHS:
-        raise ArgumentError(f'option {name} cannot be "{text}"; it takes on|off')
-    return _TRUTHS[text.lower()]
+def _as_value(name: str, text: str) -> bool | int | str:
+    if _fields()[name][0] == "on|off":
+        return text.lower() in ("on", "true", "yes", "1")
+    return int(text) if _fields()[name][0] == "N" and text.isdecimal() else text
 
 
 class CompilerConfig:
@@ -68,27 +48,21 @@ class CompilerConfig:
             setattr(self, name, value)
 
     def __setattr__(self, name: str, value: object) -> None:
-        if name not in _fields():
-            raise ArgumentError(_unknown(name))
-        if value is None:
-            vars(self).pop(name, None)
-        elif name in _SWITCHES:
-            vars(self)[name] = _switch(name, as_text({name: value})[name])
-        else:
-            _native.check_options(as_text({name: value}))
-            vars(self)[name] = value
+        field = name.lower().replace("-", "_")
+        if value is None and field in _fields():
+            vars(self).pop(field, None)
+            return
+        text = as_text({name: value}).get(name, "")
+        _native.check_options({name: text})
+        vars(self)[field] = _as_value(field, text)
 
     def __getattr__(self, name: str) -> Any:
         if name not in _fields():
-            raise AttributeError(_unknown(name))
-        values, default = _fields()[name]
-        text = os.environ.get(f"TENTER_{name.upper()}") or default
-        if values == "on|off":
-            return _switch(name, text)
-        return int(text) if values == "N" and text.isdecimal() else text
+            raise AttributeError(f"a CompilerConfig has no field {name}")
+        return _as_value(name, os.environ.get(f"TENTER_{name.upper()}") or _fields()[name][1])
 
-    def _values(self) -> dict[str, str]:
-        return as_text({name: getattr(self, name) for name in _fields()})
+    def _values(self) -> list[object]:
+        return [getattr(self, name) for name in _fields()]
 
     def __eq__(self, other: object) -> bool:
         if isinstance(other, Mapping) and other.keys() <= _fields().keys():
@@ -105,11 +79,6 @@ class CompilerConfig:
     def refresh() -> None:
         """The same as tenter.refresh."""
         refresh()
-
-
-def library_options(config: CompilerConfig) -> dict[str, str]:
-    """Those of the fields that are set which the library reads."""
-    return as_text({name: value for name, value in vars(config).items() if name not in _SWITCHES})
 
 
 def refresh() -> None:

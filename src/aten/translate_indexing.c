@@ -152,6 +152,47 @@ static scattering by_slices(const node *x, int axis, const node *indices, const 
                       op_reshape(op_cast(updates, x->dtype), &dims)};
 }
 
+/* ---- Masks. The caller has counted what they select, so that is in the shape of the result. */
+
+/* The row-major places of the first `count` elements that are not zero. */
+static const node *selected_places(const node *mask, const expr *count) {
+  graph *owner = mask->graph;
+  mask = op_cast(flattened(mask), TN_BOOL);
+  const node *totals = op_accumulate(op_cast(mask, TN_I64), 0, (accumulation){.by = ALU_ADD});
+  const node *targets = op_where(mask, op_plus(totals, -1), op_size(owner, count));
+  const node *room = node_literal(owner, TN_I64, (scalar){0}, &(shape){1, {expr_plus(count, 1)}});
+  return leading_part(op_scatter(room, 0, targets, op_count(owner, node_dim(mask, 0)), false), 0,
+                      count);
+}
+
+static const expr *result_length(const aten_call *call, int axis) {
+  return result_shape(call)->dims[op_axis(axis, result_shape(call)->rank)];
+}
+
+static const node *nonzero(aten_call *call) {
+  const node *x = given_array(call, "self");
+  const node *places = selected_places(x, result_length(call, 0));
+  const node *coordinates[MAX_RANK];
+  for (int axis = node_rank(x) - 1; axis >= 0; axis--) {
+    const node *length = op_size(call->graph, node_dim(x, axis));
+    coordinates[axis] = op_remainder(places, length);
+    places = op_divide(places, length);
+  }
+  return op_stack(coordinates, node_rank(x), 1);
+}
+
+/* The subscript, if there is just one and it is a mask; else NULL. */
+static const node *lone_mask(const aten_call *call, int *first_axis) {
+  node_list given = given_tensors(call, "indices");
+  int count = 0;
+  for (int axis = 0; axis < given.count; axis++) {
+    if (!given.items[axis]) continue;
+    *first_axis = axis;
+    count++;
+  }
+  return count == 1 && given.items[*first_axis]->dtype == TN_BOOL ? given.items[*first_axis] : NULL;
+}
+
 /* ---- Subscripts */
 
 /* The subscripted axes come together: at the first of them if they are neighbours, else in front.
@@ -206,6 +247,13 @@ static bool form_a_grid(const subscripts *by) {
 
 static const node *subscript(aten_call *call) {
   const node *x = given_tensor(call, "self");
+  int first = 0;
+  const node *mask = lone_mask(call, &first);
+  if (mask) {
+    op_check_rank(x, "the input", first + node_rank(mask), MAX_RANK);
+    return op_gather(op_merge_axes(x, first, node_rank(mask)), first,
+                     selected_places(mask, result_length(call, first)));
+  }
   subscripts by = read_subscripts(call, x);
   x = node_permute(x, by.order);
   if (!form_a_grid(&by)) {
@@ -217,16 +265,9 @@ static const node *subscript(aten_call *call) {
 
 /* x[mask] = one value; or NULL if the call is something else. */
 static const node *put_under_mask(const aten_call *call, const node *x, const node *values) {
-  node_list given = given_tensors(call, "indices");
-  int first = 0, masks = 0;
-  for (int axis = 0; axis < given.count; axis++) {
-    if (!given.items[axis]) continue;
-    first = axis;
-    masks++;
-  }
-  if (masks != 1 || given.items[first]->dtype != TN_BOOL) return NULL;
-  if (!expr_is(node_element_count(values), 1)) return NULL;
-  const node *mask = given.items[first];
+  int first = 0;
+  const node *mask = lone_mask(call, &first);
+  if (!mask || !expr_is(node_element_count(values), 1)) return NULL;
   mask = op_unsqueeze(mask, op_axes_from(node_rank(mask), node_rank(x) - first));
   values = op_single(values, "the value");
   return op_where(mask, given_flag(call, "accumulate") ? op_add(x, values) : values, x);
@@ -327,7 +368,7 @@ static const node *embedding_bag(aten_call *call) {
   const node *counts = op_along(op_cast(sizes, y->dtype), 0, 2);
   y = op_where(op_equal(counts, op_number(y, 0)), op_number(y, 0),
                mode == MEAN ? op_divide(y, counts) : y);
-  return leading_part(y, 0, result_shape(call)->rank ? result_shape(call)->dims[0] : room);
+  return leading_part(y, 0, result_length(call, 0));
 }
 
 /* ---- The gradient of a loss at its labels, as a comparison, which fuses where a scatter cannot */
@@ -360,6 +401,7 @@ const aten_operator aten_indexing[] = {
     {"masked_scatter", .translate = masked_scatter},
     {"scatter.src scatter.value", scatter, .number = false},
     {"scatter_add scatter_reduce.two scatter.reduce scatter.value_reduce", scatter, .number = true},
+    {"nonzero", .translate = nonzero},
     {"index.Tensor _unsafe_index.Tensor", .translate = subscript},
     {"index_put _unsafe_index_put", .translate = put_by_subscripts},
     {"embedding_dense_backward", .translate = embedding_backward},

@@ -3,7 +3,7 @@
 #include "ops/indexing.h"
 
 static const node *same(aten_call *call) {
-  return given_tensor(call, "self");
+  return given_tensor(call, is_given(call, "a") ? "a" : "self");
 }
 
 static const node *copy(aten_call *call) {
@@ -237,7 +237,7 @@ static const node *triangle(aten_call *call) {
 }
 
 const aten_operator aten_shapes[] = {
-    {"alias detach clone _to_copy lift_fresh_copy", .translate = same},
+    {"alias detach clone _to_copy lift_fresh_copy prims.convert_element_type", .translate = same},
     {"copy", .translate = copy},
     {"view _unsafe_view squeeze squeeze.dim squeeze.dims unsqueeze", .translate = reshape},
     {"view.dtype", .translate = reinterpret},

@@ -58,7 +58,11 @@ typedef LIST(dim_range) dim_ranges;
   X(in_place, SWITCH, bool, "on|off", "on", "update variables in place where that is safe")        \
   X(prefix, TEXT, const char *, "NAME", "model", "what the names in an export start with")         \
   X(inline_parameters, SWITCH, bool, "on|off", "off",                                              \
-    "put an export's weights inside it, instead of in a file beside it")                           \
+    "put the weights inside an export, or bind them into a torch.compile program")                 \
+  X(allow_fallback, SWITCH, bool, "on|off", "on", "torch.compile: PyTorch runs what Tenter lacks") \
+  X(enable_consteval, SWITCH, bool, "on|off", "off", "torch.compile: fold constant tensors")       \
+  X(consteval_parameters, SWITCH, bool, "on|off", "off",                                           \
+    "torch.compile: fold and pack parameters too, for inference")                                  \
   X(check_ir, SWITCH, bool, "on|off", "off", "run the IR verifiers after every pass")              \
   X(compile_depth, CHOICE, depth,                                                                  \
     "graph|schedule|lowered|source|binary|compile_op_by_op|execute_op_by_op|execute", "execute",   \

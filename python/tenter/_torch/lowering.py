@@ -67,6 +67,29 @@ def _view_bases_directly(graph: Graph) -> None:
             node.args, node.kwargs = (base, size, stride, offset), {}
 
 
+def _count_selections(graph: Graph) -> None:
+    """Counts what a mask selects, and reads that back, so that the selection has a known size."""
+    selections = [
+        (node, 0, node.args[0])
+        for node in graph.find_nodes(op="call_function", target=aten.nonzero.default)
+    ]
+    for node in graph.find_nodes(op="call_function", target=aten.index.Tensor):
+        (axis, index), *others = (pair for pair in enumerate(node.args[1]) if pair[1] is not None)
+        if not others and value_of(index).dtype == torch.bool:
+            selections.append((node, axis, index))
+    for node, axis, mask in selections:
+        truths = value_of(mask) != 0
+        steps = [
+            (aten.ne.Scalar, (0,), truths),
+            (aten.sum.default, (), truths.sum()),
+            (aten._local_scalar_dense.default, (), value_of(node).size(axis)),
+        ]
+        with graph.inserting_before(node):
+            for target, arguments, value in steps:
+                mask = graph.call_function(target, (mask, *arguments))
+                mask.meta["val"] = value
+
+
 def _on_device(x: Any, dtype: torch.dtype, device: torch.device) -> Any:
     return torch.as_tensor(x, dtype=dtype).to(device)
 
@@ -299,6 +322,7 @@ def lower(
     """The outputs past `user_outputs` are saved for a backward pass. `parameters` numbers the
     inputs that the configuration may fold or bind."""
     _view_bases_directly(module.graph)
+    _count_selections(module.graph)
     job = _Lowering(module, config, user_outputs)
     job.survey()
     inputs = module.graph.find_nodes(op="placeholder")

@@ -8,7 +8,8 @@ from typing import Any
 import torch
 
 from tenter import _native
-from tenter._config import CompilerConfig, library_options
+from tenter._config import CompilerConfig
+from tenter._options import as_text
 from tenter._torch.describe import Description, is_dense, value_of
 from tenter._torch.weights import Holder
 
@@ -27,7 +28,7 @@ _engines: "weakref.WeakValueDictionary[object, Engine]" = weakref.WeakValueDicti
 def engine_for(config: CompilerConfig, device: torch.device) -> Engine:
     """The tensors decide the device, and PyTorch the number of threads unless an option does."""
     is_interpreted = device.type == "cpu" and config.device == "reference"
-    options = library_options(config) | {
+    options = as_text(vars(config)) | {
         "device": "reference" if is_interpreted else device.type,
         "threads": str(int(config.threads) or torch.get_num_threads()),
     }
@@ -55,8 +56,8 @@ class Part:
             for output in description.outputs
             if not output.replaces
         )
-        self._holder = Holder() if description.bound or description.weights else None
-        self.program = None if self._holder else self._load(())
+        self.holder = Holder() if description.bound or description.weights else None
+        self.program = None if self.holder else self._load(())
 
     def _load(self, held: tuple[Any, ...]) -> _native.AtenProgram:
         about = self.description
@@ -71,6 +72,6 @@ class Part:
         """`held` are the tensors of the description's `bound`, then those of its `weights`."""
         if self.description.is_random:
             inputs = (torch.randint(2**62, (2,), device=self.engine.device), *inputs)
-        program = self._holder.program(held, self._load) if self._holder else self.program
+        program = self.holder.program(held, self._load) if self.holder else self.program
         assert program
         return program.run(sizes, inputs)

@@ -90,7 +90,9 @@ class Sizes:
         names = {part: sympy.Symbol(f"x{n}", integer=True) for n, part in enumerate(parts)}
         code = PythonPrinter().doprint(size.xreplace(names))
         heading = f"lambda {', '.join(map(str, names.values()))}"
-        function = eval(f"{heading}: int({code})", {"math": math, "torch": torch})
+        function = eval(
+            f"{heading}: int({code})", {"__name__": __name__, "math": math, "torch": torch}
+        )
         return function, [self.sources[part] for part in parts]
 
     def declaration(self, size: Expr) -> str:
