@@ -1,7 +1,7 @@
 """Times torch.compile with Tenter and with default Inductor: the first call, and the steady state.
 
 Each has a process of its own and empty caches. The first call includes PyTorch's tracing, and its
-answer is checked against eager mode. Then the two take turns. A ratio above 1 means Tenter is faster.
+answer is checked against eager mode. Then they take turns. A ratio above 1 favours Tenter.
 """
 
 import argparse

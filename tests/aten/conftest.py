@@ -16,7 +16,7 @@ def torch_device(request, tmp_path_factory, monkeypatch):
     import torch
 
     monkeypatch.setenv("TENTER_CACHE_DIR", str(tmp_path_factory.getbasetemp() / "aten-cache"))
-    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
     torch._dynamo.reset()
     torch.manual_seed(0)
-    return request.param
+    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        yield request.param

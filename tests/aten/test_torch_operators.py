@@ -44,9 +44,75 @@ NUMBERS = {
 }
 
 # The entries that reach an operator under another name.
-FUNCTIONAL = ["adaptive_avg_pool1d", "adaptive_avg_pool2d", "adaptive_avg_pool3d", "avg_pool1d", "avg_pool2d", "avg_pool3d", "batch_norm", "conv1d", "conv2d", "conv3d", "conv_transpose1d", "conv_transpose2d", "conv_transpose3d", "cross_entropy", "elu", "embedding", "embedding_bag", "gelu", "grid_sample", "group_norm", "hardtanh", "interpolate", "layer_norm", "leaky_relu", "linear", "max_pool1d", "max_pool2d", "max_pool3d", "pad", "pdist", "relu", "rms_norm", "scaled_dot_product_attention", "silu", "unfold"]
-OTHERS = ["__getitem__", "_softmax_backward_data", "all", "as_strided_scatter", "baddbmm", "cdist", "copysign", "cumprod", "diagonal_scatter", "floor_divide", "linalg.vector_norm", "log_softmax", "logsumexp", "masked_fill", "softmax", "split", "stack", "to", "tril", "unbind", "unfold", "var_mean"]
-IN_CI = ["__getitem__", "as_strided", "div.floor_rounding", "nn.functional.max_pool2d", "scatter_reduce.amax", "sort"]
+FUNCTIONAL = [
+    "adaptive_avg_pool1d",
+    "adaptive_avg_pool2d",
+    "adaptive_avg_pool3d",
+    "avg_pool1d",
+    "avg_pool2d",
+    "avg_pool3d",
+    "batch_norm",
+    "conv1d",
+    "conv2d",
+    "conv3d",
+    "conv_transpose1d",
+    "conv_transpose2d",
+    "conv_transpose3d",
+    "cross_entropy",
+    "elu",
+    "embedding",
+    "embedding_bag",
+    "gelu",
+    "grid_sample",
+    "group_norm",
+    "hardtanh",
+    "interpolate",
+    "layer_norm",
+    "leaky_relu",
+    "linear",
+    "max_pool1d",
+    "max_pool2d",
+    "max_pool3d",
+    "pad",
+    "pdist",
+    "relu",
+    "rms_norm",
+    "scaled_dot_product_attention",
+    "silu",
+    "unfold",
+]
+OTHERS = [
+    "__getitem__",
+    "_softmax_backward_data",
+    "all",
+    "as_strided_scatter",
+    "baddbmm",
+    "cdist",
+    "copysign",
+    "cumprod",
+    "diagonal_scatter",
+    "floor_divide",
+    "linalg.vector_norm",
+    "log_softmax",
+    "logsumexp",
+    "masked_fill",
+    "softmax",
+    "split",
+    "stack",
+    "to",
+    "tril",
+    "unbind",
+    "unfold",
+    "var_mean",
+]
+IN_CI = [
+    "__getitem__",
+    "as_strided",
+    "div.floor_rounding",
+    "nn.functional.max_pool2d",
+    "scatter_reduce.amax",
+    "sort",
+]
 
 # Their elements are not determined, or are PyTorch's own random numbers.
 UNDETERMINED = {"empty", "empty_strided", "rand", "randn", "resize_"}
