@@ -120,13 +120,17 @@ static inline void read_flags(tn_context *context, const char *usage, const flag
 
 /* ---- Resuming */
 
-/* Loads the checkpoint, if there is a path and a file at it. */
-static inline void resume(tn_context *context, const char *path, tn_checkpoint state) {
-  if (path && access(path, F_OK) == 0) check(context, tn_checkpoint_load(context, path, state));
-}
-
 static inline void save(tn_context *context, const char *path, tn_checkpoint state) {
   if (path) check(context, tn_checkpoint_save(context, path, state));
+}
+
+/* With no file yet, this makes one, so that a path that cannot be written costs no training. */
+static inline void resume(tn_context *context, const char *path, tn_checkpoint state) {
+  if (path && access(path, F_OK) == 0) {
+    check(context, tn_checkpoint_load(context, path, state));
+  } else {
+    save(context, path, state);
+  }
 }
 
 /* A number that looks random (SplitMix64's), for choosing batches with no state to save. */

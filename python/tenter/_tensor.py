@@ -316,6 +316,8 @@ class Number(Tensor):
 
 # ---- Operands
 
+_ARITHMETIC = ("add", "subtract", "multiply", "divide", "floor_divide", "modulo", "power")
+
 
 def from_handle(handle: _native.Handle, kind: type[Tensor] = Tensor) -> Tensor:
     made = object.__new__(kind)
@@ -400,6 +402,10 @@ def operate(name: str, operands: Sequence[Any], *rest: object) -> Tensor:
     first = next((x for x in operands if isinstance(x, Tensor) and not is_number(x)), None)
     given = [x if x is None or is_number(x) else tensor_beside(first, x) for x in operands]
     model = next((x for x in reversed(given) if x is not None and not is_number(x)), None)
+    has_number = name in _ARITHMETIC and any(map(is_number, given))
+    if has_number and model is not None and model.dtype in ("f16", "bf16"):
+        wide = [x if is_number(x) else model.astype("f32") for x in given]
+        return operate(name, wide).astype(model.dtype)  # as in tn_times, the number is not rounded
     handles = [None if x is None else tensor_beside(model, x)._handle for x in given]
     return from_handle(_native.operate(name, tuple(handles), *rest))
 

@@ -19,7 +19,7 @@ backing **run_nodes(tensor_store *store, node_list wanted, int device, arena *sc
   backing **values = NEW_ARRAY(scratch, backing *, wanted.count);
   for (int i = 0; i < wanted.count; i++) {
     const node *output = wanted.items[i];
-    values[i] = backing_held_by(scratch, backing_allocate(on->values, node_size_bytes(output)));
+    values[i] = backing_held_by(scratch, allocate_result(on->values, output, NULL, scratch));
     *next++ = values[i]->bytes;
     store->run_bytes += values[i]->size_bytes;
     PUSH(scratch, request.outlets, (outlet){output, .kind = TO_OWN_BUFFER});

@@ -202,17 +202,14 @@ static void evaluate_variables(const recording *traced, arena *scratch) {
   evaluate_tensors(traced->store, (tn_list){lazy.items, lazy.count}, scratch);
 }
 
-static tn_tensor *make_output(recording *traced, int number, const int64_t *sizes) {
+static tn_tensor *make_output(recording *traced, int number, const int64_t *sizes, arena *scratch) {
   history *nodes = &traced->store->nodes;
   const node *model = routine_output(traced->code, number);
-  int64_t size_bytes = dtype_bytes(model->dtype);
   shape dims = {.rank = node_rank(model)};
   for (int axis = 0; axis < dims.rank; axis++) {
-    int64_t length = expr_evaluate(node_dim(model, axis), sizes);
-    dims.dims[axis] = graph_number(nodes->graph, length);
-    size_bytes = saturating_multiply(size_bytes, length);
+    dims.dims[axis] = graph_number(nodes->graph, expr_evaluate(node_dim(model, axis), sizes));
   }
-  backing *value = backing_allocate(traced->on->values, size_bytes);
+  backing *value = allocate_result(traced->on->values, model, sizes, scratch);
   traced->addresses[traced->leaf_count + number] = hold_for_replay(traced, value);
   return tensor_create(traced->store, history_leaf(nodes, value, model->dtype, &dims),
                        traced->device);
@@ -228,7 +225,9 @@ void replay(recording *traced, tn_list inputs, const int64_t *sizes, tn_tensor *
     *next++ = hold_for_replay(traced, backing_retain(given));
   }
   FOR_EACH (used, traced->variables) *next++ = prepare_variable(traced, *used, scratch);
-  for (int i = 0; i < traced->output_count; i++) outputs[i] = make_output(traced, i, sizes);
+  for (int i = 0; i < traced->output_count; i++) {
+    outputs[i] = make_output(traced, i, sizes, scratch);
+  }
   routine_run(traced->code, sizes, traced->addresses, scratch);
 }
 
@@ -240,7 +239,7 @@ recording_parts recording_take_apart(const recording *traced, arena *memory) {
   recorded_leaf *leaves = NEW_ARRAY(memory, recorded_leaf, traced->leaf_count);
   for (int n = traced->input_count; n < traced->leaf_count; n++) {
     backing constant = {.bytes = traced->addresses[n],
-                        .home = traced->on->values,
+                        .space = traced->on->values->space,
                         .size_bytes = node_size_bytes(main.inputs.items[n].value)};
     const backing *value = &constant;
     if (n - traced->input_count < traced->variables.count) {

@@ -4,6 +4,7 @@
 
 #include <string.h>
 
+#include "graph/origin.h"
 #include "inspect/inspect.h"
 #include "reference/reference.h"
 
@@ -215,16 +216,57 @@ const node *routine_output(const routine *code, int number) {
   return code->main.outputs.items[number].value;
 }
 
+static int64_t size_for(const node *value, const int64_t *sizes) {
+  int64_t size_bytes = dtype_bytes(value->dtype);
+  for (int axis = 0; axis < node_rank(value); axis++) {
+    size_bytes = saturating_multiply(size_bytes, expr_evaluate(node_dim(value, axis), sizes));
+  }
+  return size_bytes;
+}
+
+static const char *describe_value(const node *value, const int64_t *sizes, arena *scratch) {
+  const char *type = node_type_string(value, sizes, scratch);
+  if (!node_origin(value)) return type;
+  return format_string(scratch, "%s from %s", type, origin_string(node_origin(value), scratch));
+}
+
+typedef struct allocation {
+  pool *values;
+  int64_t size_bytes;
+  backing *made;
+} allocation;
+
+static void allocate(void *state) {
+  allocation *job = state;
+  job->made = backing_allocate(job->values, job->size_bytes);
+}
+
+backing *allocate_result(pool *values, const node *result, const int64_t *sizes, arena *scratch) {
+  allocation job = {values, size_for(result, sizes), NULL};
+  failure caught;
+  if (attempt(allocate, &job, &caught) == TN_OK) return job.made;
+  raise_within(&caught, "%s", describe_value(result, sizes, scratch));
+}
+
+/* A run's memory is one block for all its values, of which the largest is the likely culprit. */
+static _Noreturn void blame_largest(const routine *code, const failure *caught, arena *scratch) {
+  const node *largest = NULL;
+  node_list order = function_order(&code->main, scratch);
+  FOR_EACH (next, order) {
+    if ((*next)->input_count == 0 || node_class(*next) == CLASS_VIEW) continue;
+    if (!largest || size_for(*next, code->sizes) > size_for(largest, code->sizes)) largest = *next;
+  }
+  if (!largest) raise_again(caught);
+  raise_error(caught->status, "%s; the largest is %s", caught->message,
+              describe_value(largest, code->sizes, scratch));
+}
+
 static void interpret(routine *code, void *const *addresses, arena *scratch) {
   reference_request request = {.sizes = code->sizes, .inputs = (const void *const *)addresses};
   code->interpreted = reference_evaluate(&code->main, &request, scratch);
   for (int i = 0; i < code->main.outputs.count; i++) {
     const destination *to = &code->destinations[i];
-    const node *output = routine_output(code, i);
-    size_t size_bytes = (size_t)dtype_bytes(output->dtype);
-    for (int axis = 0; axis < node_rank(output); axis++) {
-      size_bytes *= (size_t)expr_evaluate(node_dim(output, axis), code->sizes);
-    }
+    size_t size_bytes = (size_t)size_for(routine_output(code, i), code->sizes);
     if (to->kind == TO_HOST) {
       to->callback.call(to->callback.bytes, to->callback.size_bytes);
     } else if (size_bytes > 0) {
@@ -267,5 +309,6 @@ void routine_run(routine *code, const int64_t *sizes, void *const *addresses, ar
     attempt(run, &job, &caught);
   }
   code->devices->is_running = false;
+  if (caught.status == TN_ERROR_MEMORY) blame_largest(code, &caught, scratch);
   if (caught.status != TN_OK) raise_again(&caught);
 }

@@ -84,6 +84,9 @@ const destination *routine_destinations(const routine *code);
 /* Output `number`, in the routine's own graph. */
 const node *routine_output(const routine *code, int number);
 
+/* Memory for a value, or an error that names its operation and shape. `sizes` may be NULL. */
+backing *allocate_result(pool *values, const node *result, const int64_t *sizes, arena *scratch);
+
 /* `addresses` has one for each input, then for each output, used or not. */
 void routine_run(routine *code, const int64_t *sizes, void *const *addresses, arena *scratch);
 

@@ -3,7 +3,9 @@
 #include <inttypes.h>
 #include <math.h>
 
+#include "eval/tensor.h"
 #include "nn/module.h"
+#include "ops/indexing.h"
 
 static tn_tensor *weight_of(const tn_module *layer) {
   return module_member(layer, "weight");
@@ -102,9 +104,14 @@ tn_module *tn_nn_convolution(tn_module *parent, const char *name, int64_t inputs
   return layer;
 }
 
+/* A token of -1 is a mistake, and not the last entry. */
+static const node *build_lookup(const operation *call) {
+  return op_gather(call->operands[0], 0, op_from_front_only(call->operands[1]));
+}
+
 static tn_tensor *run_embedding(const tn_module *layer, tn_tensor *indices, tn_mode mode) {
   (void)mode;
-  return tn_take(weight_of(layer), 0, indices);
+  return operate("embedding", TN_LIST(weight_of(layer), indices), build_lookup, NULL);
 }
 
 tn_module *tn_nn_embedding(tn_module *parent, const char *name, int64_t entries, int64_t features,
@@ -141,6 +148,15 @@ static tn_module *add_norm(tn_module *parent, const char *name, layer_function *
   return layer;
 }
 
+/* x, or a failure if it has the wrong number of features, which no weight is there to notice. */
+static tn_tensor *with_features(const tn_module *layer, tn_tensor *x, int axis) {
+  const norm_settings *norm = layer->settings;
+  int64_t found = tn_dim(x, axis);
+  if (found == norm->size || found < 0 || weight_of(layer)) return x;
+  return tensor_failure(layer->tree->context, TN_ERROR_ARGUMENT,
+                        "it takes %" PRId64 " features, and was given %" PRId64, norm->size, found);
+}
+
 static tn_tensor *run_batch_norm(const tn_module *layer, tn_tensor *x, tn_mode mode) {
   const norm_settings *norm = layer->settings;
   tn_batch_norm_options options = {
@@ -175,6 +191,7 @@ tn_module *tn_nn_batch_norm(tn_module *parent, const char *name, int64_t channel
 static tn_tensor *run_group_norm(const tn_module *layer, tn_tensor *x, tn_mode mode) {
   (void)mode;
   const norm_settings *norm = layer->settings;
+  x = with_features(layer, x, 1);
   return tn_group_norm(x, norm->groups, weight_of(layer), bias_of(layer), norm->options.epsilon);
 }
 
@@ -190,6 +207,7 @@ tn_module *tn_nn_group_norm(tn_module *parent, const char *name, int groups, int
 static tn_tensor *run_layer_norm(const tn_module *layer, tn_tensor *x, tn_mode mode) {
   (void)mode;
   const norm_settings *norm = layer->settings;
+  x = with_features(layer, x, -1);
   return tn_layer_norm(x, weight_of(layer), bias_of(layer), norm->options.epsilon);
 }
 
@@ -201,6 +219,7 @@ tn_module *tn_nn_layer_norm(tn_module *parent, const char *name, int64_t feature
 static tn_tensor *run_rms_norm(const tn_module *layer, tn_tensor *x, tn_mode mode) {
   (void)mode;
   const norm_settings *norm = layer->settings;
+  x = with_features(layer, x, -1);
   return tn_rms_norm(x, weight_of(layer), norm->options.epsilon);
 }
 

@@ -17,6 +17,12 @@ const node *op_join_heads(const node *x) {
 
 /* Keys or values with a head for each head of the queries. */
 static const node *share_heads(const node *x, const node *queries, const expr *tokens) {
+  const expr *heads = node_dim(queries, 1), *shared = node_dim(x, 1);
+  bool are_known = expr_is_constant(heads) && expr_is_constant(shared) && shared->constant > 0;
+  if (are_known && heads->constant % shared->constant != 0) {
+    raise_error(TN_ERROR_ARGUMENT, "the heads of queries %s cannot evenly share those of %s",
+                op_describe(queries), op_describe(x));
+  }
   const expr *sharers = node_dim(op_split_axis(queries, 1, node_dim(x, 1)), 2);
   x = op_merge_axes(op_tile(op_unsqueeze(x, AXIS(2)), 2, sharers), 1, 2);
   shape dims = {4, {node_dim(queries, 0), node_dim(queries, 1), tokens, node_dim(x, 3)}};

@@ -182,7 +182,19 @@ const node *op_pad(const node *x, int64_t axis, padding how) {
 
 static const node *as_indices(const node *indices) {
   op_check_dtype(indices, "indices", INTEGER);
+  if (indices->dtype == TN_U64) { /* the greatest must not wrap round, and count from the end */
+    scalar greatest = {.integer = INT64_MAX};
+    indices = op_minimum(indices, node_literal(indices->graph, TN_U64, greatest, indices->shape));
+  }
   return dtype_is(indices->dtype, SIGNED) ? indices : op_cast(indices, TN_I64);
+}
+
+const node *op_from_front_only(const node *indices) {
+  if (!dtype_is(indices->dtype, SIGNED)) return as_indices(indices);
+  indices = op_cast(indices, TN_I64);
+  const node *is_negative = op_and(op_less(indices, op_number(indices, 0)),
+                                   op_less(op_number(indices, LEAST_REFUSED_INDEX), indices));
+  return op_where(is_negative, op_add(indices, op_number(indices, REFUSED_INDEX_OFFSET)), indices);
 }
 
 const node *op_pick(const node *x, int axis, const expr *index) {

@@ -39,6 +39,9 @@ const node *op_pad(const node *x, int64_t axis, padding how);
 /* One place of an axis, which stays with length 1. */
 const node *op_pick(const node *x, int axis, const expr *index);
 
+/* As i64, with the negative ones out of range, as is right for labels and tokens. */
+const node *op_from_front_only(const node *indices);
+
 /* result[a.., i.., b..] = x[a.., indices[i..], b..] */
 const node *op_gather(const node *x, int64_t axis, const node *indices);
 

@@ -8,10 +8,7 @@
 const node *op_mark_classes(const node *labels, const expr *classes) {
   graph *owner = labels->graph;
   op_check_dtype(labels, "labels", INTEGER);
-  labels = op_cast(labels, TN_I64);
-  const node *is_negative = op_and(op_less(labels, op_number(labels, 0)),
-                                   op_less(op_number(labels, LEAST_REFUSED_INDEX), labels));
-  labels = op_where(is_negative, op_add(labels, op_number(labels, REFUSED_INDEX_OFFSET)), labels);
+  labels = op_from_front_only(labels);
   tn_dtype narrow = classes->bounds.max <= INT32_MAX ? TN_I32 : TN_I64;
   const node *all = op_cast(op_count(owner, classes), narrow);
   return op_equal(op_unsqueeze(op_gather(all, 0, labels), AXIS(node_rank(labels))), all);

@@ -4,8 +4,7 @@
 
 #include "ops/elementwise.h"
 
-/* Bools along a new last axis, true at each label. A label outside [0, classes) fails the run; the
- * message has a negative one less `classes`. */
+/* Bools along a new last axis, true at each label. A label outside [0, classes) fails the run. */
 const node *op_mark_classes(const node *labels, const expr *classes);
 
 typedef struct label_rules {

@@ -57,7 +57,7 @@ static void images_and_heads_that_do_not_fit(arena *memory) {
   tn_attention_options open = {0};
   refused(tn_attention(x, F32(1, 4, 5, 7), x, open), "differ in their number of features");
   refused(tn_attention(x, x, F32(1, 4, 3, 6), open), "differ in their number of tokens");
-  refused(tn_attention(x, F32(1, 3, 5, 6), F32(1, 3, 5, 6), open), "does not divide into 3");
+  refused(tn_attention(x, F32(1, 3, 5, 6), F32(1, 3, 5, 6), open), "cannot evenly share");
   refused(tn_attention(x, x, x, (tn_attention_options){.mask = F32(5, 6)}), "does not broadcast");
 }
 

@@ -93,6 +93,7 @@ def test_train_gpt_in_bf16(programs, compiling_device):
         (["train_gpt", "nowhere"], 1, "nowhere: No such file"),
         (["train_gpt", __file__, "--context=1000000"], 1, "needs more than --context"),
         (["train_gpt", __file__, "--size=huge"], 2, "small or gpt2"),
+        (["train_gpt", __file__, "--layers=0", "--checkpoint=absent/run"], 1, "cannot write it"),
         (["train_gpt", __file__, "--heads=5"], 1, "128 features do not divide into 5 heads"),
         (["train_gpt", __file__, "--checkpoint", __file__], 1, "not a safetensors file"),
     ],

@@ -80,6 +80,12 @@ static void a_mistake_in_running_names_the_layer_and_spoils_nothing(arena *memor
   assert_failed(tn_forward_recurrent(lstm, tn_unsqueeze(wide, 0), &state, 0), "[1, batch, 4]");
   assert_failed(state.hidden, "\"lstm\"");
   assert_int_equal(tn_check(tn_forward(lstm, tn_unsqueeze(wide, 0), 0)), TN_OK);
+  tn_module *bare = tn_nn_rms_norm(my->net, "bare", 4, (tn_norm_layer){.no_weight = true});
+  assert_failed(tn_forward(bare, wide, 0), "it takes 4 features, and was given 5");
+  tn_module *table = tn_nn_embedding(my->net, "table", 3, 1, (tn_embedding_layer){0});
+  tn_tensor *row = tn_forward(table, tn_scalar(my->context, TN_I32, -1), 0);
+  assert_int_equal(tn_evaluate(my->context, TN_LIST(row)), TN_ERROR_ARGUMENT);
+  assert_contains(tn_error_message(my->context), "embedding: index -1 is out of range");
 }
 
 static void null_is_taken_everywhere(arena *memory) {

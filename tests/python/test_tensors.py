@@ -46,6 +46,9 @@ def test_no_digit_is_lost_on_the_way_in():
     assert (tenter.zeros((), "f64") + 0.1).item() == 0.1
     for number in (2**62 + 1, -(2**63), -(2**53) - 1):
         assert (tenter.zeros(1, "i64") + number).item() == Tensor(number).item() == number
+    assert (tenter.full(1, 50000, "f16") / 1e5).item() == np.float16(
+        np.float16(50000) / np.float32(1e5)
+    )
     assert (tenter.zeros(1, "u64") + (2**64 - 1)).item() == 2**64 - 1
 
 
@@ -124,6 +127,8 @@ def test_an_index_out_of_range_is_an_index_error(key):
 def test_an_array_index_is_checked_on_its_own_axis():
     with pytest.raises(tenter.ArgumentError, match="4"):
         Tensor(CUBE)[[0], [4]].numpy()
+    with pytest.raises(tenter.ArgumentError, match="out of range"):
+        Tensor(CUBE)[np.uint64([2**64 - 1])].numpy()
 
 
 @pytest.mark.parametrize("label", [-1, -7, 3, -(2**63)])
@@ -202,7 +207,14 @@ def test_a_mistake_is_named(call, message):
     assert Tensor([1]).device == "reference"
 
 
-def test_exhausted_memory_is_a_memory_error():
-    with pytest.raises(MemoryError):
-        tenter.arange(2**45).numpy()
-    assert tenter.arange(2).tolist() == [0, 1]
+def test_exhausted_memory_names_the_operation_and_the_shape(on_device):
+    def outer(x):
+        return x[:, None] * x
+
+    x = Tensor(np.ones(1 << 21, np.float32))
+    for call in (outer, tenter.jit(outer)):
+        with pytest.raises(MemoryError, match=r"f32\[2097152, 2097152\] from multiply: out of"):
+            call(x).numpy()
+    with pytest.raises(MemoryError, match=r"the largest is \w+\[2097152, 2097152\] from \w+$"):
+        tenter.cumsum(outer(x)).max().numpy()
+    assert x[:2].tolist() == [1, 1]
