@@ -42,3 +42,12 @@ add_mock_test(eval_tensors)
 add_mock_test(api_random)
 add_mock_test(api_errors)
 add_mock_test(export_jit)
+
+# add_device_test(NAME DEVICE [VARIABLE=VALUE]...) does the same on another device, as NAME_on_DEVICE.
+function(add_device_test name device)
+  add_test(NAME ${name}_on_${device} COMMAND ${name})
+  set_tests_properties(${name}_on_${device} PROPERTIES ENVIRONMENT "TENTER_DEVICE=${device};${ARGN}")
+endfunction()
+
+add_device_test(runtime_drivers llvm)
+add_device_test(compile_random_graphs llvm TEST_SEED_COUNT=16)

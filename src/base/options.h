@@ -7,7 +7,7 @@
 #include "base/log.h"
 
 /* A choice is stored as its place in the list of choices. */
-typedef enum device_kind { DEVICE_CPU, DEVICE_CUDA, DEVICE_REFERENCE } device_kind;
+typedef enum device_kind { DEVICE_CPU, DEVICE_CUDA, DEVICE_LLVM, DEVICE_REFERENCE } device_kind;
 typedef enum precision { PRECISION_F32, PRECISION_TF32, PRECISION_BF16, PRECISION_F16 } precision;
 typedef enum weight_loading { WEIGHTS_MAPPED, WEIGHTS_COPIED } weight_loading;
 typedef enum ir_logging { IR_LOG_OFF, IR_LOG_INFO, IR_LOG_DEBUG } ir_logging;
@@ -32,7 +32,7 @@ typedef LIST(dim_range) dim_ranges;
 
 /* X(name, kind, C type, choices, default, help) */
 #define OPTIONS(X)                                                                                 \
-  X(device, CHOICE, device_kind, "cpu|cuda|reference", "cpu", "where the model runs")              \
+  X(device, CHOICE, device_kind, "cpu|cuda|llvm|reference", "cpu", "where the model runs")         \
   X(threads, COUNT, int64_t, "N", "0", "CPU threads; 0 is every core that the process may use")    \
   X(precision, CHOICE, precision, "f32|tf32|bf16|f16", "f32",                                      \
     "the operands of float32 products, convolutions and attention")                                \
@@ -43,6 +43,7 @@ typedef LIST(dim_range) dim_ranges;
   X(weights, CHOICE, weight_loading, "map|copy", "map",                                            \
     "map model files, or copy them so that they may be overwritten while in use")                  \
   X(cc, TEXT, const char *, "PATH", "cc", "the C compiler for CPU kernels: gcc or clang")          \
+  X(llvm_opt, SWITCH, bool, "on|off", "on", "run LLVM's optimiser, on the device llvm")            \
   X(cache_dir, TEXT, const char *, "DIR", "",                                                      \
     "where compiled kernels are kept; empty is $XDG_CACHE_HOME/tenter or ~/.cache/tenter")         \
   X(cache_limit_mb, COUNT, int64_t, "N", "1024", "the cache's size limit; 0 turns the cache off")  \

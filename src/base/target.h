@@ -5,7 +5,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-typedef enum language { LANGUAGE_C, LANGUAGE_CUDA } language;
+typedef enum language { LANGUAGE_C, LANGUAGE_CUDA, LANGUAGE_LLVM } language;
 
 /* Instructions beyond the language's own, which a renderer can spell. */
 typedef enum target_feature {

@@ -4,14 +4,15 @@
 #include "eval/routine.h"
 
 const char *device_kind_name(device_kind kind) {
-  return (const char *[DEVICE_KINDS]){"cpu", "cuda", "reference"}[kind];
+  return (const char *[DEVICE_KINDS]){"cpu", "cuda", "llvm", "reference"}[kind];
 }
 
 static bool suits(const engine *candidate, const options *wanted, device_kind kind) {
   const options *own = &candidate->settings;
   bool builds_alike = own->opt == wanted->opt && own->lazy == wanted->lazy &&
                       own->native_exp_log == wanted->native_exp_log &&
-                      own->winograd == wanted->winograd && own->in_place == wanted->in_place;
+                      own->llvm_opt == wanted->llvm_opt && own->winograd == wanted->winograd &&
+                      own->in_place == wanted->in_place;
   bool logs_alike = own->debug == wanted->debug && own->trace_values == wanted->trace_values &&
                     own->trace_driver == wanted->trace_driver &&
                     own->early_stopping == wanted->early_stopping &&

@@ -170,6 +170,10 @@ static void export_code(arena *scratch, const export_request *request) {
     raise_error(TN_ERROR_ARGUMENT, "a library's name ends in .so, which %s does not",
                 quoted_string(scratch, request->path));
   }
+  if (driver_for(settings) != &CPU_DRIVER && settings->device != DEVICE_CUDA) {
+    raise_error(TN_ERROR_UNSUPPORTED, "exported code is for the device cpu or cuda, not %s",
+                driver_for(settings)->name);
+  }
   bundle whole = {scratch,
                   request,
                   settings->prefix,

@@ -7,6 +7,7 @@ const dialect *dialect_of(const target *machine) {
   switch (machine->language) {
     case LANGUAGE_C: return &c_dialect;
     case LANGUAGE_CUDA: return &cuda_dialect;
+    case LANGUAGE_LLVM: break;
   }
   UNREACHABLE();
 }

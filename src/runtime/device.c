@@ -4,9 +4,14 @@
 #include "runtime/cpu/cpu.h"
 #include "runtime/cuda/cuda.h"
 #include "runtime/driver.h"
+#include "runtime/llvm/llvm.h"
 #include "runtime/memory_plan.h"
 
-static const driver *const DRIVERS[] = {[DEVICE_CPU] = &CPU_DRIVER, [DEVICE_CUDA] = &CUDA_DRIVER};
+static const driver *const DRIVERS[] = {
+    [DEVICE_CPU] = &CPU_DRIVER,
+    [DEVICE_CUDA] = &CUDA_DRIVER,
+    [DEVICE_LLVM] = &LLVM_DRIVER,
+};
 
 const driver *driver_for(const options *settings) {
   return DRIVERS[settings->device == DEVICE_REFERENCE ? DEVICE_CPU : settings->device];

@@ -54,7 +54,7 @@ def test_cuda_says_why_it_is_not_available(switched, no_gpu):
 
 
 @pytest.mark.parametrize(
-    ("name", "device"), [("GPU", "opencl"), ("LLVM", "llvm"), ("METAL", "metal"), ("MPS", "metal")]
+    ("name", "device"), [("GPU", "opencl"), ("METAL", "metal"), ("MPS", "metal")]
 )
 def test_missing_back_ends_are_refused(tenter, name, device):
     expected = f"{name}: the device {device} is not available"
@@ -63,7 +63,7 @@ def test_missing_back_ends_are_refused(tenter, name, device):
     tenter.output_of("run", *DIGITS, "--device", "cpu", environment={name: "1"})
 
 
-@pytest.mark.parametrize("name", ["LLVMOPT", "OPTLOCAL", "KOPT", "KCACHE"])
+@pytest.mark.parametrize("name", ["OPTLOCAL", "KOPT", "KCACHE"])
 def test_switches_of_missing_parts_draw_a_warning(switched, name):
     assert f"{name} is not available" in switched("run", *DIGITS, **{name: 1}).stderr
 

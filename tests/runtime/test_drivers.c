@@ -60,13 +60,17 @@ static void failures_are_reported_and_leave_the_execution_working(arena *memory)
   assert_true(lookup_is_right(state, 1, 0, 0));
 }
 
+static void fill_with_ones(const map_scope *at) {
+  build_store(at->b, at->slots[0], at->i, build_real(at->b, TN_F32, 1), NULL);
+}
+
 static void guards_choose_steps_and_skipped_slots_take_no_memory(arena *memory) {
   workbench *bench = workbench_create(memory);
   make_lookup(bench, 0);
   program *steps = &bench->made.main;
   const expr *huge = expr_times(bench->n, 4096);
   int spare = add_slot(bench, steps, (slot){SLOT_TEMPORARY, 0, NULL, huge, 4, 4});
-  int fill = add_map_kernel(bench, "fill", "float *y", "y[i] = 1;");
+  int fill = add_portable_map(bench, (portable_map){"fill", fill_with_ones, 1, {TN_F32}, 0});
   add_map_launch(bench, steps, fill, (int[]){spare, -1}, bench->n)->guard =
       expr_less(bench->n, expr_constant(bench->pool, 10));
   execution *state = execution_create(memory, workbench_load(bench));
@@ -76,6 +80,11 @@ static void guards_choose_steps_and_skipped_slots_take_no_memory(arena *memory) 
   assert_true(lookup_is_right(state, 10, 0, 0));
   assert_int_equal(execution_count(state).launches, 2);
   assert_int_equal(execution_count(state).arena_bytes, 3 * 128);
+}
+
+static void reverse(const map_scope *at) {
+  const expr *opposite = expr_sub(expr_plus(at->n, -1), at->i);
+  build_store(at->b, at->slots[1], at->i, build_load(at->b, at->slots[0], opposite, NULL), NULL);
 }
 
 /* Output 0 is the input reversed, and output 1 the input itself, copied last. */
@@ -88,7 +97,7 @@ static void an_output_may_be_the_next_input(arena *memory) {
   int y = add_slot(bench, steps, (slot){SLOT_TEMPORARY, 0, NULL, size_bytes, 1, 2});
   int reversed = add_slot(bench, steps, (slot){SLOT_OUTPUT, 0, NULL, size_bytes, 0, 0});
   int same = add_slot(bench, steps, (slot){SLOT_OUTPUT, 1, NULL, size_bytes, 0, 0});
-  int flip = add_map_kernel(bench, "flip", "const int *x,int *y", "y[i] = x[n - 1 - i];");
+  int flip = add_portable_map(bench, (portable_map){"flip", reverse, 2, {TN_I32, TN_I32}, 0});
   add_step(bench, steps, (step){STEP_TRANSFER, .transfer = {input, x}});
   add_map_launch(bench, steps, flip, (int[]){x, y, -1}, bench->n);
   add_step(bench, steps, (step){STEP_TRANSFER, .transfer = {y, reversed}});
@@ -183,9 +192,9 @@ static void build(void *bench) {
 static void a_failed_compilation_shows_the_compilers_words(arena *memory) {
   workbench *bench = workbench_create(memory);
   make_lookup(bench, 0);
-  add_map_kernel(bench, "broken", "float *y", "y[i] = no_such_variable;");
+  add_unit(bench, "broken", "no_such_type broken = 1;\n");
   for (int repeat = 0; repeat < 2; repeat++) {
-    assert_raises(build, bench, TN_ERROR_COMPILER, "no_such_variable");
+    assert_raises(build, bench, TN_ERROR_COMPILER, "no_such_type");
   }
 }
 

@@ -6,6 +6,7 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "render/render.h"
 #include "runtime/host.h"
 #include "support/harness.h"
 
@@ -20,6 +21,7 @@ workbench *workbench_create(arena *memory) {
   bench->pool = expr_pool_create(memory);
   bench->n = expr_size(bench->pool, "n", (interval){0, INT64_MAX}, 0);
   bench->made.size_count = 1;
+  bench->threads = BLOCK_LENGTH;
   return bench;
 }
 
@@ -27,6 +29,29 @@ int add_unit(workbench *bench, const char *name, const char *source) {
   PUSH(bench->memory, bench->made.entry_points, {bench->made.sources.count, name});
   PUSH(bench->memory, bench->made.sources, source);
   return bench->made.entry_points.count - 1;
+}
+
+int add_portable_map(workbench *bench, portable_map wanted) {
+  target machine = target_find(&bench->settings);
+  builder *b = builder_create(bench->memory, bench->pool, &machine);
+  value *slots[COUNT_OF(wanted.dtypes)];
+  for (int i = 0; i < wanted.slot_count; i++) {
+    memory_attributes attributes = {.alignment_bytes = 1, .is_written = true};
+    slots[i] = build_global(b, "slot", wanted.dtypes[i], bench->n, attributes);
+  }
+  const expr *block = build_block_index(b, expr_ceil_over(bench->n, BLOCK_LENGTH));
+  const expr *within = machine.warp_size ? build_thread_index(b, BLOCK_LENGTH)
+                                         : build_range(b, "j", build_number(b, BLOCK_LENGTH));
+  const expr *i = expr_tiled(block, BLOCK_LENGTH, within);
+  build_if(b, expr_less(i, bench->n));
+  wanted.body(&(map_scope){b, slots, i, bench->n, wanted.constant});
+  build_end(b);
+  if (!machine.warp_size) build_end(b);
+  lowered_kernel *code = builder_finish(b);
+  code->name = code->summary = wanted.name;
+  bench->threads = code->threads;
+  rendered_kernel made = render_kernel(bench->memory, code);
+  return add_unit(bench, wanted.name, render_unit(bench->memory, &machine, &made, 1));
 }
 
 int add_map_kernel(workbench *bench, const char *name, const char *slots, const char *body) {
@@ -59,10 +84,37 @@ step *add_step(workbench *bench, program *steps, step added) {
 
 step *add_map_launch(workbench *bench, program *steps, int kernel, const int *slots,
                      const expr *count) {
-  launch call = {kernel, .blocks = expr_ceil_over(count, BLOCK_LENGTH), .threads = BLOCK_LENGTH};
+  launch call = {kernel, .blocks = expr_ceil_over(count, BLOCK_LENGTH), .threads = bench->threads};
   for (; *slots >= 0; slots++) PUSH(bench->memory, call.slots, *slots);
   PUSH(bench->memory, call.sizes, count);
   return add_step(bench, steps, (step){STEP_LAUNCH, .launch = call});
+}
+
+static void apply_constant(const map_scope *at, alu_op alu) {
+  value *x = build_load(at->b, at->slots[0], at->i, NULL);
+  value *y = build_binary(at->b, alu, x, build_real(at->b, TN_F32, at->constant));
+  build_store(at->b, at->slots[1], at->i, y, NULL);
+}
+
+static void multiply_by_constant(const map_scope *at) {
+  apply_constant(at, ALU_MUL);
+}
+
+static void add_constant(const map_scope *at) {
+  apply_constant(at, ALU_ADD);
+}
+
+static void gather_or_fault(const map_scope *at) {
+  enum { INDICES, TABLE, FAULT, RESULTS };
+  builder *b = at->b;
+  value *given = build_load(b, at->slots[INDICES], at->i, NULL);
+  const expr *index = build_let_value(b, "at", given, build_number(b, INT32_MAX));
+  build_if(b, expr_less(index, build_number(b, TABLE_LENGTH)));
+  build_store(b, at->slots[RESULTS], at->i, build_load(b, at->slots[TABLE], index, NULL), NULL);
+  build_else(b);
+  build_store(b, at->slots[FAULT], build_number(b, 0), build_integer(b, TN_I64, 1), NULL);
+  build_store(b, at->slots[FAULT], build_number(b, 1), given, NULL);
+  build_end(b);
 }
 
 static void make_table(workbench *bench, const expr *length) {
@@ -73,7 +125,8 @@ static void make_table(workbench *bench, const expr *length) {
   int weight = add_slot(bench, steps, (slot){SLOT_WEIGHT, 0, values, size_bytes, 0, 0});
   int staged = add_slot(bench, steps, (slot){SLOT_TEMPORARY, 0, NULL, size_bytes, 0, 1});
   int table = add_slot(bench, steps, (slot){SLOT_PREPARED, 0, NULL, size_bytes, 0, 0});
-  int twice = add_map_kernel(bench, "twice", "const float *x,float *y", "y[i] = 2 * x[i];");
+  int twice = add_portable_map(
+      bench, (portable_map){"twice", multiply_by_constant, 2, {TN_F32, TN_F32}, 2});
   add_step(bench, steps, (step){STEP_TRANSFER, .transfer = {weight, staged}});
   add_map_launch(bench, steps, twice, (int[]){staged, table, -1}, length);
   bench->made.prepared_count = 1;
@@ -94,14 +147,10 @@ void make_lookup(workbench *bench, int addend) {
   int output = add_slot(bench, steps, (slot){SLOT_OUTPUT, 0, NULL, floats, 0, 0});
   PUSH(bench->memory, steps->fault_sites, {"never", bench->n});
   PUSH(bench->memory, steps->fault_sites, {"node \"lookup\"", length});
-  int gather = add_map_kernel(bench, "gather",
-                              "const long long *at,const float *table,long long *fault,float *y",
-                              format_string(bench->memory,
-                                            "if (0 <= at[i] && at[i] < %d) y[i] = table[at[i]];"
-                                            "else fault[0] = 1, fault[1] = at[i];",
-                                            TABLE_LENGTH));
-  int add = add_map_kernel(bench, "add", "const float *x,float *y",
-                           format_string(bench->memory, "y[i] = x[i] + %d;", addend));
+  int gather = add_portable_map(
+      bench, (portable_map){"gather", gather_or_fault, 4, {TN_I64, TN_F32, TN_I64, TN_F32}, 0});
+  int add =
+      add_portable_map(bench, (portable_map){"add", add_constant, 2, {TN_F32, TN_F32}, addend});
   add_step(bench, steps, (step){STEP_TRANSFER, .transfer = {input, indices}});
   add_map_launch(bench, steps, gather, (int[]){indices, table, faults, found, -1}, bench->n);
   add_map_launch(bench, steps, add, (int[]){found, sums, -1}, bench->n);

@@ -3,6 +3,7 @@
 #ifndef TENTER_TESTS_PACKAGES_H
 #define TENTER_TESTS_PACKAGES_H
 
+#include "lowered/builder.h"
 #include "runtime/runtime.h"
 
 typedef struct workbench {
@@ -10,13 +11,31 @@ typedef struct workbench {
   options settings; /* with an empty cache of its own */
   expr_pool *pool;
   const expr *n; /* the one size */
+  int threads;   /* in a block of a map */
   package made;
 } workbench;
 
 workbench *workbench_create(arena *memory);
 
-/* Adds a unit with one kernel, whose `body` runs for each i below n. `slots` declares its slots,
- * as in "const float *x,float *y". Returns the entry point. */
+typedef struct map_scope {
+  builder *b;
+  value **slots;
+  const expr *i, *n;
+  int constant;
+} map_scope;
+
+typedef struct portable_map {
+  const char *name;
+  void (*body)(const map_scope *at);
+  int slot_count;
+  tn_dtype dtypes[4];
+  int constant; /* for the body */
+} portable_map;
+
+/* Adds a unit with one kernel, whose body runs for each i below n. Returns the entry point. */
+int add_portable_map(workbench *bench, portable_map wanted);
+
+/* The same from source, for the cpu and cuda. `slots` is as in "const float *x,float *y". */
 int add_map_kernel(workbench *bench, const char *name, const char *slots, const char *body);
 int add_unit(workbench *bench, const char *name, const char *source);
 

@@ -8,6 +8,7 @@
 #include "runtime/cpu/cpu.h"
 #include "runtime/cpu/pool.h"
 #include "runtime/host.h"
+#include "runtime/llvm/llvm.h"
 
 enum { HUGE_PAGE_BYTES = 2 << 20 };
 
@@ -123,20 +124,29 @@ static void time_steps(void *queue, batch *work, double *seconds_by_step) {
   }
 }
 
+/* The two drivers differ only in how they make and load code. */
+#define ON_THE_POOL                                                          \
+  .open = open_device, .enter = enter, .leave = leave, .allocate = allocate, \
+  .create_queue = create_queue, .run = run, .time_body = time_body, .time_steps = time_steps
+
 const driver CPU_DRIVER = {
     .name = "cpu",
     .list_devices = cpu_list_devices,
     .find_target = cpu_find_target,
     .find_toolchain = cpu_find_toolchain,
     .compile = cpu_compile,
-    .open = open_device,
-    .enter = enter,
-    .leave = leave,
     .load_module = cpu_load_module,
     .find_kernel = cpu_find_kernel,
-    .allocate = allocate,
-    .create_queue = create_queue,
-    .run = run,
-    .time_body = time_body,
-    .time_steps = time_steps,
+    ON_THE_POOL,
+};
+
+const driver LLVM_DRIVER = {
+    .name = "llvm",
+    .list_devices = llvm_list_devices,
+    .find_target = llvm_find_target,
+    .find_toolchain = llvm_find_toolchain,
+    .compile = llvm_compile,
+    .load_module = llvm_load_module,
+    .find_kernel = llvm_find_kernel,
+    ON_THE_POOL,
 };
