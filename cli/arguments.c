@@ -50,7 +50,7 @@ static outcome set_flag(invocation *call, flag which, const char *value) {
   switch (which) {
     case FLAG_INPUT:
       call->inputs[call->input_count++] = value;
-      return strchr(value, '=') ? DONE : refuse_value(which, value);
+      return *value ? DONE : refuse_value(which, value);
     case FLAG_OUTPUT_DIR:
       call->output_dir = value;
       return *value ? DONE : refuse_value(which, value);

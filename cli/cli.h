@@ -15,7 +15,7 @@ typedef enum outcome { DONE = 0, FAILED = 1, MISUSED = 2 } outcome;
 /* The flags that belong to commands; the library's options are flags too.
  * X(id, name, value or NULL, help) */
 #define FLAGS(X)                                                                                  \
-  X(INPUT, "input", "NAME=FILE.npy", "an input; repeat it for each")                              \
+  X(INPUT, "input", "[NAME=]FILE", "from .npy, .npz or safetensors; repeat it for each")          \
   X(OUTPUT_DIR, "output-dir", "DIR", "write DIR/output_0.npy, ... instead of printing a summary") \
   X(RUNS, "runs", "N", "timed runs; the default is a second's worth, and at least 5")             \
   X(PROFILE, "profile", NULL, "also time each kernel")                                            \

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include "cli.h"
 
@@ -25,7 +26,10 @@ static int named_input(const tn_model *model, const char *assignment) {
 static outcome load_input(const invocation *call, const char *assignment) {
   int index = named_input(call->model, assignment);
   const tn_port *input = tn_model_input(call->model, index);
-  if (tn_runner_input(call->runner, index)) {
+  if (!input && (!strchr(assignment, '=') || access(assignment, F_OK) == 0)) {
+    return check_runner(call, tn_runner_load_inputs(call->runner, assignment));
+  }
+  if (input && tn_runner_input(call->runner, index)) {
     return complain(MISUSED, "input \"%s\" is given twice", input->name);
   }
   size_t length = input ? strlen(input->name) : strcspn(assignment, "=");
@@ -65,6 +69,20 @@ static outcome save_output(const invocation *call, int index) {
   return DONE;
 }
 
+static void print_items(const invocation *call, int index) {
+  const char *name = tn_model_output(call->model, index)->name;
+  const tn_array *item;
+  int64_t count = 0;
+  for (; (item = tn_runner_output_item(call->runner, index, count)); count++) {
+    print_heading(stdout, name, item);
+    printf(", item %lld\n", (long long)count);
+    print_summary(stdout, item);
+  }
+  if (count > 0) return;
+  print_name(stdout, name);
+  puts(" is empty");
+}
+
 outcome command_run(invocation *call) {
   outcome result = start_runner(call);
   if (result == DONE) result = check_runner(call, tn_runner_run(call->runner));
@@ -73,7 +91,12 @@ outcome command_run(invocation *call) {
   for (int n = 0; n < tn_model_output_count(call->model); n++) {
     const tn_array *output = tn_runner_output(call->runner, n);
     if (call->output_dir && save_output(call, n) != DONE) return FAILED;
-    print_heading(stdout, tn_model_output(call->model, n)->name, output);
+    const tn_port *port = tn_model_output(call->model, n);
+    if (port->is_sequence || port->is_optional) {
+      print_items(call, n);
+      continue;
+    }
+    print_heading(stdout, port->name, output);
     putchar('\n');
     if (!call->output_dir) print_summary(stdout, output);
   }

@@ -72,8 +72,9 @@ static PyObject *ports(PyObject *self, PyObject *of_outputs) {
   PyObject *rows = PyList_New(0);
   const tn_port *port;
   for (int n = 0; rows && (port = port_at(model_of(self), n)); n++) {
-    if (!append_new(rows, Py_BuildValue("NiN", text_from(port->name), (int)port->dtype,
-                                        describe_axes(port)))) {
+    if (!append_new(rows,
+                    Py_BuildValue("NiNii", text_from(port->name), (int)port->dtype,
+                                  describe_axes(port), port->is_sequence, port->is_optional))) {
       Py_CLEAR(rows);
     }
   }
@@ -112,12 +113,30 @@ typedef struct gpu_inputs {
   int count;
 } gpu_inputs;
 
+static bool set_items(tn_runner *runner, const char *name, PyObject *given) {
+  Py_ssize_t count = PyTuple_Size(given);
+  tn_array *items = PyMem_Calloc((size_t)count + 1, sizeof *items);
+  if (!items) return PyErr_NoMemory();
+  bool is_set = true;
+  for (Py_ssize_t n = 0; is_set && n < count; n++) {
+    const loan *item = loan_of(PyTuple_GetItem(given, n));
+    if (item) items[n] = item->array;
+    is_set = item && ((loan_is_dense(item) && !item->is_on_gpu) ||
+                      raise_formatted(TN_ERROR_ARGUMENT,
+                                      "the items of \"%s\" must be in host memory", name));
+  }
+  is_set = is_set && check_runner(runner, tn_runner_copy_items(runner, name, items, count));
+  PyMem_Free(items);
+  return is_set;
+}
+
 /* The name and the loan last as long as `input` does. */
 static bool set_input(tn_runner *runner, PyObject *input, gpu_inputs *left) {
   const char *name;
   PyObject *array;
   int converts;
   if (!PyArg_ParseTuple(input, "yOp", &name, &array, &converts)) return false;
+  if (PyTuple_Check(array)) return set_items(runner, name, array);
   const loan *borrowed = loan_of(array);
   if (!borrowed) return false;
   if (!loan_is_dense(borrowed) || (borrowed->is_on_gpu && !left)) {
@@ -161,6 +180,19 @@ void hand_back_runner(PyObject *model, tn_runner *runner) {
   }
 }
 
+/* An array, a list of them, or None. */
+static PyObject *output_of(const tn_runner *runner, const tn_port *port, int index) {
+  const tn_array *output = tn_runner_output(runner, index), *item;
+  if (!port->is_sequence && !port->is_optional) return numpy_from(output);
+  if (tn_array_element(output, 0) < 0) return Py_NewRef(Py_None);
+  if (!port->is_sequence) return numpy_from(tn_runner_output_item(runner, index, 0));
+  PyObject *items = PyList_New(0);
+  for (int64_t n = 0; items && (item = tn_runner_output_item(runner, index, n)); n++) {
+    if (!append_new(items, numpy_from(item))) Py_CLEAR(items);
+  }
+  return items;
+}
+
 static PyObject *run(PyObject *self, PyObject *inputs) {
   if (!instance_of(&PyTuple_Type, inputs)) return NULL;
   gpu_inputs left = {calloc((size_t)PyTuple_Size(inputs) + 1, sizeof *left.items), 0};
@@ -173,7 +205,8 @@ static PyObject *run(PyObject *self, PyObject *inputs) {
   if (!runner) return NULL;
   PyObject *outputs = has_run ? PyList_New(0) : NULL;
   for (int n = 0; outputs && tn_runner_output(runner, n); n++) {
-    if (!append_new(outputs, numpy_from(tn_runner_output(runner, n)))) Py_CLEAR(outputs);
+    if (!append_new(outputs, output_of(runner, tn_model_output(model_of(self), n), n)))
+      Py_CLEAR(outputs);
   }
   hand_back_runner(self, runner);
   return outputs;

@@ -40,6 +40,7 @@ typedef struct tn_port {
   tn_dtype dtype;
   int rank; /* -1 if the file does not say */
   const tn_axis *axes;
+  int is_sequence, is_optional; /* either makes it a container of such tensors; see runner.h */
 } tn_port;
 
 TN_API int tn_model_input_count(const tn_model *model);

@@ -30,8 +30,13 @@ TN_API tn_status tn_runner_set_input(tn_runner *runner, const char *name, const 
  * change of value is an error. */
 TN_API tn_status tn_runner_copy_input(tn_runner *runner, const char *name, const tn_array *array);
 
-/* As tn_runner_copy_input, from a NumPy .npy file. */
+/* As tn_runner_copy_input, from a .npy, .npz or safetensors file: the array of that name, or the
+ * only one. */
 TN_API tn_status tn_runner_load_input(tn_runner *runner, const char *name, const char *path);
+
+/* Sets each input for which such a file has an array of the same name. If one fails, those before
+ * it stay set. A lone array of any name will do for a lone input. */
+TN_API tn_status tn_runner_load_inputs(tn_runner *runner, const char *path);
 
 /* Leaves every input unset, so that what was borrowed may be freed. The outputs stay. */
 TN_API void tn_runner_clear_inputs(tn_runner *runner);
@@ -75,6 +80,17 @@ TN_API tn_status tn_runner_save_output(tn_runner *runner, int index, const char 
  * call tn_runner_invent_inputs. What they find wrong is in the report, and is no failure of this
  * call. The caller frees *report, which is NULL after a failure. */
 TN_API tn_status tn_runner_inspect(tn_runner *runner, unsigned studies, tn_report **report);
+
+/* ---- Containers: ports that are sequences or optionals. tn_runner_input and tn_runner_output give
+ * the number of their items, as an i64 scalar: -1 for an empty optional, and 1 for an optional
+ * tensor that is there. */
+
+/* Copies the items as tn_runner_copy_input does. An optional that is not set is empty. */
+TN_API tn_status tn_runner_copy_items(tn_runner *runner, const char *name, const tn_array *items,
+                                      int64_t count);
+
+/* As tn_runner_output. NULL past the last item. */
+TN_API const tn_array *tn_runner_output_item(const tn_runner *runner, int index, int64_t item);
 
 /* ---- Measuring. These speak of the last run, which succeeded; no input has been set since. */
 

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -23,14 +23,18 @@ class _ModelProto(Protocol):
     def SerializeToString(self) -> bytes: ...
 
 
-def _as_input(name: str, value: object) -> "_native.Input":
+def _encoded(name: str) -> bytes:
+    return str.encode(name, errors="surrogateescape")
+
+
+def _as_input(name: str, value: object) -> "tuple[bytes, _native.Loan, bool]":
     """An array must have the input's dtype. Python's numbers and lists are converted to it."""
     try:
         is_array = _arrays.is_array(value)
         loan = _arrays.borrow_dense(value if is_array else np.array(value))
         if not loan.is_dense():
             loan = _arrays.borrow(view_of(loan))
-        return str.encode(name, errors="surrogateescape"), loan, not is_array
+        return _encoded(name), loan, not is_array
     except (Error, ValueError, BufferError) as error:
         kind = type(error) if isinstance(error, Error) else ArgumentError
         raise kind(f'input "{name}": {error}') from None
@@ -47,11 +51,28 @@ class Model:
 
     def __init__(self, native: _native.Model) -> None:
         self._native = native
+        ports = native.ports(False)
+        self._sequences = {name for name, *_, is_sequence, _ in ports if is_sequence}
+        self._optionals = {name for name, *_, is_optional in ports if is_optional}
+
+    def _as_items(self, name: str, value: Any) -> "_native.Input":
+        items = value if name in self._sequences else [value]
+        return _encoded(name), tuple([_as_input(name, item)[1] for item in items]), True
+
+    def _as_inputs(self, inputs: Mapping[str, object]) -> "tuple[_native.Input, ...]":
+        containers = self._sequences | self._optionals
+        if not containers or not isinstance(inputs, Mapping):
+            return as_inputs(inputs)
+        return tuple(
+            (self._as_items if name in containers else _as_input)(name, value)
+            for name, value in inputs.items()
+            if value is not None or name not in self._optionals
+        )
 
     def _ports(self, of_outputs: bool) -> list[Port]:
         return [
             Port(name, _arrays.NAMES[dtype], None if axes is None else tuple(axes))
-            for name, dtype, axes in self._native.ports(of_outputs)
+            for name, dtype, axes, *_ in self._native.ports(of_outputs)
         ]
 
     @property
@@ -71,8 +92,11 @@ class Model:
         self._native.compile()
 
     def run(self, inputs: Mapping[str, object]) -> list[_arrays.Array]:
-        """The outputs in order, as new NumPy arrays. Row-major inputs are read in place."""
-        return self._native.run(as_inputs(inputs))
+        """The outputs in order, as new NumPy arrays. Row-major inputs are read in place.
+
+        A sequence is a list of arrays, and an empty optional is None.
+        """
+        return self._native.run(self._as_inputs(inputs))
 
     def __repr__(self) -> str:
         inputs, outputs = ([port.name for port in ports] for ports in (self.inputs, self.outputs))

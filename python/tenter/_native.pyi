@@ -41,8 +41,8 @@ def aten_operators() -> list[str]: ...
 
 # models.c
 
-Input: TypeAlias = tuple[bytes, Loan, bool]
-Port: TypeAlias = tuple[str, int, list[int | str] | None]
+Input: TypeAlias = tuple[bytes, Loan | tuple[Loan, ...], bool]
+Port: TypeAlias = tuple[str, int, list[int | str] | None, int, int]
 
 class Model:
     def ports(self, of_outputs: bool, /) -> list[Port]: ...

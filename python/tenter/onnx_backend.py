@@ -10,7 +10,7 @@ from onnx.backend import base
 
 from tenter._arrays import NAMES, long_name
 from tenter._errors import ArgumentError, Error
-from tenter._model import load
+from tenter._model import Model, load
 
 _DEVICES = {"CPU": "cpu", "CUDA": "cuda"}
 _OWN_DTYPES = {long_name(number) for number in range(len(NAMES))}
@@ -23,11 +23,17 @@ def _coded_dtype(port: onnx.ValueInfoProto) -> "np.dtype[Any] | None":
     return dtype if dtype and dtype.itemsize == 1 and dtype.name not in _OWN_DTYPES else None
 
 
+def _is_supported(model: Model) -> bool:
+    return "\nunsupported\n" not in model.describe()
+
+
 class TenterRep(base.BackendRep):
     """A model that is ready to run."""
 
     def __init__(self, model: onnx.ModelProto, options: Mapping[str, object]) -> None:
         self._model = load(model, **options)
+        if not _is_supported(self._model):
+            self._model.compile()  # which says what is missing
         self._names = [port.name for port in self._model.inputs]
         self._coded_inputs = {port.name for port in model.graph.input if _coded_dtype(port)}
         self._output_dtypes = [_coded_dtype(port) for port in model.graph.output]
@@ -66,7 +72,7 @@ class TenterBackend(base.Backend):
     @classmethod
     def is_compatible(cls, model: onnx.ModelProto, device: str = "CPU", **kwargs: Any) -> bool:
         """Whether Tenter has all the model's operators and types."""
-        return "\nunsupported\n" not in load(model).describe()
+        return _is_supported(load(model))
 
     @classmethod
     def prepare(cls, model: onnx.ModelProto, device: str = "CPU", **kwargs: Any) -> TenterRep:

@@ -59,31 +59,8 @@ static const node *scatter_with(const node *x, scattering how, bool adds) {
   return node_scatter(x, how.axis, how.indices, how.updates, adds);
 }
 
-/* The last update to a place stays, so they are put in order first. NaN comes last either way. */
-static const node *scatter_extreme(const node *x, scattering how, alu_op by) {
-  const node *keys = how.updates;
-  if (by == ALU_MIN) keys = (dtype_is(keys->dtype, FLOATING) ? op_negate : op_not)(keys);
-  const node *order = node_sort(keys, how.axis, false);
-  how.indices = node_gather(how.indices, how.axis, order);
-  how.updates = node_gather(how.updates, how.axis, order);
-  return node_binary(by, x, scatter_with(x, how, false));
-}
-
-/* Every update is compared with every place. */
-static const node *scatter_product(const node *x, scattering how) {
-  axis_set updates = AXIS(how.axis + 1);
-  const node *places = node_iota(x->graph, x->shape, how.axis);
-  const node *checked = node_gather(places, how.axis, how.indices);
-  const node *is_here =
-      op_equal(op_unsqueeze(places, updates), op_unsqueeze(checked, AXIS(how.axis)));
-  const node *factors =
-      op_where(is_here, op_unsqueeze(how.updates, AXIS(how.axis)), op_number(x, 1));
-  return op_multiply(x, op_squeeze(op_product(factors, updates), updates));
-}
-
 static const node *scatter_reducing(const node *x, scattering how, alu_op by) {
-  if (by == ALU_ADD) return scatter_with(x, how, true);
-  return by == ALU_MUL ? scatter_product(x, how) : scatter_extreme(x, how, by);
+  return node_scatter_by(by, x, how.axis, how.indices, how.updates);
 }
 
 static const node *count_arrivals(const node *x, scattering how, double already) {
@@ -360,7 +337,7 @@ static const node *embedding_bag(aten_call *call) {
   if (mode == MAX) {
     const node *is_greatest = op_equal(rows, op_gather(y, 0, bags));
     how.updates = op_where(is_greatest, op_along(indices, 0, 2), op_number(indices, 0));
-    sources = scatter_extreme(op_cast(node_like(y, 0), TN_I64), how, ALU_MAX);
+    sources = scatter_reducing(op_cast(node_like(y, 0), TN_I64), how, ALU_MAX);
   }
   set_leading_result(call, 1, bags);
   set_leading_result(call, 2, sizes);

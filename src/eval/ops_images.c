@@ -145,7 +145,7 @@ static const node *build_resize(const operation *call) {
   }
   resize_target targets[2 + MAX_SPATIAL_RANK] = {0};
   for (int i = 0; i < spatial; i++) {
-    targets[2 + i] = (resize_target){size.rank > 0 ? size.dims[i] : NULL, given->scale};
+    targets[2 + i] = (resize_target){size.rank > 0 ? size.dims[i] : NULL, .scale = given->scale};
   }
   resampling how = resampling_of(given);
   return op_resize(x, targets, &how);

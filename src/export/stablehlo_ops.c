@@ -377,7 +377,7 @@ static hlo_value scatter(hlo_writer *to, const node *x, const hlo_value *given) 
   hlo_value result = begin(to, given[0]);
   const char *axes = joined(to, counting(0, rank));
   open_region(to, "scatter", operands, 3, 1, pair);
-  close_region(to, x->as.scatter.adds ? arithmetic(to, ALU_ADD, pair) : pair[1],
+  close_region(to, x->as.scatter.adds ? arithmetic(to, x->as.scatter.by, pair) : pair[1],
                SPELL("scatter_dimension_numbers = #stablehlo.scatter<inserted_window_dims = [%s], "
                      "scatter_dims_to_operand_dims = [%s], index_vector_dim = %d>",
                      axes, axes, rank));

@@ -74,7 +74,10 @@ static const node *plain_indices(const node *x) {
   base = node_where(APPLY(LT, base, node_like(base, 0)), APPLY(ADD, base, limit), base);
   const node *indices = node_expand(base, given->shape);
   if (x->op == OP_GATHER) return node_gather(x->inputs[0], x->as.axis, indices);
-  return node_scatter(x->inputs[0], x->as.scatter.axis, indices, x->inputs[2], x->as.scatter.adds);
+  int axis = x->as.scatter.axis;
+  return x->as.scatter.adds
+             ? node_scatter_by(x->as.scatter.by, x->inputs[0], axis, indices, x->inputs[2])
+             : node_scatter(x->inputs[0], axis, indices, x->inputs[2], false);
 }
 
 /* Half types accumulate in f32. */

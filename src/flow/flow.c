@@ -228,6 +228,10 @@ datum *const *flow_run(flow *state, const flow_request *request) {
   raise_within(&caught, "%s", step_string(state->pool.memory, step->name, step->kind));
 }
 
+datum_pool *flow_pool(flow *state) {
+  return &state->pool;
+}
+
 execution_counts flow_count(const flow *state) {
   execution_counts counts = state->counts;
   counts.output_bytes = state->pool.size_bytes;

@@ -26,6 +26,7 @@ typedef struct flow_request {
 /* Returns the outputs, which are the flow's own until its next run. */
 datum *const *flow_run(flow *state, const flow_request *request);
 
+datum_pool *flow_pool(flow *state);
 execution_counts flow_count(const flow *state); /* of the last run */
 
 #endif

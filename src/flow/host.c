@@ -94,6 +94,7 @@ static const struct {
     {"NonZero", host_non_zero},
     {"Compress", host_compress},
     {"Unique", host_unique},
+    {"TopK", host_top_k},
     {"NonMaxSuppression", host_non_max_suppression},
     {"random state", host_random_state},
 };

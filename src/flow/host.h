@@ -44,6 +44,6 @@ host_operator host_sequence_length, host_split_to_sequence, host_concat_from_seq
 host_operator host_optional, host_optional_has_element, host_optional_get_element;
 
 /* selections.c */
-host_operator host_non_zero, host_compress, host_unique, host_non_max_suppression;
+host_operator host_non_zero, host_compress, host_unique, host_top_k, host_non_max_suppression;
 
 #endif

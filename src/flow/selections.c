@@ -1,4 +1,5 @@
 /* Operators that select, so that only the data says how large their results are. */
+#include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -61,13 +62,17 @@ typedef struct slabs {
   int64_t rows, length, run;
 } slabs;
 
+static slabs slabs_along(datum *x, int64_t given) {
+  int axis = op_axis(given, x->dims.rank);
+  return (slabs){x, axis, datum_count(x) ? extent_count(&x->dims, 0, axis) : 0,
+                 x->dims.lengths[axis], extent_count(&x->dims, axis + 1, x->dims.rank)};
+}
+
 /* Along the attribute `axis`, or else of the flattened tensor. */
 static slabs slabs_of_input(const host_call *call) {
   datum *x = host_tensor(call, 0);
   if (!call_attribute(&call->node, "axis")) x = flattened(call->pool, x);
-  int axis = op_axis(call_integer(&call->node, "axis", 0), x->dims.rank);
-  return (slabs){x, axis, datum_count(x) ? extent_count(&x->dims, 0, axis) : 0,
-                 x->dims.lengths[axis], extent_count(&x->dims, axis + 1, x->dims.rank)};
+  return slabs_along(x, call_integer(&call->node, "axis", 0));
 }
 
 static datum *take_slabs(const host_call *call, const slabs *from, place_list places) {
@@ -93,27 +98,27 @@ void host_compress(host_call *call) {
   host_set_output(call, 0, take_slabs(call, &from, kept));
 }
 
-/* ---- Unique */
-
-/* NaNs are equal, and come last. */
-static int compare_elements(tn_dtype dtype, scalar a, scalar b) {
-  if (dtype == TN_U64)
-    return ((uint64_t)a.integer > (uint64_t)b.integer) -
-           ((uint64_t)a.integer < (uint64_t)b.integer);
-  if (!dtype_is(dtype, FLOATING)) return (a.integer > b.integer) - (a.integer < b.integer);
-  if (isnan(a.real) || isnan(b.real)) return !isnan(b.real) - !isnan(a.real);
-  return (a.real > b.real) - (a.real < b.real);
+/* A number in the order of the elements, with NaN above all. */
+static uint64_t order_key(const datum *x, int64_t index) {
+  const uint64_t sign = UINT64_C(1) << 63;
+  scalar element = scalar_load(x->dtype, x->bytes, index);
+  if (!dtype_is(x->dtype, FLOATING))
+    return (uint64_t)element.integer ^ (x->dtype == TN_U64 ? 0 : sign);
+  if (isnan(element.real)) return UINT64_MAX;
+  uint64_t bits = element.real == 0 ? 0 : (uint64_t)element.integer;
+  return bits & sign ? ~bits : bits | sign;
 }
+
+/* ---- Unique */
 
 static int compare_slabs(const slabs *among, int64_t a, int64_t b) {
   const datum *x = among->of;
   for (int64_t row = 0; row < among->rows; row++) {
     for (int64_t i = 0; i < among->run; i++) {
       int64_t first = row * among->length * among->run + i;
-      int order =
-          compare_elements(x->dtype, scalar_load(x->dtype, x->bytes, first + a * among->run),
-                           scalar_load(x->dtype, x->bytes, first + b * among->run));
-      if (order) return order;
+      uint64_t left = order_key(x, first + a * among->run),
+               right = order_key(x, first + b * among->run);
+      if (left != right) return left < right ? -1 : 1;
     }
   }
   return 0;
@@ -156,6 +161,67 @@ void host_unique(host_call *call) {
   host_set_output(call, 1, index_vector(call, firsts.items, firsts.count));
   host_set_output(call, 2, inverse);
   host_set_output(call, 3, index_vector(call, counts, firsts.count));
+}
+
+/* ---- TopK */
+
+typedef struct ranked {
+  uint64_t key; /* the lower, the better */
+  int64_t place;
+} ranked;
+
+static int by_key_then_place(const void *left, const void *right) {
+  const ranked *a = left, *b = right;
+  if (a->key != b->key) return a->key < b->key ? -1 : 1;
+  return (a->place > b->place) - (a->place < b->place);
+}
+
+/* Sorts the best `count` of a line to the front of `best`, which has room for twice as many. Once
+ * that has been full, most elements fail one comparison. */
+static void find_best(const slabs *from, int64_t first, uint64_t flip, ranked *best,
+                      int64_t count) {
+  int64_t held = 0;
+  bool has_bar = false;
+  for (int64_t place = 0; place < from->length; place++) {
+    uint64_t key = order_key(from->of, first + place * from->run) ^ flip;
+    if (has_bar && key >= best[count - 1].key) continue;
+    best[held++] = (ranked){key, place};
+    if (held < 2 * count) continue;
+    qsort(best, (size_t)held, sizeof *best, by_key_then_place);
+    held = count;
+    has_bar = true;
+  }
+  qsort(best, (size_t)held, sizeof *best, by_key_then_place);
+}
+
+void host_top_k(host_call *call) {
+  slabs from = slabs_along(host_tensor(call, 0), call_integer(&call->node, "axis", -1));
+  int64_t count = call->node.opset < 10 ? call_required_integer(&call->node, "k")
+                                        : host_integer(call, host_input(call, 1), "k");
+  if (count < 0 || count > from.length) {
+    raise_error(TN_ERROR_ARGUMENT, "cannot take %" PRId64 " from axis %d of %s", count, from.axis,
+                datum_describe(from.of, call->pool->memory));
+  }
+  extent dims = from.of->dims;
+  dims.lengths[from.axis] = count;
+  dims.symbols[from.axis] = dims.symbols[from.axis] ? call->node.step : NULL;
+  datum *values = datum_tensor(call->pool, from.of->dtype, &dims);
+  datum *places = datum_tensor(call->pool, TN_I64, &dims);
+  uint64_t flip = call_integer(&call->node, "largest", 1) ? UINT64_MAX : 0;
+  ranked *best = pool_scratch(call->pool, from.rows ? count : 0, 2 * sizeof *best);
+  int size_bytes = dtype_bytes(values->dtype);
+  for (int64_t line = 0; count > 0 && line < from.rows * from.run; line++) {
+    int64_t row = line / from.run, first = row * from.length * from.run + line % from.run;
+    find_best(&from, first, flip, best, count);
+    for (int64_t i = 0; i < count; i++) {
+      int64_t to = (row * count + i) * from.run + line % from.run;
+      ((int64_t *)places->bytes)[to] = best[i].place;
+      memcpy(values->bytes + to * size_bytes,
+             from.of->bytes + (first + best[i].place * from.run) * size_bytes, (size_t)size_bytes);
+    }
+  }
+  host_set_output(call, 0, values);
+  host_set_output(call, 1, places);
 }
 
 /* ---- NonMaxSuppression */

@@ -293,6 +293,7 @@ stage *stage_trace(arena *memory, const stage_start *start, tracing how) {
                 NEW_ARRAY(scratch, int, how.model->linked->value_count),
                 .sizes_by_symbol = {.memory = scratch},
                 .place = start->place};
+  job.owner.first_time = block_time(start->block, start->place);
   job.owner.as_input = as_input;
   job.owner.as_numbers = as_numbers;
   built->example = (const int64_t *const *)&job.example.items;

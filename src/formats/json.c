@@ -1,32 +1,16 @@
 #include "formats/json.h"
 
-#include <dlfcn.h>
 #include <string.h>
 
 #include "base/text.h"
-
-static const char library_name[] = "libjansson.so.4";
-
-static void close_library(void *handle) {
-  dlclose(handle);
-}
-
-static void find_function(void *handle, const char *name, void *pointer) {
-  void *function = handle ? dlsym(handle, name) : NULL;
-  if (!function) {
-    raise_error(TN_ERROR_UNSUPPORTED,
-                "this needs Jansson 2.11 or later (%s); install the package libjansson4",
-                library_name);
-  }
-  memcpy(pointer, (const void *)&function, sizeof function);
-}
+#include "formats/optional.h"
 
 const jansson *jansson_open(arena *memory) {
   jansson *json = NEW(memory, jansson);
   json->memory = memory;
-  void *handle = dlopen(library_name, RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
-  if (handle) arena_defer(memory, close_library, handle);
-#define X(name) find_function(handle, "json_" #name, (void *)&json->name);
+  optional_library library =
+      optional_open(memory, "libjansson.so.4", "Jansson 2.11", "libjansson4");
+#define X(name) optional_find(&library, "json_" #name, (void *)&json->name);
   JANSSON_FUNCTIONS(X)
 #undef X
   return json;
@@ -53,7 +37,8 @@ static json_t **new_place(const jansson *json) {
 json_t *jansson_parse(const jansson *json, const char *bytes, size_t size_bytes, const char *what) {
   json_t **value = new_place(json);
   json_error_t error = {0};
-  *value = json->loadb(bytes, size_bytes, JSON_REJECT_DUPLICATES, &error);
+  size_t mark_bytes = size_bytes >= 3 && memcmp(bytes, "\xef\xbb\xbf", 3) == 0 ? 3 : 0;
+  *value = json->loadb(bytes + mark_bytes, size_bytes - mark_bytes, JSON_REJECT_DUPLICATES, &error);
   if (*value) return *value;
   raise_error(TN_ERROR_FILE, "%s is not valid JSON, at its byte %d: %s", what, error.position,
               quoted_string(json->memory, error.text));

@@ -33,7 +33,8 @@ typedef struct jansson {
 /* Raises TN_ERROR_UNSUPPORTED, saying what to install, if the library is missing. */
 const jansson *jansson_open(arena *memory);
 
-/* An object or array in which no key repeats. Raises TN_ERROR_FILE, naming the text as `what`. */
+/* An object or array in which no key repeats. A byte-order mark is skipped. Raises TN_ERROR_FILE,
+ * naming the text as `what`. */
 json_t *jansson_parse(const jansson *json, const char *bytes, size_t size_bytes, const char *what);
 
 /* `string` as a JSON literal. Raises TN_ERROR_ARGUMENT unless it is UTF-8. */

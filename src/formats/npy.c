@@ -27,6 +27,7 @@ static const char *type_code(arena *memory, tn_dtype dtype) {
 typedef struct reader {
   arena *memory;
   FILE *file;
+  int64_t size_bytes; /* of all of it, or -1 for a pipe */
   const char *cursor; /* within the header */
   tn_array array;
   bool is_swapped, is_column_major;
@@ -130,11 +131,8 @@ static size_t read_at_most(reader *in, void *bytes, size_t size_bytes) {
 
 /* With a zero byte after them. A file's size is checked first, so a false header costs nothing. */
 static unsigned char *read_bytes(reader *in, size_t size_bytes, const char *part) {
-  struct stat status;
   size_t left = size_bytes;
-  if (fstat(fileno(in->file), &status) == 0 && S_ISREG(status.st_mode)) {
-    left = (size_t)larger(status.st_size - ftello(in->file), 0);
-  }
+  if (in->size_bytes >= 0) left = (size_t)larger(in->size_bytes - ftello(in->file), 0);
   if (left >= size_bytes) {
     unsigned char *bytes = arena_allocate(in->memory, size_bytes + 1, 1);
     left = read_at_most(in, bytes, size_bytes);
@@ -214,10 +212,24 @@ static void read_array(void *state) {
 tn_array npy_read(arena *memory, const char *path) {
   reader in = {.memory = memory, .file = fopen(path, "rbe")};
   if (!in.file) raise_error(TN_ERROR_FILE, "%s: cannot open it: %s", path, strerror(errno));
+  struct stat status;
+  bool is_sized = fstat(fileno(in.file), &status) == 0 && S_ISREG(status.st_mode);
+  in.size_bytes = is_sized ? status.st_size : -1;
   failure caught;
   attempt(read_array, &in, &caught);
   fclose(in.file);
   if (caught.status != TN_OK) raise_within(&caught, "%s", path);
+  return in.array;
+}
+
+tn_array npy_parse(arena *memory, const void *bytes, size_t size_bytes) {
+  reader in = {memory, fmemopen((void *)bytes, size_bytes, "rb"),
+               .size_bytes = (int64_t)size_bytes};
+  if (!in.file) raise_error(TN_ERROR_MEMORY, "out of memory");
+  failure caught;
+  attempt(read_array, &in, &caught);
+  fclose(in.file);
+  if (caught.status != TN_OK) raise_again(&caught);
   return in.array;
 }
 

@@ -8,6 +8,9 @@
  * The result is row-major and in the host's byte order. */
 tn_array npy_read(arena *memory, const char *path);
 
+/* The same from the bytes of a file, which errors do not name. */
+tn_array npy_parse(arena *memory, const void *bytes, size_t size_bytes);
+
 /* Replaces `path` by a rename, so it is never seen half written. bf16 is written as f32. */
 void npy_write(arena *scratch, const char *path, const tn_array *array);
 

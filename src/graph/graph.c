@@ -101,7 +101,7 @@ static void spell_attributes(const node *of, int64_t words[ATTRIBUTE_WORDS]) {
     case OP_REDUCE: SPELL(as->reduce.alu, as->reduce.axes); break;
     case OP_SCAN: SPELL(as->scan.alu, as->scan.axis); break;
     case OP_SORT: SPELL(as->sort.axis, as->sort.descending); break;
-    case OP_SCATTER: SPELL(as->scatter.axis, as->scatter.adds); break;
+    case OP_SCATTER: SPELL(as->scatter.axis, as->scatter.adds, as->scatter.by); break;
     case OP_ATTENTION_PART: SPELL((scalar){.real = as->part.scale}.integer, as->part.which); break;
     case OP_MARK: SPELL(as->mark.kind, as->mark.number, (intptr_t)as->mark.rule); break;
     case OP_CONTRACT: memcpy(words, &as->contract, sizeof as->contract); break;

@@ -155,7 +155,8 @@ typedef union attributes {
   } sort;
   struct {
     int axis;
-    bool adds;
+    bool adds; /* or combines by `by`; else it replaces */
+    alu_op by;
   } scatter;
   struct {
     double scale;
@@ -336,6 +337,10 @@ const node *node_sort(const node *x, int axis, bool descending);
  * in turn. Updates have the shape of the indices, which are as for node_gather. */
 const node *node_scatter(const node *x, int axis, const node *indices, const node *updates,
                          bool adds);
+
+/* The same, combining by ADD, MUL, MAX or MIN. Only adding has derivatives. */
+const node *node_scatter_by(alu_op by, const node *x, int axis, const node *indices,
+                            const node *updates);
 
 /* Each operand has the numeric dtype of the result, or is a half type for f32, or i8, u8 or i16 for
  * i32. Only narrow_operands makes products whose operands differ, or are such integers. */

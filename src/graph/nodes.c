@@ -276,21 +276,30 @@ const node *node_sort(const node *x, int axis, bool descending) {
               .as.sort = {axis, descending});
 }
 
-const node *node_scatter(const node *x, int axis, const node *indices, const node *updates,
-                         bool adds) {
-  check_axis(x, axis);
-  check_dtype(x, adds ? NUMERIC : ANY_DTYPE, "scatter");
-  check_pair(dtype_is(indices->dtype, SIGNED) && agree_but_on(x, indices, axis), "scatter", x,
-             indices);
+static const node *make_scatter(const node *x, const node *indices, const node *updates,
+                                attributes as) {
+  check_axis(x, as.scatter.axis);
+  check_pair(dtype_is(indices->dtype, SIGNED) && agree_but_on(x, indices, as.scatter.axis),
+             "scatter", x, indices);
   check_pair(updates->shape == indices->shape, "scatter", indices, updates);
   check_pair(updates->dtype == x->dtype, "scatter", x, updates);
-  if (adds && dtype_is_half(x->dtype)) {
-    const node *wide =
-        node_scatter(node_cast(x, TN_F32), axis, indices, node_cast(updates, TN_F32), adds);
-    return node_cast(wide, x->dtype);
-  }
-  return MAKE(x->graph, OP_SCATTER, x->dtype, x->shape, .input_count = 3,
-              .inputs = (const node *[]){x, indices, updates}, .as.scatter = {axis, adds});
+  tn_dtype wide = as.scatter.adds ? dtype_widened(x->dtype) : x->dtype;
+  const node *inputs[] = {node_cast(x, wide), indices, node_cast(updates, wide)};
+  return node_cast(
+      MAKE(x->graph, OP_SCATTER, wide, x->shape, .input_count = 3, .inputs = inputs, .as = as),
+      x->dtype);
+}
+
+const node *node_scatter_by(alu_op by, const node *x, int axis, const node *indices,
+                            const node *updates) {
+  check_dtype(x, alu_ops[by].dtypes, "scatter");
+  return make_scatter(x, indices, updates, (attributes){.scatter = {axis, true, by}});
+}
+
+const node *node_scatter(const node *x, int axis, const node *indices, const node *updates,
+                         bool adds) {
+  if (adds) return node_scatter_by(ALU_ADD, x, axis, indices, updates);
+  return make_scatter(x, indices, updates, (attributes){.scatter = {.axis = axis}});
 }
 
 static bool is_result_of(tn_dtype result, tn_dtype operand) {

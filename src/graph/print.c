@@ -82,7 +82,8 @@ static void print_attributes(text *out, const function *whole, const node *of) {
       text_print(out, " axis=%d%s", as->sort.axis, as->sort.descending ? " descending" : "");
       break;
     case OP_SCATTER:
-      text_print(out, " axis=%d%s", as->scatter.axis, as->scatter.adds ? " adding" : "");
+      text_print(out, " axis=%d", as->scatter.axis);
+      if (as->scatter.adds) text_print(out, " by=%s", alu_ops[as->scatter.by].name);
       break;
     case OP_ATTENTION_PART:
       text_append(out,

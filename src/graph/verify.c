@@ -48,7 +48,10 @@ static const node *construct_again(const node *of) {
     case OP_REDUCE: return node_reduce(in[0], as->reduce.alu, as->reduce.axes);
     case OP_SCAN: return node_scan(in[0], as->scan.alu, as->scan.axis);
     case OP_SORT: return node_sort(in[0], as->sort.axis, as->sort.descending);
-    case OP_SCATTER: return node_scatter(in[0], as->scatter.axis, in[1], in[2], as->scatter.adds);
+    case OP_SCATTER:
+      return as->scatter.adds
+                 ? node_scatter_by(as->scatter.by, in[0], as->scatter.axis, in[1], in[2])
+                 : node_scatter(in[0], as->scatter.axis, in[1], in[2], false);
     case OP_ATTENTION_PART: return node_attention_part(in, as->part.which, as->part.scale);
     case OP_CONTRACT: return node_contract(in[0], in[1], as->contract, of->dtype);
     case OP_CONVOLVE: return node_convolve(in[0], in[1], as->convolve);

@@ -21,7 +21,8 @@ static void apply_update(emitter *e, const position *at, const expr *guard) {
   const expr *place = place_of(e, &target);
   value *update = evaluate(e, scatter->inputs[2], at, guard);
   if (scatter->as.scatter.adds) {
-    update = build_binary(b, ALU_ADD, build_load(b, e->writes[0], place, guard), update);
+    update =
+        build_binary(b, scatter->as.scatter.by, build_load(b, e->writes[0], place, guard), update);
   }
   build_store(b, e->writes[0], place, to_memory(b, update, scatter->dtype), guard);
 }

@@ -37,7 +37,8 @@ const char *port_shape_string(arena *memory, const tn_port *of) {
 static void write_ports(text *out, const char *title, onnx_ports declared, const tn_port *ports) {
   text_print(out, "\n%s\n", title);
   for (int n = 0; n < declared.count; n++) {
-    text_print(out, "  %s: %s %s\n", plain_or_quoted(out->memory, ports[n].name),
+    text_print(out, "  %s: %s%s%s %s\n", plain_or_quoted(out->memory, ports[n].name),
+               ports[n].is_optional ? "optional " : "", ports[n].is_sequence ? "sequence of " : "",
                declared.items[n].type_name, port_shape_string(out->memory, &ports[n]));
   }
 }

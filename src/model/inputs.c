@@ -3,16 +3,18 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "formats/npy.h"
+#include "formats/arrays.h"
 #include "model/runner.h"
 
-typedef enum input_source { BORROWED, COPIED, LOADED } input_source;
+typedef enum input_source { BORROWED, COPIED, LOADED, ITEMS } input_source;
 
 typedef struct assignment {
   tn_runner *runner;
   input_source source;
   const char *name;
-  const void *given; /* the array, or the path */
+  const void *given; /* the array, the path or the items */
+  int64_t count;     /* of the items */
+  const array_file *file;
   int number;
   arena *memory; /* destroyed afterwards: the new elements' until they are kept, then the old's */
 } assignment;
@@ -21,8 +23,8 @@ typedef struct assignment {
 static text input_names(const tn_runner *runner, arena *memory, bool only_unset) {
   text names = {.memory = memory};
   for (int n = 0; n < tn_model_input_count(runner->model); n++) {
-    if (only_unset && tn_runner_input(runner, n)) continue;
     const tn_port *input = &runner->model->inputs[n];
+    if (only_unset && (tn_runner_input(runner, n) || input->is_optional)) continue;
     text_print(&names, "%s%s (%s %s)", names.length ? ", " : "", quoted_string(memory, input->name),
                tn_dtype_name(input->dtype), port_shape_string(memory, input));
   }
@@ -41,6 +43,7 @@ static int find_input(const tn_runner *runner, const char *name, arena *scratch)
 /* What is wrong with the array's shape, or NULL. */
 static const char *shape_fault(const tn_model *model, const tn_port *input, const tn_array *array,
                                arena *scratch) {
+  if (input->rank < 0) return array->rank > MAX_USER_RANK ? "it has too many axes" : NULL;
   if (array->rank != input->rank) {
     return format_string(scratch, "the rank is %d, not %d", array->rank, input->rank);
   }
@@ -77,6 +80,9 @@ static bool lies_within(const void *data, const tn_array *array) {
 static bool is_runners_own(const tn_runner *runner, const void *data) {
   for (int n = 0; tn_runner_output(runner, n); n++) {
     if (lies_within(data, tn_runner_output(runner, n))) return true;
+    for (int64_t item = 0; tn_runner_output_item(runner, n, item); item++) {
+      if (lies_within(data, tn_runner_output_item(runner, n, item))) return true;
+    }
   }
   for (int n = 0; n < tn_model_input_count(runner->model); n++) {
     if (runner->inputs[n].memory && lies_within(data, &runner->inputs[n].view)) return true;
@@ -104,13 +110,52 @@ static void keep(assignment *job, const tn_array *array) {
   job->memory = replaced;
 }
 
+static void assign_items(assignment *job, const tn_port *input, arena *scratch) {
+  bool suits = input->is_sequence ? job->count >= 0 : job->count == 1;
+  if (!suits && !(input->is_optional && job->count == -1)) {
+    raise_error(TN_ERROR_ARGUMENT, "it cannot have %" PRId64 " items", job->count);
+  }
+  if (job->count > 0) require_argument(job->given, "items");
+  job->memory = arena_create();
+  tn_array *items = NEW_ARRAY(job->memory, tn_array, larger(job->count, 0));
+  for (int64_t n = 0; n < job->count; n++) {
+    const tn_array *given = (const tn_array *)job->given + n;
+    check_array(job->runner->model, input, given, scratch);
+    items[n] =
+        (tn_array){input->dtype, given->rank,
+                   arena_copy(job->memory, given->shape, (size_t)given->rank * sizeof(int64_t)),
+                   dense_convert(job->memory, given, input->dtype)};
+  }
+  held_array *held = &job->runner->inputs[job->number];
+  held->items = items;
+  held->count = job->count;
+  keep(job, &(tn_array){TN_I64, .data = &held->count});
+}
+
+static tn_array load_array(assignment *job, arena *scratch) {
+  const array_file *file = job->file ? job->file : array_file_open(scratch, job->given);
+  int place = file->names.count == 1 ? 0 : array_file_find(file, job->name);
+  if (place < 0) raise_error(TN_ERROR_FILE, "%s: it has no array of that name", file->path);
+  job->memory = arena_create();
+  return array_file_read(job->memory, file, place);
+}
+
 static void assign(arena *scratch, void *state) {
   assignment *job = state;
   const tn_port *input = &job->runner->model->inputs[job->number];
+  if (is_container(input) != (job->source == ITEMS)) {
+    raise_error(
+        TN_ERROR_ARGUMENT,
+        is_container(input)
+            ? "it is a sequence or an optional, which only tn_runner_copy_items and Python can set"
+            : "it is a tensor, and has no items");
+  }
+  if (job->source == ITEMS) {
+    assign_items(job, input, scratch);
+    return;
+  }
   require_argument(job->given, job->source == LOADED ? "path" : "array");
-  if (job->source == LOADED) job->memory = arena_create();
-  tn_array array =
-      job->source == LOADED ? npy_read(job->memory, job->given) : *(const tn_array *)job->given;
+  tn_array array = job->source == LOADED ? load_array(job, scratch) : *(const tn_array *)job->given;
   check_array(job->runner->model, input, &array, scratch);
   bool converts = array.dtype != input->dtype;
   if (converts && job->source == BORROWED) {
@@ -136,24 +181,49 @@ static void assign_by_name(arena *scratch, void *state) {
   }
 }
 
-static tn_status set_from(input_source source, tn_runner *runner, const char *name,
-                          const void *given) {
-  assignment job = {.runner = runner, .source = source, .name = name, .given = given};
-  tn_status status = runner_enter(runner, assign_by_name, &job);
+static tn_status carry_out(entry_body *body, assignment job) {
+  tn_status status = runner_enter(job.runner, body, &job);
   arena_destroy(job.memory);
   return status;
 }
 
 tn_status tn_runner_set_input(tn_runner *runner, const char *name, const tn_array *array) {
-  return set_from(BORROWED, runner, name, array);
+  return carry_out(assign_by_name, (assignment){runner, BORROWED, name, .given = array});
 }
 
 tn_status tn_runner_copy_input(tn_runner *runner, const char *name, const tn_array *array) {
-  return set_from(COPIED, runner, name, array);
+  return carry_out(assign_by_name, (assignment){runner, COPIED, name, .given = array});
 }
 
 tn_status tn_runner_load_input(tn_runner *runner, const char *name, const char *path) {
-  return set_from(LOADED, runner, name, path);
+  return carry_out(assign_by_name, (assignment){runner, LOADED, name, .given = path});
+}
+
+static void load_all(arena *scratch, void *state) {
+  assignment *job = state;
+  require_argument(job->given, "path");
+  job->file = array_file_open(scratch, job->given);
+  const tn_model *model = job->runner->model;
+  bool is_lone = job->file->names.count == 1 && tn_model_input_count(model) == 1;
+  for (int n = 0; n < tn_model_input_count(model); n++) {
+    if (!is_lone && array_file_find(job->file, model->inputs[n].name) < 0) continue;
+    job->name = model->inputs[n].name;
+    assign_by_name(scratch, job);
+    discard_arena(&job->memory);
+  }
+  if (job->name) return;
+  text names = input_names(job->runner, scratch, false);
+  raise_error(TN_ERROR_ARGUMENT, "%s: no array in it is named after an input; the model takes %s",
+              job->file->path, names.length ? text_string(&names) : "none");
+}
+
+tn_status tn_runner_load_inputs(tn_runner *runner, const char *path) {
+  return carry_out(load_all, (assignment){runner, LOADED, .given = path});
+}
+
+tn_status tn_runner_copy_items(tn_runner *runner, const char *name, const tn_array *items,
+                               int64_t count) {
+  return carry_out(assign_by_name, (assignment){runner, ITEMS, name, items, .count = count});
 }
 
 void tn_runner_clear_inputs(tn_runner *runner) {

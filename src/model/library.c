@@ -41,7 +41,7 @@ static const tn_port *take_ports(const tn_model *model, const tnx_port *given, i
     for (int axis = 0; axis < given[n].rank; axis++) {
       axes[axis] = narrowed(model, given[n].axes[axis]);
     }
-    ports[n] = (tn_port){given[n].name, dtype_named(given[n].dtype), given[n].rank, axes};
+    ports[n] = (tn_port){given[n].name, dtype_named(given[n].dtype), given[n].rank, .axes = axes};
     PUSH(model->memory, *declared,
          {.name = given[n].name, .type_name = given[n].dtype, .dtype = ports[n].dtype, .rank = -1});
   }

@@ -37,7 +37,8 @@ static const tn_port *public_ports(const tn_model *model, onnx_ports declared) {
     for (int axis = 0; axis < from->rank; axis++) {
       axes[axis] = public_axis(model, &from->axes[axis]);
     }
-    ports[n] = (tn_port){from->name, from->dtype, from->rank, axes};
+    ports[n] =
+        (tn_port){from->name, from->dtype, from->rank, axes, from->is_sequence, from->is_optional};
   }
   return ports;
 }

@@ -176,6 +176,11 @@ static void save_output(arena *scratch, void *state) {
   require_argument(job->path, "path");
   const tn_array *output = tn_runner_output(job->runner, job->index);
   if (!output) raise_error(TN_ERROR_ARGUMENT, "the last run left no output %d", job->index);
+  if (is_container(&job->runner->model->outputs[job->index])) {
+    raise_error(TN_ERROR_UNSUPPORTED,
+                "output %d is a sequence or an optional, which a .npy file cannot hold",
+                job->index);
+  }
   npy_write(scratch, job->path, output);
 }
 

@@ -9,7 +9,9 @@
 typedef struct held_array {
   tn_array view; /* its shape is `lengths`, or NULL while there is no array */
   int64_t lengths[MAX_RANK];
-  arena *memory; /* of an input's elements, if they are the runner's own */
+  arena *memory;         /* of an input's elements, if they are the runner's own */
+  const tn_array *items; /* of a container, whose view is `count` */
+  int64_t count;
 } held_array;
 
 struct tn_runner {
@@ -39,6 +41,10 @@ struct tn_runner {
   struct stage_inquiry *inquiry; /* while its stages are inspected */
   struct roofline *limits;       /* NULL until the first profile */
 };
+
+static inline bool is_container(const tn_port *of) {
+  return of->is_sequence || of->is_optional;
+}
 
 /* As enter(), with the runner's error and its model's name. */
 tn_status runner_enter(tn_runner *runner, entry_body *body, void *state);

@@ -68,20 +68,68 @@ static stage *supply_stage(void *owner, const stage_start *start) {
   return job.found;
 }
 
+/* `declared` is NULL where the file says nothing of the axes. */
+static datum *borrow_array(datum_pool *pool, const tn_model *model, const onnx_axis *declared,
+                           const tn_array *given) {
+  extent dims = {0};
+  for (int axis = 0; axis < given->rank; axis++) {
+    int number = declared ? declared[axis].size_number : -1;
+    const interval *bounds = number < 0 ? NULL : &model->bounds[number];
+    extent_insert(&dims, axis, given->shape[axis],
+                  bounds && bounds->min < bounds->max ? bounds : NULL);
+  }
+  return datum_borrowing(pool, given->dtype, &dims, given->data);
+}
+
+static datum *borrow_items(datum_pool *pool, const tn_port *input, const held_array *held) {
+  if (!held->view.shape || held->count < 0) return datum_nothing(pool);
+  datum *all = datum_sequence(pool, held->count);
+  for (int64_t n = 0; n < held->count; n++) {
+    datum_assign(pool, &all->items[n], borrow_array(pool, NULL, NULL, &held->items[n]));
+  }
+  return input->is_sequence ? all : all->items[0];
+}
+
 static void borrow_inputs(void *owner, datum_pool *pool, datum **inputs) {
   const tn_runner *runner = owner;
   const tn_model *model = runner->model;
   for (int n = 0; n < model->about->inputs.count; n++) {
-    const tn_array *given = &runner->inputs[n].view;
-    extent dims = {0};
-    for (int axis = 0; axis < given->rank; axis++) {
-      int number = model->about->inputs.items[n].axes[axis].size_number;
-      const interval *bounds = number < 0 ? NULL : &model->bounds[number];
-      extent_insert(&dims, axis, given->shape[axis],
-                    bounds && bounds->min < bounds->max ? bounds : NULL);
-    }
-    inputs[n] = datum_borrowing(pool, given->dtype, &dims, given->data);
+    const held_array *held = &runner->inputs[n];
+    const onnx_port *declared = &model->about->inputs.items[n];
+    inputs[n] =
+        is_container(&model->inputs[n])
+            ? borrow_items(pool, &model->inputs[n], held)
+            : borrow_array(pool, model, declared->rank < 0 ? NULL : declared->axes, &held->view);
   }
+}
+
+static tn_array view_of(const datum *x) {
+  return (tn_array){x->dtype, x->dims.rank, x->dims.lengths, x->bytes};
+}
+
+static void show_output(tn_runner *runner, int index, datum *made) {
+  const tn_port *port = &runner->model->outputs[index];
+  held_array *held = &runner->outputs[index];
+  bool suits = made->kind == DATUM_NOTHING ? port->is_optional
+                                           : port->is_sequence == (made->kind == DATUM_SEQUENCE);
+  if (!suits) {
+    raise_error(TN_ERROR_FILE, "output %s is %s, which is not what the file declares",
+                quoted_string(runner->run_memory, port->name),
+                datum_describe(made, runner->run_memory));
+  }
+  held->view = view_of(made);
+  if (!is_container(port)) return;
+  held->count = made->kind == DATUM_SEQUENCE ? made->count : made->kind == DATUM_TENSOR ? 1 : -1;
+  tn_array *items = pool_scratch(flow_pool(runner->flow), larger(held->count, 0), sizeof *items);
+  for (int64_t n = 0; n < held->count; n++)
+    items[n] = view_of(port->is_sequence ? made->items[n] : made);
+  held->items = items;
+  held->view = (tn_array){TN_I64, 0, held->lengths, &held->count};
+}
+
+const tn_array *tn_runner_output_item(const tn_runner *runner, int index, int64_t item) {
+  bool exists = tn_runner_output(runner, index) && item >= 0 && item < runner->outputs[index].count;
+  return exists ? &runner->outputs[index].items[item] : NULL;
 }
 
 void runner_run_stages(tn_runner *runner, stage_observer *observe) {
@@ -95,14 +143,6 @@ void runner_run_stages(tn_runner *runner, stage_observer *observe) {
   runner->has_outputs = false;
   datum *const *outputs =
       flow_run(runner->flow, &(flow_request){borrow_inputs, observe, &runner->cancel});
-  for (int n = 0; n < tn_model_output_count(runner->model); n++) {
-    const datum *made = outputs[n];
-    if (made->kind != DATUM_TENSOR) {
-      raise_error(TN_ERROR_UNSUPPORTED, "output %d is %s, but must be a tensor", n,
-                  datum_describe(made, runner->run_memory));
-    }
-    runner->outputs[n].view =
-        (tn_array){made->dtype, made->dims.rank, made->dims.lengths, made->bytes};
-  }
+  for (int n = 0; n < tn_model_output_count(runner->model); n++) show_output(runner, n, outputs[n]);
   runner->has_outputs = true;
 }

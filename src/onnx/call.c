@@ -220,6 +220,16 @@ shape call_shape(const onnx_call *call, const char *name, int index) {
   return dims;
 }
 
+shape call_lengths(const onnx_call *call, const char *name, int index) {
+  shape dims = call_shape(call, name, index);
+  for (int axis = 0; axis < dims.rank; axis++) {
+    if (graph_require(call->graph, expr_nonnegative(dims.dims[axis]))) continue;
+    raise_error(TN_ERROR_ARGUMENT, "the shape %s has a negative length",
+                shape_string(call->graph->memory, &dims));
+  }
+  return dims;
+}
+
 number_list call_integers(const onnx_call *call, const char *name, int index) {
   expr_list sizes = call_sizes(call, name, index);
   number_list numbers = {0};
@@ -250,6 +260,15 @@ int64_t call_lone_integer(const onnx_call *call, const char *name, int index, in
   number_list given = call_integers(call, name, index);
   if (given.count > 1) raise_error(TN_ERROR_ARGUMENT, "\"%s\" must be one number", name);
   return given.count ? given.items[0] : fallback;
+}
+
+number_list call_axes_or_first(const onnx_call *call, int index, int count) {
+  number_list axes = call_integers(call, "axes", index);
+  if (axes.count == 0) {
+    for (int axis = 0; axis < count; axis++) PUSH(call->graph->memory, axes, axis);
+  }
+  op_axes(axes, node_rank(call_input(call, 0)));
+  return axes;
 }
 
 void call_check_count(const char *name, int count, int expected) {

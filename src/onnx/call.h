@@ -65,6 +65,7 @@ const node *call_argument(const onnx_call *call, const char *name, int index);
 expr_list call_sizes(const onnx_call *call, const char *name, int index);
 const expr *call_size(const onnx_call *call, const char *name, int index); /* exactly one */
 shape call_shape(const onnx_call *call, const char *name, int index);      /* required */
+shape call_lengths(const onnx_call *call, const char *name, int index);    /* and not negative */
 
 /* These must be constant. */
 number_list call_integers(const onnx_call *call, const char *name, int index);
@@ -72,6 +73,9 @@ typedef LIST(double) real_list;
 real_list call_reals(const onnx_call *call, const char *name, int index);
 double call_lone_real(const onnx_call *call, const char *name, int index);
 int64_t call_lone_integer(const onnx_call *call, const char *name, int index, int64_t fallback);
+
+/* The axes of the first input that the argument "axes" names, or else the first `count`. */
+number_list call_axes_or_first(const onnx_call *call, int index, int count);
 
 /* Raises unless a list that was given has `expected` entries. */
 void call_check_count(const char *name, int count, int expected);

@@ -47,10 +47,9 @@ static void describe_ports(onnx_reader *reader) {
     PUSH(memory, about->inputs, *input);
     if (!has_dtype(input)) {
       onnx_note_missing_type(reader, input->type_name, "input", input->name);
-    } else if (input->rank < 0 || input->rank > MAX_USER_RANK) {
-      const char *fault = input->rank < 0 ? "no declared shape" : "too many axes";
-      note_unsupported(reader, format_string(memory, "input %s, which has %s",
-                                             quoted_string(memory, input->name), fault));
+    } else if (input->rank > MAX_USER_RANK) {
+      note_unsupported(reader, format_string(memory, "input %s, which has too many axes",
+                                             quoted_string(memory, input->name)));
     }
   }
   about->outputs = body->outputs;

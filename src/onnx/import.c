@@ -155,8 +155,21 @@ static shape declared_shape(graph *built, const onnx_port *input, const interval
   return dims;
 }
 
+static void check_ports(importer *owner, onnx_ports ports, bool need_shapes) {
+  FOR_EACH (next, ports) {
+    bool is_container = next->is_sequence || next->is_optional;
+    if (!is_container && (next->rank >= 0 || !need_shapes)) continue;
+    owner->needs_data = true;
+    raise_error(TN_ERROR_UNSUPPORTED, "%s %s, so the model runs in stages and is not one program",
+                quoted_string(owner->scratch, next->name),
+                is_container ? "is a sequence or an optional" : "has no declared shape");
+  }
+}
+
 function import_inputs(importer *owner, const interval *bounds) {
   const onnx_description *about = &owner->model->description;
+  check_ports(owner, about->inputs, true);
+  check_ports(owner, about->outputs, false);
   graph *built = owner->graph;
   function result = {.graph = built};
   for (int i = 0; i < about->sizes.count; i++)

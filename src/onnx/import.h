@@ -20,6 +20,7 @@ struct importer {
   /* NULL for a whole model. */
   value_source *as_input;
   value_source *as_numbers; /* the same value, with its elements known */
+  int first_time;           /* what earlier steps read may be gone */
 
   /* Set before raising, if the import cannot go on until some of the model has run. */
   bool needs_data;

@@ -52,7 +52,7 @@ const narrow_type *narrow_result_of(const onnx_step *step) {
   if (is_among(kind, movers)) return of_input(step, 0);
   if (is_among(kind, (const char *[]){"Cast", "BitCast", NULL})) return named_by(step, "to");
   if (strcmp(kind, "CastLike") == 0) return of_input(step, 1);
-  if (strcmp(kind, "QuantizeLinear") == 0) {
+  if (is_among(kind, (const char *[]){"QuantizeLinear", "com.microsoft.QuantizeLinear", NULL})) {
     return of_input(step, 2) ? of_input(step, 2) : named_by(step, "output_dtype");
   }
   if (!is_among(kind, (const char *[]){"Constant", "ConstantOfShape", NULL})) return NULL;

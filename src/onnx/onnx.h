@@ -41,11 +41,12 @@ typedef struct onnx_axis {
 /* An input or output, as declared. What an output really is comes from importing. */
 typedef struct onnx_port {
   const char *name;
-  const char *type_name; /* "f32"; or, if Tenter lacks the type, "string", "sequence"... */
+  const char *type_name; /* "f32"; or, if Tenter lacks the type, "string", "map"... */
   tn_dtype dtype;        /* meaningless if Tenter lacks the type */
   int rank;              /* -1 if the file does not say */
   const onnx_axis *axes;
-  const narrow_type *narrow; /* float8, int4 or the like, whose codes are held as u8; or NULL */
+  bool is_sequence, is_optional; /* then the type is that of the items, and there is no shape */
+  const narrow_type *narrow;     /* float8, int4 or the like, whose codes are held as u8; or NULL */
 } onnx_port;
 typedef LIST(onnx_port) onnx_ports;
 

@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "ops/activations.h"
-#include "ops/products.h"
+#include "ops/unrolled.h"
 
 static const onnx_operator operators[] = {
     /* Arithmetic */
@@ -66,7 +66,6 @@ static const onnx_operator operators[] = {
     {"CastLike", .translate = onnx_cast_like},
     {"BitCast", .translate = onnx_bit_cast},
     {"Identity", .translate = onnx_identity},
-    {"Dropout", .translate = onnx_dropout},
 
     /* Activations */
     {"Relu", onnx_unary, .unary = op_relu},
@@ -114,6 +113,15 @@ static const onnx_operator operators[] = {
     {"GatherElements", .translate = onnx_gather_elements},
     {"GatherND", .translate = onnx_gather_nd},
 
+    /* Scattering and ordering */
+    {"Scatter", .translate = onnx_scatter_elements},
+    {"ScatterElements", .translate = onnx_scatter_elements},
+    {"ScatterND", .translate = onnx_scatter_nd},
+    {"TensorScatter", .translate = onnx_tensor_scatter},
+    {"TopK", .translate = onnx_top_k},
+    {"ReverseSequence", .translate = onnx_reverse_sequence},
+    {"CenterCropPad", .translate = onnx_center_crop_pad},
+
     /* Control flow, sequences and optionals */
     {"If", .translate = onnx_if},
     {"Loop", .translate = onnx_between_stages},
@@ -152,11 +160,13 @@ static const onnx_operator operators[] = {
     {"ArgMin", onnx_arg_extreme, .reduction = op_min},
     {"CumSum", onnx_accumulate, .alu = ALU_ADD},
     {"CumProd", onnx_accumulate, .alu = ALU_MUL},
+    {"LogCumSumExp", .translate = onnx_log_cumulative_sum_exp},
     {"Softmax", onnx_softmax, .reduction = op_softmax},
-    {"LogSoftmax", onnx_softmax, .reduction = op_log_softmax},
+    {"LogSoftmax", onnx_softmax, .reduction = onnx_log_softmax_along},
     {"Hardmax", onnx_softmax, .reduction = onnx_hardmax_along},
     {"LayerNormalization", .translate = onnx_layer_norm},
     {"RMSNormalization", .translate = onnx_rms_norm},
+    {"SimplifiedLayerNormalization", .translate = onnx_rms_norm},
     {"BatchNormalization", .translate = onnx_batch_norm},
     {"InstanceNormalization", .translate = onnx_instance_norm},
     {"GroupNormalization", .translate = onnx_group_norm},
@@ -165,15 +175,19 @@ static const onnx_operator operators[] = {
     {"LRN", .translate = onnx_lrn},
 
     /* Products */
-    {"MatMul", onnx_binary, .binary = op_matmul},
+    {"MatMul", .translate = onnx_matmul},
+    {"GroupedMatMul", .translate = onnx_grouped_matmul},
+    {"Det", onnx_unary, .unary = op_determinant},
     {"Gemm", .translate = onnx_gemm},
     {"Einsum", .translate = onnx_einsum},
     {"Attention", .translate = onnx_attention},
+    {"ai.onnx.preview.FlexAttention", .translate = onnx_flex_attention},
     {"RotaryEmbedding", .translate = onnx_rotary_embedding},
 
     /* Images */
     {"Conv", .translate = onnx_conv},
     {"ConvTranspose", .translate = onnx_conv_transpose},
+    {"CausalConvWithState", .translate = onnx_causal_conv},
     {"MaxPool", .translate = onnx_max_pool},
     {"AveragePool", .translate = onnx_average_pool},
     {"LpPool", .translate = onnx_lp_pool},
@@ -182,6 +196,76 @@ static const onnx_operator operators[] = {
     {"GlobalLpPool", .translate = onnx_global_lp_pool},
     {"Resize", .translate = onnx_resize},
     {"Upsample", .translate = onnx_upsample},
+
+    /* Sampling */
+    {"GridSample", .translate = onnx_grid_sample},
+    {"AffineGrid", .translate = onnx_affine_grid},
+    {"RoiAlign", .expand = onnx_expand_roi_align},
+    {"MaxRoiPool", .translate = onnx_max_roi_pool},
+    {"DeformConv", .translate = onnx_deform_conv},
+    {"Col2Im", .translate = onnx_col2im},
+    {"MaxUnpool", .translate = onnx_max_unpool},
+
+    /* Recurrences */
+    {"RNN", .expand = onnx_expand_recurrent},
+    {"GRU", .expand = onnx_expand_recurrent},
+    {"LSTM", .expand = onnx_expand_recurrent},
+    {"LinearAttention", .expand = onnx_expand_linear_attention},
+
+    /* Signals */
+    {"DFT", .translate = onnx_dft},
+    {"STFT", .translate = onnx_stft},
+    {"HannWindow", .translate = onnx_hann_window},
+    {"HammingWindow", .translate = onnx_hamming_window},
+    {"BlackmanWindow", .translate = onnx_blackman_window},
+    {"MelWeightMatrix", .translate = onnx_mel_weight_matrix},
+
+    /* Random numbers */
+    {"RandomUniform", .expand = onnx_expand_random},
+    {"RandomUniformLike", .expand = onnx_expand_random},
+    {"RandomNormal", .expand = onnx_expand_random},
+    {"RandomNormalLike", .expand = onnx_expand_random},
+    {"Bernoulli", .expand = onnx_expand_random},
+    {"Multinomial", .expand = onnx_expand_random},
+    {"Dropout", .expand = onnx_expand_dropout},
+
+    /* Losses */
+    {"NegativeLogLikelihoodLoss", .translate = onnx_negative_log_likelihood_loss},
+    {"SoftmaxCrossEntropyLoss", .translate = onnx_softmax_cross_entropy_loss},
+
+    /* Quantisation */
+    {"QuantizeLinear", .translate = onnx_quantize_linear},
+    {"DequantizeLinear", .translate = onnx_dequantize_linear},
+    {"DynamicQuantizeLinear", .translate = onnx_dynamic_quantize_linear},
+    {"MatMulInteger", .translate = onnx_matmul_integer},
+    {"QLinearMatMul", .translate = onnx_q_linear_matmul},
+    {"ConvInteger", .translate = onnx_conv_integer},
+    {"QLinearConv", .translate = onnx_q_linear_conv},
+    {"Pack", .translate = onnx_pack},
+    {"Unpack", .translate = onnx_unpack},
+
+    /* ONNX Runtime's domain */
+    {"com.microsoft.Attention", .translate = onnx_packed_attention},
+    {"com.microsoft.MultiHeadAttention", .translate = onnx_multi_head_attention},
+    {"com.microsoft.GroupQueryAttention", .translate = onnx_group_query_attention},
+    {"com.microsoft.RotaryEmbedding", .translate = onnx_fused_rotary_embedding},
+    {"com.microsoft.SkipLayerNormalization", .translate = onnx_skip_layer_norm},
+    {"com.microsoft.SkipSimplifiedLayerNormalization", .translate = onnx_skip_rms_norm},
+    {"com.microsoft.EmbedLayerNormalization", .translate = onnx_embed_layer_norm},
+    {"com.microsoft.Gelu", onnx_unary, .unary = op_gelu},
+    {"com.microsoft.BiasGelu", onnx_biased_activation, .unary = op_gelu},
+    {"com.microsoft.FastGelu", onnx_biased_activation, .unary = op_gelu_tanh},
+    {"com.microsoft.QuickGelu", .translate = onnx_quick_gelu},
+    {"com.microsoft.FusedMatMul", .translate = onnx_fused_matmul},
+    {"com.microsoft.MatMulNBits", .translate = onnx_matmul_n_bits},
+    {"com.microsoft.QuantizeLinear", .translate = onnx_quantize_linear},
+    {"com.microsoft.DequantizeLinear", .translate = onnx_dequantize_linear},
+    {"com.microsoft.DynamicQuantizeMatMul", .translate = onnx_dynamic_quantize_matmul},
+    {"com.microsoft.MatMulIntegerToFloat", .translate = onnx_matmul_integer_to_float},
+    {"com.microsoft.QGemm", .translate = onnx_q_gemm},
+    {"com.microsoft.QLinearAdd", onnx_q_linear_binary, .binary = op_add},
+    {"com.microsoft.QLinearMul", onnx_q_linear_binary, .binary = op_multiply},
+    {"com.microsoft.QLinearGlobalAveragePool", .translate = onnx_q_linear_global_average_pool},
 };
 
 const onnx_operator *onnx_find_operator(const char *name) {

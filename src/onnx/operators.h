@@ -5,6 +5,7 @@
 
 #include "onnx/call.h"
 #include "ops/reductions.h"
+#include "ops/windows.h"
 
 /* Returns the node's first output, and sets any others. */
 typedef const node *translator(onnx_call *call);
@@ -30,7 +31,7 @@ translator onnx_between_stages;
 /* translate_elementwise.c */
 translator onnx_unary, onnx_binary, onnx_variadic, onnx_mean, onnx_where, onnx_mod, onnx_bit_shift;
 translator onnx_cast, onnx_cast_like, onnx_bit_cast, onnx_clip, onnx_is_inf;
-translator onnx_identity, onnx_dropout;
+translator onnx_identity;
 translator onnx_gelu, onnx_elu, onnx_selu, onnx_celu, onnx_leaky_relu, onnx_prelu;
 translator onnx_thresholded_relu, onnx_hard_sigmoid, onnx_swish, onnx_shrink;
 translator onnx_geglu, onnx_swiglu;
@@ -46,14 +47,57 @@ translator onnx_gather, onnx_gather_elements, onnx_gather_nd, onnx_if;
 translator onnx_reduce, onnx_arg_extreme, onnx_accumulate, onnx_softmax;
 translator onnx_layer_norm, onnx_rms_norm, onnx_batch_norm, onnx_instance_norm, onnx_group_norm;
 translator onnx_lp_normalization, onnx_mean_variance_normalization, onnx_lrn;
-reduction_op onnx_hardmax_along;
+translator onnx_log_cumulative_sum_exp;
+reduction_op onnx_log_softmax_along, onnx_hardmax_along;
 
 /* translate_products.c */
-translator onnx_gemm, onnx_einsum, onnx_attention, onnx_rotary_embedding;
+translator onnx_matmul, onnx_grouped_matmul, onnx_gemm, onnx_einsum;
+translator onnx_attention, onnx_flex_attention, onnx_rotary_embedding;
 
 /* translate_images.c */
-translator onnx_conv, onnx_conv_transpose;
+translator onnx_conv, onnx_conv_transpose, onnx_causal_conv;
 translator onnx_max_pool, onnx_average_pool, onnx_lp_pool, onnx_global_pool, onnx_global_lp_pool;
 translator onnx_resize, onnx_upsample;
+sliding onnx_sliding(const onnx_call *call, int spatial); /* from the usual attributes */
+
+/* translate_sampling.c */
+translator onnx_grid_sample, onnx_affine_grid, onnx_max_roi_pool;
+translator onnx_deform_conv, onnx_col2im, onnx_max_unpool;
+expander onnx_expand_roi_align;
+
+/* translate_scatters.c */
+translator onnx_scatter_elements, onnx_scatter_nd, onnx_tensor_scatter;
+translator onnx_top_k, onnx_reverse_sequence, onnx_center_crop_pad;
+
+/* translate_recurrent.c */
+expander onnx_expand_recurrent, onnx_expand_linear_attention;
+
+/* translate_signals.c */
+translator onnx_dft, onnx_stft, onnx_mel_weight_matrix;
+translator onnx_hann_window, onnx_hamming_window, onnx_blackman_window;
+
+/* translate_random.c */
+expander onnx_expand_random, onnx_expand_dropout;
+
+/* translate_losses.c */
+translator onnx_negative_log_likelihood_loss, onnx_softmax_cross_entropy_loss;
+
+/* translate_quantized.c */
+translator onnx_quantize_linear, onnx_dequantize_linear, onnx_dynamic_quantize_linear;
+translator onnx_matmul_integer, onnx_q_linear_matmul, onnx_conv_integer, onnx_q_linear_conv;
+translator onnx_matmul_integer_to_float, onnx_dynamic_quantize_matmul, onnx_q_gemm;
+translator onnx_q_linear_binary, onnx_q_linear_global_average_pool;
+translator onnx_matmul_n_bits, onnx_pack, onnx_unpack;
+
+/* A MatMul, Gemm (but for its addend) or Conv of what DequantizeLinear gave, computed on the 8-bit
+ * codes; NULL if the operands are anything else. */
+const node *onnx_product_of_codes(const onnx_call *call);
+const node *onnx_convolution_of_codes(const onnx_call *call);
+
+/* translate_fused.c */
+translator onnx_biased_activation, onnx_quick_gelu, onnx_fused_matmul;
+translator onnx_skip_layer_norm, onnx_skip_rms_norm, onnx_embed_layer_norm;
+translator onnx_packed_attention, onnx_multi_head_attention, onnx_group_query_attention;
+translator onnx_fused_rotary_embedding;
 
 #endif

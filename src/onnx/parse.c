@@ -16,7 +16,7 @@ enum { NODE_DOMAIN = 7, NODE_OVERLOAD = 8 };
 enum { ATTRIBUTE_NAME = 1, ATTRIBUTE_FLOAT = 2, ATTRIBUTE_INT = 3, ATTRIBUTE_STRING = 4 };
 enum { ATTRIBUTE_TENSOR = 5, ATTRIBUTE_GRAPH = 6, ATTRIBUTE_FLOATS = 7, ATTRIBUTE_INTS = 8 };
 enum { ATTRIBUTE_STRINGS = 9, ATTRIBUTE_TYPE = 20, ATTRIBUTE_REFERENCE = 21 };
-enum { VALUE_NAME = 1, VALUE_TYPE = 2 };
+enum { VALUE_NAME = 1, VALUE_TYPE = 2, CONTAINER_ELEMENT = 1 };
 enum { TYPE_TENSOR = 1, TYPE_SEQUENCE = 4, TYPE_MAP = 5, TYPE_SPARSE = 8, TYPE_OPTIONAL = 9 };
 enum {
   TENSOR_TYPE_ELEMENT = 1,
@@ -70,14 +70,36 @@ static void read_tensor_type(onnx_reader *reader, wire message, onnx_port *port)
   }
 }
 
+static void read_type(onnx_reader *reader, wire message, onnx_port *port);
+
+/* An optional may hold a sequence. Other containers in containers are not supported. */
+static void read_container(onnx_reader *reader, wire message, onnx_port *port, bool *kind) {
+  if (*kind || port->is_sequence) {
+    port->type_name = "nested sequence or optional";
+    return;
+  }
+  *kind = true;
+  for (wire_field field; wire_next(&message, &field);) {
+    if (field.number == CONTAINER_ELEMENT) read_type(reader, wire_bytes(field), port);
+  }
+  port->rank = -1;
+  if (port->narrow)
+    port->type_name = format_string(reader->memory, "container of %s", port->type_name);
+  port->narrow = NULL;
+}
+
 static void read_type(onnx_reader *reader, wire message, onnx_port *port) {
   for (wire_field field; wire_next(&message, &field);) {
     switch (field.number) {
       case TYPE_TENSOR: read_tensor_type(reader, wire_bytes(field), port); break;
-      case TYPE_SEQUENCE: port->type_name = "sequence"; break;
+      case TYPE_SEQUENCE:
+        read_container(reader, wire_bytes(field), port, &port->is_sequence);
+        break;
+      case TYPE_OPTIONAL:
+        read_container(reader, wire_bytes(field), port, &port->is_optional);
+        break;
       case TYPE_MAP: port->type_name = "map"; break;
       case TYPE_SPARSE: port->type_name = "sparse tensor"; break;
-      case TYPE_OPTIONAL: port->type_name = "optional"; break;
       default: break;
     }
   }

@@ -98,21 +98,6 @@ const node *onnx_identity(onnx_call *call) {
   return call_input(call, 0);
 }
 
-static bool is_always(const onnx_call *call, const char *name, int index, double value) {
-  real_list given = call_reals(call, name, index);
-  return given.count == 1 && given.items[0] == value;
-}
-
-const node *onnx_dropout(onnx_call *call) {
-  const node *x = call_input(call, 0);
-  bool trains = call_optional_input(call, 2) && !is_always(call, "training_mode", 2, 0);
-  if (trains && !is_always(call, "ratio", 1, 0)) {
-    raise_error(TN_ERROR_UNSUPPORTED, "training mode is not supported; export for inference");
-  }
-  call_set_output(call, 1, op_cast(node_like(x, 1), call->opset < 10 ? x->dtype : TN_BOOL));
-  return x;
-}
-
 /* ---- Activations */
 
 const node *onnx_gelu(onnx_call *call) {

@@ -2,8 +2,10 @@
 #include <math.h>
 
 #include "onnx/operators.h"
+#include "ops/activations.h"
+#include "ops/indexing.h"
 #include "ops/resize.h"
-#include "ops/windows.h"
+#include "ops/unrolled.h"
 
 /* An attribute with `count` entries, which are all `fallback` if it is not given. */
 static const int64_t *integers_or(const onnx_call *call, const char *name, int count,
@@ -16,9 +18,8 @@ static const int64_t *integers_or(const onnx_call *call, const char *name, int c
   return given.items;
 }
 
-static sliding sliding_of(const onnx_call *call) {
+sliding onnx_sliding(const onnx_call *call, int spatial) {
   enum { NOT_SET, SAME_UPPER, SAME_LOWER, VALID };
-  int spatial = op_spatial_rank(call_input(call, 0));
   const int64_t *lengths = integers_or(call, "kernel_shape", spatial, 0);
   const int64_t *strides = integers_or(call, "strides", spatial, 1);
   const int64_t *dilations = integers_or(call, "dilations", spatial, 1);
@@ -36,6 +37,10 @@ static sliding sliding_of(const onnx_call *call) {
   return how;
 }
 
+static sliding sliding_of(const onnx_call *call) {
+  return onnx_sliding(call, op_spatial_rank(call_input(call, 0)));
+}
+
 /* ---- Convolution */
 
 static filter_bank filters_of(const onnx_call *call) {
@@ -45,7 +50,8 @@ static filter_bank filters_of(const onnx_call *call) {
 
 const node *onnx_conv(onnx_call *call) {
   sliding how = sliding_of(call);
-  return op_convolve(call_input(call, 0), filters_of(call), &how);
+  const node *of_codes = onnx_convolution_of_codes(call);
+  return of_codes ? of_codes : op_convolve(call_input(call, 0), filters_of(call), &how);
 }
 
 const node *onnx_conv_transpose(onnx_call *call) {
@@ -62,6 +68,23 @@ const node *onnx_conv_transpose(onnx_call *call) {
     if (lengths.count) extents[i].length = lengths.items[lengths.count - spatial + i];
   }
   return op_convolve_transposed(call_input(call, 0), filters_of(call), &how, extents);
+}
+
+const node *onnx_causal_conv(onnx_call *call) {
+  const node *x = call_input(call, 0), *filters = call_input(call, 1);
+  const node *bias = call_optional_input(call, 2), *past = call_optional_input(call, 3);
+  op_check_rank(x, "the input", 3, 3);
+  op_check_rank(filters, "the weight", 3, 3);
+  int64_t dilation = call_integer(call, "dilation", 1);
+  const expr *reach = expr_at_least(expr_times(expr_plus(node_dim(filters, 2), -1), dilation), 0);
+  shape dims = shape_with(x->shape, 2, reach);
+  past = op_broadcast_to(past ? past : op_number(x, 0), &dims);
+  const node *joined = op_concat((const node *[]){past, x}, 2, 2);
+  call_set_output(call, 1, node_slice(joined, 2, node_dim(x, 2), 1, reach));
+  if (expr_is(node_dim(x, 2), 0)) return x;
+  filter_bank bank = {op_widen(filters), bias ? op_widen(bias) : NULL, op_fixed_length(filters, 0)};
+  const node *y = op_convolve(op_widen(joined), bank, &(sliding){.axes[0].taps = {0, 1, dilation}});
+  return op_cast(call_choice(call, "activation", "none|silu|swish") ? op_swish(y, 1) : y, x->dtype);
 }
 
 /* ---- Pooling */
@@ -123,11 +146,7 @@ static interpolation method_of(const onnx_call *call) {
 
 static number_list resized_axes(const onnx_call *call) {
   int rank = node_rank(call_input(call, 0));
-  number_list axes = call_integers(call, "axes", NO_INPUT);
-  if (axes.count == 0) {
-    for (int axis = 0; axis < rank; axis++) PUSH(call->graph->memory, axes, axis);
-  }
-  op_axes(axes, rank);
+  number_list axes = call_axes_or_first(call, NO_INPUT, rank);
   FOR_EACH (axis, axes) *axis = op_axis(*axis, rank);
   return axes;
 }
@@ -170,8 +189,18 @@ static void aim_by_sizes(const onnx_call *call, expr_list lengths, resize_target
   double scale = common_scale(x, axes, lengths, policy == NOT_SMALLER);
   FOR_EACH (axis, axes) {
     double length = floor(scale * (double)node_dim(x, (int)*axis)->constant + 0.5);
-    targets[*axis] =
-        (resize_target){graph_number(x->graph, scalar_of_real(TN_I64, length).integer), scale};
+    targets[*axis] = (resize_target){graph_number(x->graph, scalar_of_real(TN_I64, length).integer),
+                                     .scale = scale};
+  }
+}
+
+static void set_boxes(const onnx_call *call, resize_target *targets) {
+  number_list axes = resized_axes(call);
+  const node *box = call_input(call, 1);
+  op_check_rank(box, "the region", 1, 1);
+  for (int i = 0; i < 2 * axes.count; i++) {
+    targets[axes.items[i % axes.count]].box[i / axes.count] =
+        op_squeeze(op_pick(box, 0, graph_number(call->graph, i)), AXIS(0));
   }
 }
 
@@ -190,12 +219,13 @@ const node *onnx_resize(onnx_call *call) {
       .alignment = (resize_alignment)call_choice(
           call, "coordinate_transformation_mode",
           "half_pixel|half_pixel_symmetric|pytorch_half_pixel|align_corners|asymmetric|"
-          "tf_half_pixel_for_nn"),
+          "tf_half_pixel_for_nn|tf_crop_and_resize"),
       .rounding = (nearest_rounding)call_choice(call, "nearest_mode",
                                                 "round_prefer_floor|round_prefer_ceil|floor|ceil"),
       .cubic_slope = call_real(call, "cubic_coeff_a", -0.75),
       .excludes_outside = call_integer(call, "exclude_outside", 0),
       .antialiases = call_integer(call, "antialias", 0),
+      .outside = call_real(call, "extrapolation_value", 0),
   };
   resize_target targets[MAX_RANK] = {0};
   expr_list lengths = call_sizes(call, "sizes", 3);
@@ -204,5 +234,6 @@ const node *onnx_resize(onnx_call *call) {
   } else {
     aim_by_scales(call, 2, targets);
   }
+  if (how.alignment == ALIGN_BOX) set_boxes(call, targets);
   return op_resize(call_input(call, 0), targets, &how);
 }

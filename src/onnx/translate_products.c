@@ -11,10 +11,28 @@ static const node *gemm_operand(const onnx_call *call, int index, const char *tr
   return call_integer(call, transposition, 0) && node_rank(x) > 1 ? op_move_axis(x, -1, -2) : x;
 }
 
+const node *onnx_matmul(onnx_call *call) {
+  const node *product = onnx_product_of_codes(call);
+  return product ? product : op_matmul(call_input(call, 0), call_input(call, 1));
+}
+
+const node *onnx_grouped_matmul(onnx_call *call) {
+  const node *x = call_input(call, 0), *groups = call_input(call, 2);
+  const node *bias = call_optional_input(call, 3);
+  op_check_rank(x, "the input", 2, 2);
+  const node *weights = op_gather(gemm_operand(call, 1, "transB"), 0, groups);
+  const node *y = op_squeeze(op_matmul(op_unsqueeze(x, AXIS(1) | AXIS(2)), weights), AXIS(2));
+  return bias ? op_add(y, op_gather(bias, 0, groups)) : y;
+}
+
 const node *onnx_gemm(onnx_call *call) {
   scaled_sum how = {call_real(call, "alpha", 1), call_real(call, "beta", 1),
                     call_optional_input(call, 2)};
   if (call->opset < 29) op_check_rank(call_input(call, 0), "left", 2, 2);
+  const node *product =
+      how.product_scale == 1 && how.addend_scale == 1 ? onnx_product_of_codes(call) : NULL;
+  if (product)
+    return how.addend ? op_add(product, op_broadcast_to(how.addend, product->shape)) : product;
   return op_matmul_add(gemm_operand(call, 0, "transA"), gemm_operand(call, 1, "transB"), how);
 }
 
@@ -91,6 +109,28 @@ const node *onnx_attention(onnx_call *call) {
   call_set_output(call, 2, values);
   if (shown >= 0 && shown < COUNT_OF(steps)) call_set_output(call, 3, steps[shown]);
   return node_rank(call_input(call, QUERY)) == 4 ? result.value : op_join_heads(result.value);
+}
+
+static const node *modified(const onnx_call *call, const char *name, const node *x) {
+  if (!call_attribute(call, name)) return x;
+  node_list results = call_subgraph(call, name, (node_list){&x, 1, 1});
+  call_check_count(name, results.count, 1);
+  return results.items[0];
+}
+
+const node *onnx_flex_attention(onnx_call *call) {
+  const node *queries = call_input(call, QUERY), *values = call_input(call, VALUE);
+  tn_dtype wide = dtype_widened(queries->dtype);
+  attended plain = op_attention(op_widen(queries), op_widen(call_input(call, KEY)), values,
+                                (attention_rules){.scale = call_real(call, "scale", NAN)});
+  if (call_attribute(call, "softmax_precision")) wide = call_dtype(call, "softmax_precision");
+  const node *scores = modified(call, "score_mod", op_cast(plain.scores, wide));
+  const node *weights =
+      modified(call, "prob_mod", op_softmax(scores, AXIS(op_axis(3, node_rank(scores)))));
+  const node *y = op_matmul(
+      op_split_axis(op_broadcast_to(weights, plain.scores->shape), 1, node_dim(values, 1)),
+      op_unsqueeze(op_cast(values, wide), AXIS(2)));
+  return op_cast(op_merge_axes(y, 1, 2), queries->dtype);
 }
 
 /* [batch, 1, tokens, pairs] */

@@ -1,5 +1,6 @@
 /* Reductions, softmax and norms. */
 #include "onnx/operators.h"
+#include "ops/unrolled.h"
 
 static const node *keep_or_drop(const onnx_call *call, const node *reduced, axis_set axes) {
   return call_integer(call, "keepdims", 1) ? reduced : op_squeeze(reduced, axes);
@@ -25,6 +26,21 @@ const node *onnx_accumulate(onnx_call *call) {
   accumulation how = {call->entry->alu, call_integer(call, "exclusive", 0),
                       call_integer(call, "reverse", 0)};
   return op_accumulate(call_input(call, 0), axis.items[0], how);
+}
+
+const node *onnx_log_cumulative_sum_exp(onnx_call *call) {
+  return op_log_cumulative_sum_exp(call_input(call, 0), call_integer(call, "axis", 0));
+}
+
+/* The sum leaves out the 1 that the greatest element gives, so a logarithm near 0 keeps its digits.
+ */
+const node *onnx_log_softmax_along(const node *x, axis_set axes) {
+  op_check_dtype(x, "the input", FLOATING);
+  const node *shifted = op_subtract(op_widen(x), op_max(op_widen(x), axes));
+  const node *zero = op_number(shifted, 0), *is_greatest = op_equal(shifted, zero);
+  const node *others = op_sum(op_where(is_greatest, zero, op_exp(shifted)), axes);
+  const node *ties = op_plus(op_sum(op_cast(is_greatest, zero->dtype), axes), -1);
+  return op_cast(op_subtract(shifted, op_log1p(op_add(others, ties))), x->dtype);
 }
 
 const node *onnx_hardmax_along(const node *x, axis_set axes) {

@@ -13,18 +13,8 @@ const node *onnx_constant(onnx_call *call) {
   raise_error(TN_ERROR_UNSUPPORTED, "a constant must be a dense tensor of numbers");
 }
 
-static shape shape_of_lengths(const onnx_call *call, int index) {
-  shape dims = call_shape(call, "shape", index);
-  for (int axis = 0; axis < dims.rank; axis++) {
-    if (graph_require(call->graph, expr_nonnegative(dims.dims[axis]))) continue;
-    raise_error(TN_ERROR_ARGUMENT, "the shape %s has a negative length",
-                shape_string(call->graph->memory, &dims));
-  }
-  return dims;
-}
-
 const node *onnx_constant_of_shape(onnx_call *call) {
-  shape dims = shape_of_lengths(call, 0);
+  shape dims = call_lengths(call, "shape", 0);
   const node *value = call_argument(call, "value", NO_INPUT);
   if (!value) return node_literal(call->graph, TN_F32, (scalar){0}, &dims);
   return op_broadcast_to(op_single(value, "the value"), &dims);
@@ -120,7 +110,7 @@ const node *onnx_transpose(onnx_call *call) {
 
 const node *onnx_expand(onnx_call *call) {
   const node *x = call_input(call, 0);
-  shape wanted = shape_of_lengths(call, 1);
+  shape wanted = call_lengths(call, "shape", 1);
   shape dims = op_broadcast_shapes(call->graph, x->shape, &wanted);
   return op_broadcast_to(x, &dims);
 }
@@ -137,22 +127,12 @@ const node *onnx_space_to_depth(onnx_call *call) {
 
 /* ---- Parts */
 
-/* The axes that an argument names, or else the first `count`. */
-static number_list axes_or_first(const onnx_call *call, int index, int count) {
-  number_list axes = call_integers(call, "axes", index);
-  if (axes.count == 0) {
-    for (int axis = 0; axis < count; axis++) PUSH(call->graph->memory, axes, axis);
-  }
-  op_axes(axes, node_rank(call_input(call, 0)));
-  return axes;
-}
-
 const node *onnx_slice(onnx_call *call) {
   const node *x = call_input(call, 0);
   if (!call_attribute(call, "starts")) call_input(call, 1);
   expr_list starts = call_sizes(call, "starts", 1);
   expr_list ends = call_sizes(call, "ends", 2);
-  number_list axes = axes_or_first(call, 3, starts.count);
+  number_list axes = call_axes_or_first(call, 3, starts.count);
   number_list steps = call_integers(call, "steps", 4);
   call_check_count("ends", ends.count, starts.count);
   call_check_count("axes", axes.count, starts.count);
@@ -192,7 +172,7 @@ const node *onnx_tile(onnx_call *call) {
 const node *onnx_pad(onnx_call *call) {
   const node *x = call_input(call, 0);
   expr_list amounts = call_sizes(call, call->opset < 2 ? "paddings" : "pads", 1);
-  number_list axes = axes_or_first(call, 3, node_rank(x));
+  number_list axes = call_axes_or_first(call, 3, node_rank(x));
   call_check_count("pads", amounts.count, 2 * axes.count);
   padding how = {.mode = (pad_mode)call_choice(call, "mode", "constant|reflect|edge|wrap"),
                  .value = call_argument(call, "value", 2)};

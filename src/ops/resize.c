@@ -9,6 +9,7 @@ typedef struct resized_axis {
   int axis;
   const expr *from, *to;
   double scale; /* 0 if it is exactly to / from */
+  const node *const *box;
 } resized_axis;
 
 /* floor(length * scale), with the product rounded to f32, as the frameworks have it. */
@@ -54,6 +55,18 @@ static const node *scaled_places(const resized_axis *along, bool leads, bool lag
   return op_cast(op_plus(places, -0.5 * lags), TN_F64);
 }
 
+static const node *places_in_box(const resized_axis *along) {
+  graph *owner = along->graph;
+  const node *start = op_cast(along->box[0], TN_F64), *end = op_cast(along->box[1], TN_F64);
+  const expr *steps = expr_plus(along->to, -1);
+  const expr *middle =
+      expr_at_least(expr_sub(graph_number(owner, 1), steps), 0); /* for a lone one */
+  const node *shares =
+      exact_places(along, graph_number(owner, 2), middle, expr_at_least(expr_times(steps, 2), 2));
+  return op_multiply(op_add(start, op_multiply(shares, op_subtract(end, start))),
+                     real_size(owner, expr_plus(along->from, -1)));
+}
+
 static const node *source_places(const resized_axis *along, resize_alignment alignment) {
   graph *owner = along->graph;
   const node *centres = scaled_places(along, true, true);
@@ -71,6 +84,7 @@ static const node *source_places(const resized_axis *along, resize_alignment ali
                           expr_plus(along->to, -1));
     case ALIGN_STARTS: return scaled_places(along, false, false);
     case ALIGN_CENTRE_TO_START: return scaled_places(along, true, false);
+    case ALIGN_BOX: return places_in_box(along);
   }
   UNREACHABLE();
 }
@@ -118,7 +132,7 @@ static const node *pick_nearest(const node *x, const resized_axis *along, const 
 
 /* ---- Linear and cubic */
 
-static const node *tap_weights(const node *distance, const resampling *how) {
+const node *op_tap_weights(const node *distance, const resampling *how) {
   const node *zero = op_number(distance, 0);
   const node *one = op_number(distance, 1);
   if (how->method == INTERPOLATE_LINEAR) return op_maximum(op_subtract(one, distance), zero);
@@ -155,7 +169,7 @@ static const node *interpolate(const node *x, const resized_axis *along, const r
   for (int tap = 1 - (int)reach; tap <= (int)reach; tap++) {
     const node *taps = op_plus(op_floor(places), tap);
     const node *indices = clamped_indices(along, taps);
-    const node *weights = tap_weights(op_times(op_abs(op_subtract(taps, places)), scale), how);
+    const node *weights = op_tap_weights(op_times(op_abs(op_subtract(taps, places)), scale), how);
     if (how->excludes_outside) {
       weights = op_where(op_equal(op_cast(indices, TN_F64), taps), weights, op_number(weights, 0));
     }
@@ -172,16 +186,23 @@ const node *op_resize(const node *x, const resize_target *targets, const resampl
   const node *y = x;
   if (blends) y = dtype_is(x->dtype, FLOATING) ? op_widen(x) : op_cast(x, TN_F64);
   for (int axis = node_rank(x) - 1; axis >= 0; axis--) {
-    resized_axis along = {x->graph, axis, node_dim(x, axis), targets[axis].length,
-                          targets[axis].scale};
+    resized_axis along = {
+        x->graph,         axis, node_dim(x, axis), targets[axis].length, targets[axis].scale,
+        targets[axis].box};
     if (!along.to && along.scale == 0) continue;
     if (!along.to) along.to = scaled_length(x->graph, along.from, along.scale);
-    if (along.to == along.from && (along.scale == 0 || along.scale == 1)) continue;
+    bool has_box = how->alignment == ALIGN_BOX;
+    if (!has_box && along.to == along.from && (along.scale == 0 || along.scale == 1)) continue;
     if (!graph_require(x->graph, expr_nonnegative(along.to)) || expr_is(along.from, 0)) {
       raise_error(TN_ERROR_ARGUMENT, "cannot resize axis %d of %s to %s", axis, op_describe(x),
                   expr_string(along.to));
     }
     y = (blends ? interpolate : pick_nearest)(y, &along, how);
+    if (!has_box) continue;
+    const node *places = op_along(places_in_box(&along), axis, node_rank(x));
+    const node *last = real_size(x->graph, expr_plus(along.from, -1));
+    const node *is_inside = op_equal(places, op_clip(places, op_number(places, 0), last));
+    y = op_where(is_inside, y, op_number(y, how->outside));
   }
   return op_cast(y, x->dtype);
 }

@@ -18,6 +18,7 @@ typedef enum resize_alignment {
   ALIGN_CORNERS,           /* the first at the first, the last at the last */
   ALIGN_STARTS,            /* i / scale */
   ALIGN_CENTRE_TO_START,   /* (i + 0.5) / scale */
+  ALIGN_BOX,               /* the first and the last at the ends of the target's box */
 } resize_alignment;
 
 typedef enum nearest_rounding {
@@ -35,13 +36,19 @@ typedef struct resampling {
   double cubic_slope;    /* of the kernel at distance 1: -0.75 or -0.5, as a rule */
   bool excludes_outside; /* taps past an edge get no weight, instead of the edge's value */
   bool antialiases;      /* shrinking widens the kernel */
+  double outside;        /* the value where a box reaches past the input */
 } resampling;
 
 /* Either may be missing (NULL, 0), and then follows from the other. */
 typedef struct resize_target {
   const expr *length;
   double scale;
+  const node
+      *box[2]; /* for ALIGN_BOX: scalars, which are 0 at the first element and 1 at the last */
 } resize_target;
+
+/* The weight of a linear or cubic tap at each distance. */
+const node *op_tap_weights(const node *distance, const resampling *how);
 
 /* `targets` has an entry for each axis of x. One with neither field leaves its axis alone. */
 const node *op_resize(const node *x, const resize_target *targets, const resampling *how);

@@ -147,7 +147,9 @@ static void evaluate_scatter(const evaluation *step) {
   for (int64_t left = array_count(&starts); left > 0; left--) {
     int64_t element = cursor_next(&start) + follow_index(step, &indices, x, axis);
     scalar both[] = {scalar_load(x->dtype, x->bytes, element), cursor_read(&updates)};
-    scalar stored = step->node->as.scatter.adds ? alu_apply(ALU_ADD, x->dtype, both) : both[1];
+    scalar stored = step->node->as.scatter.adds
+                        ? alu_apply(step->node->as.scatter.by, x->dtype, both)
+                        : both[1];
     scalar_store(x->dtype, x->bytes, element, stored);
   }
 }

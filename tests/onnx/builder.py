@@ -62,6 +62,7 @@ class Builder:
 
     def model(self):
         opsets = [helper.make_opsetid("", self.opset), helper.make_opsetid("local", 1)]
+        opsets.append(helper.make_opsetid("com.microsoft", 1))
         return helper.make_model(
             self.graph(), opset_imports=opsets, ir_version=10, functions=self.functions
         )

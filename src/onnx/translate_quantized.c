@@ -1,0 +1,310 @@
+/* Quantised tensors, products of them, and packed codes. */
+#include "onnx/narrow.h"
+#include "onnx/operators.h"
+#include "ops/indexing.h"
+#include "ops/packing.h"
+#include "ops/products.h"
+#include "ops/quantization.h"
+
+static bool is_single(const node *x) {
+  return expr_is(node_element_count(x), 1);
+}
+
+/* A scale or a zero, as one number or as a vector along an axis of x. */
+static const node *per_axis(const node *parameter, const node *x, int64_t axis) {
+  if (is_single(parameter)) return op_single(parameter, "a scale or a zero");
+  if (node_rank(parameter) != 1) return parameter;
+  return op_along(parameter, op_axis(axis, node_rank(x)), node_rank(x));
+}
+
+static const node *per_block(const node *parameter, const node *x, int axis, int64_t block) {
+  op_check_rank(parameter, "a scale or zero of blocks", node_rank(x), node_rank(x));
+  const node *each =
+      op_tile(op_unsqueeze(parameter, AXIS(axis + 1)), axis + 1, graph_number(x->graph, block));
+  return op_slice(op_merge_axes(each, axis, 2), axis,
+                  (slicing){graph_number(x->graph, 0), node_dim(x, axis), 1});
+}
+
+static const node *spread(const onnx_call *call, const node *parameter) {
+  const node *x = call_input(call, 0);
+  int64_t axis = call_integer(call, "axis", 1), block = call_integer(call, "block_size", 0);
+  if (block == 0 || is_single(parameter)) return per_axis(parameter, x, axis);
+  return per_block(parameter, x, op_axis(axis, node_rank(x)), block);
+}
+
+static quantized linear_parameters(const onnx_call *call) {
+  const node *zero = call_optional_input(call, 2);
+  return (quantized){call_input(call, 0), spread(call, call_input(call, 1)),
+                     zero ? spread(call, zero) : NULL};
+}
+
+static tn_dtype dtype_or(const onnx_call *call, const char *name, tn_dtype fallback) {
+  return call_integer(call, name, 0) ? call_dtype(call, name) : fallback;
+}
+
+const node *onnx_quantize_linear(onnx_call *call) {
+  const node *x = call_input(call, 0);
+  quantized to = linear_parameters(call);
+  tn_dtype precision = dtype_is(to.scale->dtype, FLOATING) ? to.scale->dtype : TN_F32;
+  to.scale = op_cast(to.scale, dtype_or(call, "precision", precision));
+  const narrow_type *narrow = narrow_result_of(call->step);
+  if (!narrow) {
+    tn_dtype dtype = to.zero ? to.zero->dtype : dtype_or(call, "output_dtype", TN_U8);
+    return op_quantize(x, to, dtype_range(dtype), dtype);
+  }
+  if (narrow->computed != TN_F32) return op_quantize(x, to, narrow_range(narrow), narrow->computed);
+  const node *steps = op_cast(op_divide(op_cast(x, to.scale->dtype), to.scale), TN_F32);
+  if (to.zero) steps = op_add(steps, op_cast(to.zero, TN_F32));
+  return narrow_round(narrow, steps, (narrowing){.saturates = call_integer(call, "saturate", 1)});
+}
+
+const node *onnx_dequantize_linear(onnx_call *call) {
+  quantized x = linear_parameters(call);
+  return op_cast(op_dequantize(x), dtype_or(call, "output_dtype", x.scale->dtype));
+}
+
+const node *onnx_dynamic_quantize_linear(onnx_call *call) {
+  quantized y = op_quantize_to_fit(call_input(call, 0));
+  call_set_output(call, 1, y.scale);
+  call_set_output(call, 2, y.zero);
+  return y.codes;
+}
+
+/* ---- Products */
+
+typedef struct operand_places {
+  int codes, scale, zero; /* among the inputs */
+} operand_places;
+
+static quantized codes_at(const onnx_call *call, int index, int zero_index, int64_t axis) {
+  const node *codes = call_input(call, index), *zero = call_optional_input(call, zero_index);
+  return (quantized){codes, .zero = zero ? per_axis(zero, codes, axis) : NULL};
+}
+
+static quantized scaled_at(const onnx_call *call, operand_places at, int64_t axis) {
+  quantized x = codes_at(call, at.codes, at.zero, axis);
+  x.scale = per_axis(op_widen(call_input(call, at.scale)), x.codes, axis);
+  return x;
+}
+
+static const node *integer_product(quantized left, quantized right) {
+  return op_matmul(op_centred_codes(left), op_centred_codes(right));
+}
+
+static const node *scaled(const node *sums, const node *left_scale, const node *right_scale) {
+  return op_multiply(op_cast(sums, left_scale->dtype), op_multiply(left_scale, right_scale));
+}
+
+static const node *real_product(quantized left, quantized right) {
+  return scaled(integer_product(left, right), left.scale, right.scale);
+}
+
+static const node *requantized(const onnx_call *call, const node *x, int scale, tn_dtype dtype) {
+  quantized to = {.scale = op_widen(op_single(call_input(call, scale), "the result's scale")),
+                  .zero = call_optional_input(call, scale + 1)};
+  if (to.zero) to.zero = per_axis(to.zero, x, 0);
+  if (to.zero) dtype = to.zero->dtype;
+  return op_quantize(x, to, dtype_range(dtype), dtype);
+}
+
+const node *onnx_matmul_integer(onnx_call *call) {
+  return integer_product(codes_at(call, 0, 2, -2), codes_at(call, 1, 3, -1));
+}
+
+const node *onnx_q_linear_matmul(onnx_call *call) {
+  const node *y = real_product(scaled_at(call, (operand_places){0, 1, 2}, -2),
+                               scaled_at(call, (operand_places){3, 4, 5}, -1));
+  return requantized(call, y, 6, TN_U8);
+}
+
+static const node *plus_optional(const onnx_call *call, const node *x, int index) {
+  const node *bias = call_optional_input(call, index);
+  return bias ? op_add(x, op_cast(bias, x->dtype)) : x;
+}
+
+const node *onnx_matmul_integer_to_float(onnx_call *call) {
+  const node *y = real_product(scaled_at(call, (operand_places){0, 2, 4}, -2),
+                               scaled_at(call, (operand_places){1, 3, 5}, -1));
+  return op_cast(plus_optional(call, y, 6), call_input(call, 2)->dtype);
+}
+
+const node *onnx_dynamic_quantize_matmul(onnx_call *call) {
+  const node *y = real_product(op_quantize_to_fit(call_input(call, 0)),
+                               scaled_at(call, (operand_places){1, 2, 3}, -1));
+  return plus_optional(call, y, 4);
+}
+
+static const node *transposed_if(const onnx_call *call, const char *name, const node *x) {
+  return call_integer(call, name, 0) ? op_move_axis(x, -1, -2) : x;
+}
+
+const node *onnx_q_gemm(onnx_call *call) {
+  quantized left = scaled_at(call, (operand_places){0, 1, 2}, 0);
+  quantized right = scaled_at(call, (operand_places){3, 4, 5}, !call_integer(call, "transB", 0));
+  const node *sums = op_matmul(transposed_if(call, "transA", op_centred_codes(left)),
+                               transposed_if(call, "transB", op_centred_codes(right)));
+  const node *y = scaled(plus_optional(call, sums, 6), left.scale,
+                         op_merge_axes(right.scale, 0, node_rank(right.scale)));
+  y = op_times(y, call_real(call, "alpha", 1));
+  return call_optional_input(call, 7) ? requantized(call, y, 7, TN_U8) : y;
+}
+
+static const node *integer_convolution(const onnx_call *call, quantized x, quantized filters,
+                                       const node *bias) {
+  sliding how = onnx_sliding(call, op_spatial_rank(x.codes));
+  filter_bank bank = {op_centred_codes(filters), bias, call_integer(call, "group", 1)};
+  return op_convolve(op_centred_codes(x), bank, &how);
+}
+
+static const node *real_convolution(const onnx_call *call, quantized x, quantized filters,
+                                    const node *bias) {
+  const node *sums = integer_convolution(call, x, filters, bias);
+  const node *scales = op_merge_axes(filters.scale, 0, node_rank(filters.scale));
+  return scaled(sums, x.scale, op_along(scales, 1, node_rank(sums)));
+}
+
+const node *onnx_conv_integer(onnx_call *call) {
+  return integer_convolution(call, codes_at(call, 0, 2, 1), codes_at(call, 1, 3, 0), NULL);
+}
+
+const node *onnx_q_linear_conv(onnx_call *call) {
+  const node *y =
+      real_convolution(call, scaled_at(call, (operand_places){0, 1, 2}, 1),
+                       scaled_at(call, (operand_places){3, 4, 5}, 0), call_optional_input(call, 8));
+  return requantized(call, y, 6, TN_U8);
+}
+
+const node *onnx_q_linear_binary(onnx_call *call) {
+  const node *y = call->entry->binary(op_dequantize(scaled_at(call, (operand_places){0, 1, 2}, 0)),
+                                      op_dequantize(scaled_at(call, (operand_places){3, 4, 5}, 0)));
+  return requantized(call, y, 6, call_input(call, 0)->dtype);
+}
+
+const node *onnx_q_linear_global_average_pool(onnx_call *call) {
+  const node *x = op_dequantize(scaled_at(call, (operand_places){0, 1, 2}, 0));
+  op_check_rank(x, "the input", 3, MAX_RANK);
+  axis_set axes = op_axes_from(2, node_rank(x)) >> (call_integer(call, "channels_last", 0) != 0);
+  return requantized(call, op_mean(x, axes), 3, call_input(call, 0)->dtype);
+}
+
+/* ---- Products of dequantised operands, which are products of their codes */
+
+/* What DequantizeLinear made an input of, if that has 8-bit codes, whose scale varies along no
+ * axis but `free_axis`. Otherwise the codes are NULL. */
+static quantized before_dequantizing(const onnx_call *call, int index, int free_axis) {
+  const node *x = call_input(call, index);
+  const onnx_value *value = call->step->inputs.items[index];
+  const onnx_step *maker = value->maker;
+  bool is_at_hand = maker && maker->entry->translate == onnx_dequantize_linear &&
+                    (maker->is_derived || maker->time >= call->owner->first_time);
+  if (!is_at_hand || x->dtype != TN_F32 || node_rank(x) < 2) return (quantized){0};
+  onnx_call source = {call->graph, .attributes = maker->attributes};
+  FOR_EACH (input, maker->inputs) {
+    PUSH(call->owner->scratch, source.inputs, *input ? import_value(call->owner, *input) : NULL);
+  }
+  quantized found = linear_parameters(&source);
+  bool suits = dtype_is(found.codes->dtype, INTEGER) && dtype_bytes(found.codes->dtype) == 1 &&
+               found.scale->dtype == TN_F32;
+  for (int axis = 0; axis < node_rank(found.scale); axis++) {
+    suits &= axis == free_axis || expr_is(node_dim(found.scale, axis), 1);
+  }
+  return suits ? found : (quantized){0};
+}
+
+/* Beyond this many terms, a sum of products of centred codes might not fit an i32. */
+static bool is_short_sum(const expr *terms) {
+  return terms->bounds.max <= INT32_MAX / (255 * 255);
+}
+
+const node *onnx_product_of_codes(const onnx_call *call) {
+  bool transposes = call_integer(call, "transB", 0);
+  int columns = node_rank(call_input(call, 1)) - 1 - transposes;
+  quantized left = before_dequantizing(call, 0, -1), right = before_dequantizing(call, 1, columns);
+  if (!left.codes || !right.codes || call_integer(call, "transA", 0)) return NULL;
+  if (!is_short_sum(node_dim(left.codes, -1))) return NULL;
+  const node *sums =
+      op_matmul(op_centred_codes(left), transposed_if(call, "transB", op_centred_codes(right)));
+  return scaled(sums, left.scale, op_merge_axes(right.scale, 0, node_rank(right.scale)));
+}
+
+const node *onnx_convolution_of_codes(const onnx_call *call) {
+  quantized x = before_dequantizing(call, 0, -1), filters = before_dequantizing(call, 1, 0);
+  if (!x.codes || !filters.codes) return NULL;
+  shape each = shape_part(filters.codes->shape, 1, node_rank(filters.codes) - 1);
+  bool is_depthwise = expr_is(each.dims[0], 1); /* which floats do faster */
+  if (is_depthwise || !is_short_sum(shape_size(call->graph->exprs, &each))) return NULL;
+  const node *y = real_convolution(call, x, filters, NULL);
+  const node *bias = call_optional_input(call, 2);
+  return bias ? op_add(y, op_along(op_channel_vector(y, bias, "the bias"), 1, node_rank(y))) : y;
+}
+
+/* ---- Packed codes */
+
+const node *onnx_matmul_n_bits(onnx_call *call) {
+  enum { INPUT, PACKED, SCALES, ZEROS, GROUPS, BIAS };
+  int64_t bits = call_integer(call, "bits", 4), block = call_required_integer(call, "block_size");
+  int64_t depth = call_required_integer(call, "K"), columns = call_required_integer(call, "N");
+  if ((bits != 2 && bits != 4 && bits != 8) || block < 1 || depth < 1 || columns < 1) {
+    raise_error(TN_ERROR_ARGUMENT, "\"bits\" must be 2, 4 or 8, and every length positive");
+  }
+  graph *owner = call->graph;
+  shape by_column = {2, {graph_number(owner, columns), graph_number(owner, -1)}};
+  const node *packed = op_reshape_inferring(call_input(call, PACKED), &by_column, false);
+  quantized weights = {op_unpack_bits(packed, (int)bits, graph_number(owner, depth)),
+                       .scale = op_reshape_inferring(call_input(call, SCALES), &by_column, false)};
+  const node *zeros = call_optional_input(call, ZEROS);
+  weights.zero = zeros ? op_reshape_inferring(zeros, &by_column, false)
+                       : node_like(weights.scale, 1 << (bits - 1));
+  if (weights.zero->dtype == TN_U8) {
+    weights.zero = op_unpack_bits(weights.zero, (int)bits, node_dim(weights.scale, 1));
+  }
+  const node *groups = call_optional_input(call, GROUPS);
+  const node **parameters[] = {&weights.scale, &weights.zero};
+  for (int i = 0; i < COUNT_OF(parameters); i++) {
+    *parameters[i] = groups ? op_gather(*parameters[i], 1, groups)
+                            : per_block(*parameters[i], weights.codes, 1, block);
+  }
+  const node *x = call_input(call, INPUT);
+  return op_linear(x, op_cast(op_dequantize(weights), x->dtype), call_optional_input(call, BIAS));
+}
+
+/* `group` digits share a number of `bits` bits. Plain codes are digits in groups of one. */
+typedef struct digit_layout {
+  int64_t radix, group;
+  int bits;
+} digit_layout;
+
+static digit_layout digit_layout_of(const onnx_call *call) {
+  digit_layout layout = {call_integer(call, "radix", 0),
+                         .group = call_integer(call, "group_size", 1)};
+  int64_t bits = call_integer(call, "bits", 0), count = 1;
+  if (bits >= 1 && bits <= 8) layout = (digit_layout){1 << bits, .group = 1};
+  bool fits = layout.radix >= 2 && layout.radix <= 256 && layout.group >= 1;
+  for (int64_t i = 0; fits && i < layout.group; i++) {
+    fits = !__builtin_mul_overflow(count, layout.radix, &count);
+  }
+  if (!fits)
+    raise_error(TN_ERROR_ARGUMENT, "\"bits\", or \"radix\" and \"group_size\", are out of range");
+  while ((count - 1) >> layout.bits) layout.bits++;
+  return layout;
+}
+
+const node *onnx_pack(onnx_call *call) {
+  digit_layout layout = digit_layout_of(call);
+  int64_t axis = call_integer(call, "axis", -1);
+  const node *numbers =
+      op_join_digits(op_move_axis(call_input(call, 0), axis, -1), layout.radix, layout.group);
+  return op_move_axis(op_pack_bits(numbers, layout.bits, dtype_or(call, "output_type", TN_U8)), -1,
+                      axis);
+}
+
+const node *onnx_unpack(onnx_call *call) {
+  digit_layout layout = digit_layout_of(call);
+  int64_t axis = call_integer(call, "axis", -1);
+  const expr *count = call_size(call, "count", 1);
+  const node *numbers = op_unpack_bits(op_move_axis(call_input(call, 0), axis, -1), layout.bits,
+                                       expr_ceil_over(count, layout.group));
+  const node *digits = op_split_digits(numbers, layout.radix, layout.group);
+  return op_move_axis(op_slice(digits, -1, (slicing){graph_number(call->graph, 0), count, 1}), -1,
+                      axis);
+}

@@ -1,0 +1,91 @@
+"""Quantised graphs, and the types that are only stored."""
+
+import ml_dtypes
+import numpy as np
+import pytest
+from builder import Builder, check
+from onnx import helper
+
+MICROSOFT = {"domain": "com.microsoft"}
+
+
+def codes(m, *shape, dtype=np.uint8):
+    return (m.values(*shape) * 40).astype(np.int32).astype(dtype)
+
+
+def qdq_model():
+    m = Builder()
+
+    def dequantized(x):
+        return m.DequantizeLinear(m.QuantizeLinear(x, 0.03, np.uint8(120)), 0.03, np.uint8(120))
+
+    def weights(shape, axis):
+        scales = 0.01 + np.abs(m.values(shape[axis])) / 100
+        return m.DequantizeLinear(codes(m, *shape, dtype=np.int8), scales, axis=axis)
+
+    image, rows = dequantized(m.random(2, 4, 7, 7)), dequantized(m.random(5, 40))
+    m.output(m.Conv(image, weights((16, 4, 3, 3), 0), m.values(16), pads=[1, 1, 1, 1]))
+    m.output(m.MatMul(rows, weights((40, 24), 1)))
+    m.output(m.Gemm(rows, weights((24, 40), 0), m.values(24), transB=1))
+    return m, lambda: m.output(m.MatMul(rows, weights((40, 24), 0)))
+
+
+def test_products_of_dequantised_operands(tenter, device):
+    m, add_one_whose_scales_are_summed_over = qdq_model()
+    add_one_whose_scales_are_summed_over()
+    check(tenter, device, m, tolerance=1e-4)
+
+
+def test_those_products_are_of_integers(tenter):
+    path = tenter.arguments(qdq_model()[0].model())[0]
+    listing = tenter.output_of("compile", path, "--depth", "graph")
+    products = [line for line in listing.splitlines() if "contract" in line]
+    assert len(products) == 3
+    assert all("i32" in line and "f32" not in line for line in products)
+
+
+def test_the_runtimes_own_quantised_operators(tenter, device):
+    m = Builder()
+    a, b, x = m.input(codes(m, 3, 20)), codes(m, 20, 6), m.random(3, 20)
+    scales, zeros, zero = np.abs(m.values(6)) / 50, codes(m, 6), np.uint8(7)
+    m.output(m.MatMulIntegerToFloat(a, b, 0.1, scales, zero, zeros, m.values(6), **MICROSOFT))
+    m.output(m.DynamicQuantizeMatMul(x, b, scales, zeros, m.values(6), **MICROSOFT))
+    m.output(m.QGemm(a, 0.1, zero, b.T, scales, zeros, np.int32(zeros), transB=1, **MICROSOFT))
+    for kind in ("QLinearAdd", "QLinearMul"):
+        m.output(m.node(kind, a, 0.0317, zero, b[:, 0], 0.0113, zero, 0.0971, zero, **MICROSOFT))
+    image = m.input(codes(m, 2, 3, 5, 5))
+    m.output(m.QLinearGlobalAveragePool(image, 0.0317, zero, 0.0413, zero, **MICROSOFT))
+    check(tenter, device, m, tolerance=2e-4)
+
+
+@pytest.mark.parametrize(("bits", "has_zeros"), [(4, False), (4, True), (8, True)])
+def test_weights_of_few_bits(tenter, device, bits, has_zeros):
+    m = Builder()
+    depth, columns, block, blocks = 80, 12, 32, 3
+    zeros = codes(m, columns, -(-blocks * bits // 8)) if has_zeros else None
+    packed, scales = codes(m, columns, blocks, block * bits // 8), m.values(columns, blocks) / 50
+    sizes = {"K": depth, "N": columns, "bits": bits, "block_size": block}
+    m.output(m.MatMulNBits(m.random(2, 3, depth), packed, scales, zeros, **sizes, **MICROSOFT))
+    check(tenter, device, m, tolerance=1e-4)
+
+
+@pytest.mark.parametrize("name", ["e4m3fn", "e4m3fnuz", "e5m2", "e5m2fnuz"])
+def test_every_float8_code_and_every_tie(tenter, device, name):
+    dtype = np.dtype(getattr(ml_dtypes, f"float8_{name}"))
+    every = np.arange(256, dtype=np.uint8).view(dtype)
+    finite = np.sort(every.astype(np.float32)[np.isfinite(every.astype(np.float32))])
+    between = np.concatenate([finite[:-1] + share * np.diff(finite) for share in (0.4, 0.5, 0.6)])
+    m = Builder(opset=21)
+    rounded = m.Cast(m.input(between), to=helper.np_dtype_to_tensor_dtype(dtype))
+    m.output(m.Cast(every, to=1), m.Cast(rounded, to=1))
+    wanted = [every.astype(np.float32), between.astype(dtype).astype(np.float32)]
+    check(tenter, device, m, wanted, tolerance=0)
+
+
+def test_packed_integer_weights(tenter, device):
+    m = Builder(opset=25)
+    kinds = [(ml_dtypes.int4, -8, 8), (ml_dtypes.uint4, 0, 15), (ml_dtypes.int2, -2, 1)]
+    values = [np.arange(low, high) for _, low, high in kinds]
+    for (dtype, *_), numbers in zip(kinds, values, strict=True):
+        m.output(m.DequantizeLinear(numbers.astype(dtype), m.input(0.5)))
+    check(tenter, device, m, [np.float32(numbers / 2) for numbers in values])
