@@ -38,6 +38,11 @@ static scalar random_value(tn_dtype dtype, uint64_t *seed) {
 
 static void invent_input(tn_runner *runner, int number, arena *scratch) {
   const onnx_port *declared = &runner->model->about->inputs.items[number];
+  if (declared->is_optional) return;
+  if (declared->rank < 0) {
+    raise_error(TN_ERROR_ARGUMENT, "input %s has no declared shape, so it must be given",
+                quoted_string(scratch, declared->name));
+  }
   int64_t lengths[MAX_RANK];
   for (int axis = 0; axis < declared->rank; axis++) {
     const onnx_axis *own = &declared->axes[axis];

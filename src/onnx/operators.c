@@ -244,7 +244,7 @@ static const onnx_operator operators[] = {
     {"Pack", .translate = onnx_pack},
     {"Unpack", .translate = onnx_unpack},
 
-    /* ONNX Runtime's domain */
+    /* In the domain com.microsoft */
     {"com.microsoft.Attention", .translate = onnx_packed_attention},
     {"com.microsoft.MultiHeadAttention", .translate = onnx_multi_head_attention},
     {"com.microsoft.GroupQueryAttention", .translate = onnx_group_query_attention},

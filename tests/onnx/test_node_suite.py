@@ -15,6 +15,7 @@ from onnx.backend.test.loader import load_model_tests
 from onnx.backend.test.runner import Runner
 
 from tenter import onnx_backend
+from tools import operator_table
 
 SPREAD = 9
 
@@ -90,3 +91,8 @@ def test_the_back_end_runs_a_node_and_names_what_it_lacks():
     assert not onnx_backend.supports_device("TPU")
     with pytest.raises(onnx_backend.Error, match=r"operator StringSplit \(1 node\)"):
         onnx_backend.run_node(onnx.helper.make_node("StringSplit", ["a"], ["b"]), [np.zeros(1)])
+
+
+def test_the_table_of_operators_is_the_importers():
+    root = Path(__file__).parents[2]
+    assert operator_table.table(root) + "\n" in (root / operator_table.PAGE).read_text()
