@@ -9,7 +9,7 @@ import sys
 from dataclasses import replace
 from importlib import metadata
 
-from bench import service, speed, training, zoo
+from bench import service, shipping, speed, training, zoo
 from bench.binding import BUILD, library
 from bench.contenders import ONNX_PEERS, PYTORCH_PEERS, Workload
 
@@ -29,6 +29,7 @@ def run_cpu_kernels(plan: speed.Plan) -> bool:
 SECTIONS = {
     "speed": speed.run,
     "start": service.run_start,
+    "export": shipping.run,
     "memory": service.run_memory,
     "callers": service.run_callers,
     "threads": service.run_threads,

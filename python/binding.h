@@ -103,6 +103,7 @@ bool add_support(PyObject *module);
 bool add_work(PyObject *module);
 bool add_arrays(PyObject *module);
 bool add_aten(PyObject *module);
+bool add_exports(PyObject *module);
 bool add_models(PyObject *module);
 bool add_session(PyObject *module);
 bool add_tensors(PyObject *module);

@@ -29,6 +29,12 @@ TN_API tn_status tn_model_export(tn_context *context, const tn_model *model, tn_
 TN_API tn_status tn_jit_export(tn_jit *jit, tn_list inputs, tn_list variables, tn_emit emit,
                                const char *path);
 
+/* Exports a graph in the text form of aten.h, under the context's options; `dim` replaces the
+ * bounds of its sizes. `values` are those of its last inputs, which become variables, and then of
+ * all its weights. Each input that it updates must be among them. */
+TN_API tn_status tn_aten_export(tn_context *context, const char *graph, const tn_array *values,
+                                int value_count, tn_emit emit, const char *path);
+
 #ifdef __cplusplus
 }
 #endif

@@ -13,6 +13,7 @@ from tenter._errors import (
     UnsupportedError,
     VerificationError,
 )
+from tenter._export import export
 from tenter._indexing import from_dlpack
 from tenter._jit import call_host, jit
 from tenter._layers import (
@@ -204,6 +205,7 @@ __all__ = [
     "evaluate",
     "exp",
     "expm1",
+    "export",
     "eye",
     "flip",
     "floor",

@@ -104,7 +104,8 @@ class Model:
 
 
 def load(path: str | os.PathLike[str] | bytes | _ModelProto, **options: object) -> Model:
-    """Reads an ONNX model from a file, from the bytes of one, or from an onnx.ModelProto.
+    """Reads an ONNX model from a file, from the bytes of one, or from an onnx.ModelProto; or opens
+    a shared library that `export` made, which runs its code.
 
     The options are those that `tenter options` lists. Here `weights` is "copy" by default, since a
     mapped file that is overwritten would take the interpreter down.

@@ -1,5 +1,6 @@
 """The extension module, built from python/*.c. Options are as tenter._options.as_text makes."""
 
+import os
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
@@ -38,6 +39,18 @@ class AtenEngine:
 
 def open_aten_engine(options: dict[str, str], /) -> AtenEngine: ...
 def aten_operators() -> list[str]: ...
+
+# export.c
+
+def export_model(model: Model, emit: int, path: str | os.PathLike[str], /) -> None: ...
+def export_aten(
+    graph: str,
+    values: tuple[Loan, ...],
+    options: dict[str, str],
+    emit: int,
+    path: str | os.PathLike[str],
+    /,
+) -> None: ...
 
 # models.c
 

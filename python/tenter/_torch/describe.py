@@ -185,9 +185,10 @@ class Writer:
         outputs: Sequence[Output],
         bound: Container[Node] = (),
         weights: Container[Node] = (),
+        inputs: Sequence[Node] = (),
     ) -> Description:
-        """Whatever the calls read from outside is an input; `weights` never change."""
-        whole = Statement(reads={output.node: None for output in outputs})
+        """`inputs` come first, and then whatever else the calls read; `weights` never change."""
+        whole = Statement(reads=dict.fromkeys([*inputs, *(output.node for output in outputs)]))
         for call in calls:
             whole.reads |= self.statement(call).reads
             whole.sizes |= self.statement(call).sizes
@@ -220,16 +221,3 @@ def _output_line(output: Output) -> str:
         return f"update %{output.node.name} {output.replaces.name}"
     order = " ".join(map(str, memory_order(value_of(output.node))))
     return f"{'saved' if output.is_saved else 'output'} %{output.node.name} [{order}]"
-
-
-def describe_graph(graph: torch.fx.Graph, weights: Container[Node] = ()) -> Description:
-    """A whole functional graph, all of whose outputs are tensors. Raises LackingError."""
-    sizes = Sizes()
-    sizes.learn(graph.find_nodes(op="placeholder"))
-    calls = [
-        node
-        for node in graph.nodes
-        if node.op == "call_function" and isinstance(value_of(node), torch.Tensor | list | tuple)
-    ]
-    outputs = [Output(node) for node in graph.output_node().args[0]]
-    return Writer(sizes).describe(calls, outputs, weights=weights)

@@ -65,6 +65,9 @@ class Sizes:
             if not self.knows(source.value.node.expr):
                 self.sources[source.value.node.expr] = source
 
+    def rename(self, size: Expr, name: str) -> None:
+        self._names[size] = f"${name}"
+
     def knows(self, size: Expr) -> bool:
         return size in self.sources or (not size.is_Symbol and all(map(self.knows, size.args)))
 
