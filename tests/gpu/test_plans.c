@@ -193,7 +193,7 @@ static void compare(const port_list *outputs, int number, const void *const arra
   for (int64_t i = expr_evaluate(node_element_count(y), &size) - 1; i >= 0; i--) {
     double expected = scalar_as_real(y->dtype, scalar_load(y->dtype, arrays[0], i));
     double actual = scalar_as_real(y->dtype, scalar_load(y->dtype, arrays[1], i));
-    if (fabs(expected - actual) <= tolerance) continue;
+    if (fabs(expected - actual) <= tolerance || (isnan(expected) && isnan(actual))) continue;
     raise_error(TN_ERROR_INTERNAL, "output %d %s with n = %d: element %d is %g, not %g", number,
                 shape_string(y->graph->memory, y->shape), (int)size, (int)i, actual, expected);
   }
@@ -339,6 +339,14 @@ static void tiles_go_down_bands_when_the_cache_is_small(arena *memory) {
   check(&run, 0);
 }
 
+/* A NaN must reach only the results whose windows hold it. */
+static void add_image_with_holes(trial *run) {
+  const node *x = input(run, TN_F32, DIMS(1, 1, 200));
+  x = node_where(node_binary(ALU_EQ, x, node_like(x, 1)), node_like(x, NAN), x);
+  add_output(run,
+             node_convolve(x, constant(run, TN_F32, DIMS(8, 1, 3)), (convolution){1, {2}, {1}}));
+}
+
 static void few_channels_are_widened_until_they_can_be_copied(arena *memory) {
   trial run = start_trial(memory, WARPGROUPS, 4);
   run.settings.precision = PRECISION_BF16;
@@ -346,6 +354,7 @@ static void few_channels_are_widened_until_they_can_be_copied(arena *memory) {
   add_convolution(&run, (filtering){TN_F32, 1, 1, 12, 8, 3, 3, 2, 1});
   add_convolution(&run, (filtering){TN_F32, 1, 2, 12, 8, 1, 4, 1, 1});
   add_convolution(&run, (filtering){TN_F16, 1, 12, 4, 8, 3, 2, 1, 1});
+  add_image_with_holes(&run);
   check(&run, 0);
   assert_null(strstr(text_string(&run.listing), "operands computed"));
 }
