@@ -3,7 +3,7 @@
 import statistics
 import time
 from collections.abc import Iterator, Sequence
-from concurrent.futures import wait
+from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass, replace
 
 from bench import floor, zoo
@@ -90,6 +90,11 @@ def run_heat(plan: Plan, work: Workload, workers: Sequence[Worker]) -> bool:
     return not wrong and not any(failures.values())
 
 
+def close_all(workers: Sequence[Worker]) -> None:
+    with ThreadPoolExecutor(max(len(workers), 1)) as pool:
+        pool.map(Worker.close, workers)
+
+
 def run(plan: Plan) -> bool:
     first = plan.workloads[0]
     with new_process() as counter:
@@ -99,12 +104,16 @@ def run(plan: Plan) -> bool:
         limits = in_new_process(floor.measure_limits, first)
         print(f"measured limits: {limits}")
     is_sound = True
+    idle: list[Worker] = []
     for work, workers in heats:
         print(f"\n{work}, {work.precision}")
         if counts:
             least = limits.floor_seconds(work, *counts.result()[work.model])
             print(f"  {'floor':16} {1e3 * least:10.3f} ms")
         is_sound &= run_heat(plan, work, workers)
-        for worker in workers:
-            worker.close()
+        if first.device == "cuda":  # a process takes seconds to leave a GPU, and would disturb it
+            idle += workers
+        else:
+            close_all(workers)
+    close_all(idle)
     return is_sound
