@@ -31,6 +31,7 @@ static void round_operands(function *whole, const schedule_request *request) {
 }
 
 static void spread_reductions(function *whole, const schedule_request *request) {
+  if (request->machine->warp_size) split_scatters(whole);
   split_reductions(whole, larger(64, 2 * (int64_t)request->machine->processors));
 }
 
@@ -59,6 +60,9 @@ static const struct graph_pass {
     {"choose-layouts", 3, 4, .anywhere = choose_layouts},
     {"simplify", 0, 4, .anywhere = simplify_graph},
     {"round-operands", 0, 4, .for_target = round_operands},
+    {"align-products", 3, 4, .for_target = align_products},
+    {"split-keys", 3, 4, .for_target = split_keys},
+    {"split-depth", 3, 4, .for_target = split_depth},
     {"spread-reductions", 0, 4, .for_target = spread_reductions},
     {"simplify", 0, 4, .anywhere = simplify_graph},
     {"narrow-operands", 0, 4, .for_target = narrow_operands},

@@ -35,6 +35,9 @@ void split_reductions(function *whole, int64_t wanted_rows);
 /* Has each operation's result stored, or only each anchor's, so that nothing is fused after it. */
 void separate_operations(function *whole, bool anchors_only);
 
+/* Gives a long scatter that adds whole rows parts that can run side by side. */
+void split_scatters(function *whole);
+
 /* Returns the set-up function, which has no inputs; `main` then reads its output n as the PREPARED
  * node numbered n. Unless `keep_weights_in_place`, no WEIGHT is left in `main`. */
 function split_constants(function *main, bool keep_weights_in_place);

@@ -33,12 +33,22 @@ static const expr *as_index(const emitter *e, const node *x, position at, int de
   return right ? (x->as.alu == ALU_ADD ? expr_add : expr_sub)(left, right) : NULL;
 }
 
+static bool includes(const expr *all, const expr *condition) {
+  if (!all || all == condition) return all != NULL;
+  return all->kind == EXPR_MIN &&
+         (includes(all->left, condition) || includes(all->right, condition));
+}
+
 bool compares_positions(const emitter *e, const node *x, const position *at, const expr **holds) {
   if (!node_is_alu(x, ALU_LT) && !node_is_alu(x, ALU_LE)) return false;
   const expr *left = as_index(e, x->inputs[0], *at, 0);
   const expr *right = left ? as_index(e, x->inputs[1], *at, 0) : NULL;
-  if (right) *holds = expr_less(left, expr_plus(right, x->as.alu == ALU_LE));
-  return right;
+  if (!right) return false;
+  *holds = expr_less(left, expr_plus(right, x->as.alu == ALU_LE));
+  if (includes(e->assumed, *holds)) *holds = NULL;
+  if (e->assumed && includes(e->assumed, expr_not(x->graph->exprs, *holds)))
+    *holds = build_number(e->b, -1);
+  return true;
 }
 
 /* A condition that holds wherever the bool x is `wanted`. */
@@ -90,13 +100,39 @@ static void narrow_span(span *keys, const expr *condition, const expr *query, co
   if (expr_is(step, -1)) keys->end = expr_min(keys->end, expr_plus(room, 1));
 }
 
-span visible_keys(const emitter *e, const position *batch, span queries, span keys) {
+const expr *key_is_visible(const emitter *e, const position *at) {
+  return needed_to_show(e, e->group->anchor->inputs[SCORE_BIAS], *at, 0);
+}
+
+/* With new variables for the query and the key. */
+static position any_score(const emitter *e, const position *batch) {
   const node *bias = e->group->anchor->inputs[SCORE_BIAS];
-  const expr *query = expr_counter("query", node_dim(bias, -2));
-  const expr *key = expr_counter("key", node_dim(bias, -1));
   position at = *batch;
-  shape_append(&at, query);
-  shape_append(&at, key);
-  narrow_span(&keys, needed_to_show(e, bias, at, 0), query, key, queries);
+  shape_append(&at, expr_counter("query", node_dim(bias, -2)));
+  shape_append(&at, expr_counter("key", node_dim(bias, -1)));
+  return at;
+}
+
+span visible_keys(const emitter *e, const position *batch, span queries, span keys) {
+  position at = any_score(e, batch);
+  narrow_span(&keys, key_is_visible(e, &at), at.dims[at.rank - 2], at.dims[at.rank - 1], queries);
   return keys;
+}
+
+static const expr *holds_throughout(const expr *condition, const expr *variable, span range) {
+  if (!condition) return NULL;
+  if (condition->kind == EXPR_MIN) {
+    const expr *left = holds_throughout(condition->left, variable, range);
+    return expr_both(left, holds_throughout(condition->right, variable, range));
+  }
+  const expr *step = expr_stride(condition, variable);
+  if (!step || !expr_is_constant(step)) return expr_constant(variable->pool, -1);
+  const expr *worst = step->constant > 0 ? range.first : expr_plus(range.end, -1);
+  return expr_nonnegative(expr_substitute(condition, variable, worst));
+}
+
+const expr *keys_are_all_visible(const emitter *e, const position *batch, span queries, span keys) {
+  position at = any_score(e, batch);
+  const expr *for_key = holds_throughout(key_is_visible(e, &at), at.dims[at.rank - 2], queries);
+  return holds_throughout(for_key, at.dims[at.rank - 1], keys);
 }

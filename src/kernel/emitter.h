@@ -16,9 +16,10 @@ typedef struct emitter {
   value **reads, **writes; /* the globals, in the group's order */
   value *faults;
   node_list gathers;
-  table evaluated; /* by node, guard and position */
-  table given;     /* by node id */
-  table coarse;    /* by node id: those that may be approximated */
+  table evaluated;     /* by node, guard and position */
+  table given;         /* by node id */
+  const expr *assumed; /* if not NULL: comparisons of positions that it includes are decided */
+  table coarse;        /* by node id: those that may be approximated */
 } emitter;
 
 #define X(id, name) void generate_##name(emitter *e);
@@ -58,6 +59,9 @@ void write_results_if(emitter *e, value *result, const position *point, const ex
 /* Issues the plain loads that the writes at a point will need, so that they are under way early. */
 void read_ahead(emitter *e, const position *point, const expr *guard);
 
+/* The same for one operand. */
+void read_operand_ahead(emitter *e, const node *x, const position *at, const expr *guard);
+
 /* Where kernels can start early, each thread must do this before it touches any global memory but
  * prepared values. It is done at the start, unless the generator gives its warps roles. */
 void await_earlier_kernels(emitter *e);
@@ -79,6 +83,11 @@ typedef struct span {
   const expr *first, *end;
 } span;
 span visible_keys(const emitter *e, const position *batch, span queries, span keys);
+
+/* A condition that must hold for the bias to show a key to a query; and one under which that holds
+ * for all of these. */
+const expr *key_is_visible(const emitter *e, const position *at);
+const expr *keys_are_all_visible(const emitter *e, const position *batch, span queries, span keys);
 
 /* Between a value that is computed with, and what memory holds. */
 tn_dtype memory_dtype(tn_dtype dtype);

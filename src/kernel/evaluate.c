@@ -202,6 +202,10 @@ static void load_beneath(emitter *e, const node *x, const position *at, const ex
   }
 }
 
+void read_operand_ahead(emitter *e, const node *x, const position *at, const expr *guard) {
+  load_beneath(e, x, at, guard, &(table){.memory = e->b->memory});
+}
+
 void read_ahead(emitter *e, const position *point, const expr *guard) {
   table seen = {.memory = e->b->memory};
   FOR_EACH (write, e->group->writes) {

@@ -172,7 +172,8 @@ static void declare_parameters(emitter *e) {
   }
 }
 
-/* Between a product of half types and results of such a type, more accuracy would be wasted. */
+/* Between a product or a value of a half type and results of such a type, more accuracy would be
+ * wasted. */
 static void find_coarse_nodes(emitter *e) {
   const node *anchor = e->group->anchor;
   if (!(e->b->code->machine->features & HAS_WARP_MATRIX) || !anchor || anchor->op != OP_CONTRACT)
@@ -181,7 +182,7 @@ static void find_coarse_nodes(emitter *e) {
   FOR_EACH (write, e->group->writes) is_coarse &= dtype_is_half(write->value->dtype);
   FOR_EACH (next, e->group->nodes) {
     const node *x = *next;
-    bool follows = x == anchor;
+    bool follows = x == anchor || (x->op == OP_CAST && dtype_is_half(x->inputs[0]->dtype));
     for (int i = 0; i < x->input_count; i++)
       follows |= table_find(&e->coarse, &x->inputs[i]->id, sizeof(int)) != NULL;
     if (is_coarse && follows) *table_place(&e->coarse, &x->id, sizeof(int)) = x;

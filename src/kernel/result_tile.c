@@ -99,7 +99,10 @@ value **create_sums(builder *b, int64_t count) {
  */
 static int neighbours_held(const result_tile *tile) {
   bool is_wide = false;
-  FOR_EACH (write, tile->e->group->writes) is_wide |= dtype_bytes(write->value->dtype) >= 4;
+  FOR_EACH (write, tile->e->group->writes) {
+    bool is_column = node_rank(write->value) > 0 && expr_is(node_dim(write->value, -1), 1);
+    is_wide |= dtype_bytes(write->value->dtype) >= 4 && !(is_column && tile->e->group->companion);
+  }
   return is_wide && tile->e->plan->split <= 1 ? 4 : 8;
 }
 
@@ -117,7 +120,7 @@ void hold_strips(result_tile *tile, const sum_strips *strips) {
       for (int i = 0; i < count; i++) lanes[i] = sums[i / 2 * 4 + i % 2];
       PUSH(b->memory, tile->held,
            (result_vector){expr_plus(row, half / 2 * strips->spacing + half % 2 * 8),
-                           expr_plus(column, done), build_vector(b, lanes, count)});
+                           expr_plus(column, done), build_vector(b, lanes, count), NULL});
     }
   }
 }
@@ -179,7 +182,7 @@ static void share_out_rows(result_tile *tile) {
   for (int64_t done = 0; done < count; done += tile->workers.size) {
     const expr *number = expr_plus(tile->workers.member, done);
     result_vector within = {expr_modulo(expr_over(number, per_row), rows_per_rank(tile)),
-                            expr_times(expr_modulo(number, per_row), b->lanes), NULL};
+                            expr_times(expr_modulo(number, per_row), b->lanes), NULL, NULL};
     add_outgoing(tile, within, expr_tiled(tile->share->rank, rows_per_rank(tile), tile->first.row),
                  expr_less(number, build_number(b, count)));
   }
@@ -231,6 +234,14 @@ static void add_up_cluster(result_tile *tile) {
   }
 }
 
+/* Arithmetic that never waits would take every turn of its scheduler, and starve the warp that
+ * feeds the matrix unit. A branch before each vector keeps the compiler from making it so. */
+static const expr *opaque_condition(builder *b) {
+  value *one =
+      build_custom(b, (custom_call){INTRINSIC_OPAQUE_ONE, 0}, (value_type){TN_I32, 1}, NULL, 0);
+  return expr_plus(build_let_value(b, "one", one, build_number(b, 2)), -1);
+}
+
 /* The registers of each finished vector make room for the loads of more. */
 void finish_results(result_tile *tile) {
   emitter *e = tile->e;
@@ -239,6 +250,9 @@ void finish_results(result_tile *tile) {
   for (int i = 0; i < tile->outgoing.count; i++) {
     const outgoing_vector *next = &tile->outgoing.items[i];
     read_up_to(tile, (int)larger(e->plan->lookahead / e->b->lanes, 2) + 2 * i);
+    if (e->group->companion) emitter_give(e, e->group->companion, next->within.beside);
+    build_if(e->b, e->plan->is_paced ? opaque_condition(e->b) : NULL);
     write_results_if(e, next->within.sums, &next->point, next->guard, next->is_stored);
+    build_end(e->b);
   }
 }

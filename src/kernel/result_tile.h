@@ -37,6 +37,7 @@ corner operand_corner(emitter *e, int input, corner tile, const depth_share *sha
 typedef struct result_vector {
   const expr *row, *column;
   value *sums;
+  value *beside; /* of the group's companion, if it has one */
 } result_vector;
 
 typedef struct result_tile {

@@ -201,13 +201,23 @@ void multiply_slices(builder *b, matrix_step step, value *const *sums, value *le
 /* ---- Rings. One barrier a turn does both jobs: the oldest stage has arrived, and the one that was
  * used last turn is free. */
 
+/* Plain stores must be published to a warpgroup's matrix steps. Awaited copies need not be. */
+static bool computes_a_tile(const emitter *e) {
+  for (int input = 0; input < e->group->anchor->input_count; input++) {
+    bool is_tiled = input <= VALUES || input == SLOPE_LEFT || input == SLOPE_RIGHT;
+    if (is_tiled && e->plan->operands[input].fill == FILL_COMPUTED) return true;
+  }
+  return false;
+}
+
 ring_turn open_ring(emitter *e, const expr *steps, stage_filler *fill, void *state) {
   builder *b = e->b;
   int lead = e->plan->stages - 1;
   bool has_copies = b->code->machine->features & HAS_WARP_MATRIX;
   const expr *turn = build_unrolled_range(b, "turn", expr_plus(steps, lead), 1);
   if (has_copies) build_effect(b, INTRINSIC_AWAIT_COPIES, lead - 1, NULL, 0);
-  if (e->plan->axes[ROWS].vector == WARPGROUP_ROWS) build_effect(b, INTRINSIC_PUBLISH, 0, NULL, 0);
+  if (e->plan->axes[ROWS].vector == WARPGROUP_ROWS && computes_a_tile(e))
+    build_effect(b, INTRINSIC_PUBLISH, 0, NULL, 0);
   build_sync(b, SYNC_BARRIER, SCOPE_BLOCK);
   build_if(b, expr_less(turn, steps));
   fill(state, build_let(b, "ahead", turn, steps), expr_modulo(turn, lead + 1));

@@ -120,7 +120,7 @@ static void hold_sums(product_job *job) {
       PUSH(b->memory, job->results.held,
            (result_vector){
                expr_plus(vector_start(left, row / left->axis->vector), row % left->axis->vector),
-               vector_start(right, vector), build_accumulator(b, "acc", zeros)});
+               vector_start(right, vector), build_accumulator(b, "acc", zeros), NULL});
     }
   }
 }

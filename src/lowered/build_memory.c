@@ -117,6 +117,24 @@ static value *load_alternate(builder *b, value *memory, const expr *index, const
   return build_shuffle(b, halves[0], halves[1], picks);
 }
 
+static bool fails_from_some_lane_on(const builder *b, const expr *guard) {
+  if (!expr_uses(guard, b->lane)) return true;
+  if (guard->kind == EXPR_MIN)
+    return fails_from_some_lane_on(b, guard->left) && fails_from_some_lane_on(b, guard->right);
+  const expr *step = expr_stride(guard, b->lane);
+  return step && step->bounds.max < 0;
+}
+
+/* Whether the lanes are one of the buffer's aligned vectors, which exists if its first lane does.
+ * Then loads under one guard can be joined. */
+static bool is_ragged_vector(const builder *b, const value *memory, const expr *index,
+                             const expr *guard) {
+  const expr *first = expr_sub(index, b->lane);
+  return expr_uses(guard, b->lane) && !expr_uses(first, b->lane) &&
+         expr_known_divisor(first) % b->lanes == 0 &&
+         expr_known_divisor(memory->index) % b->lanes == 0 && fails_from_some_lane_on(b, guard);
+}
+
 value *build_load(builder *b, value *memory, const expr *index, const expr *guard) {
   tn_dtype dtype = memory->type.dtype;
   if (expr_never(guard)) return build_integer(b, dtype, 0);
@@ -141,9 +159,14 @@ value *build_load(builder *b, value *memory, const expr *index, const expr *guar
   }
   if (lane_step(b, index) == 2) return load_alternate(b, memory, index, guard);
   value *lanes[MAX_LANES];
+  bool is_ragged = is_ragged_vector(b, memory, index, guard);
   for (int lane = 0; lane < b->lanes; lane++) {
-    lanes[lane] =
-        build_load(b, memory, index_in_lane(b, index, lane), guard_in_lane(b, guard, lane));
+    const expr *own = guard_in_lane(b, guard, lane);
+    lanes[lane] = build_load(b, memory, index_in_lane(b, index, lane),
+                             is_ragged ? guard_in_lane(b, guard, 0) : own);
+    if (is_ragged)
+      lanes[lane] =
+          build_where(b, build_condition(b, own), lanes[lane], build_integer(b, dtype, 0));
   }
   return build_vector(b, lanes, b->lanes);
 }

@@ -54,6 +54,7 @@
   X(COMMIT_MATRICES, "commit_matrices")         /* ends the batch */                            \
   X(AWAIT_MATRICES, "await_matrices")           /* finished sums: until K batches are left */   \
   X(SHED_REGISTERS, "shed_registers")           /* leaves each thread of the warpgroup K */     \
+  X(OPAQUE_ONE, "opaque_one") /* an i32 that is 1, though no compiler can tell */               \
   X(CLAIM_REGISTERS, "claim_registers")                                                         \
   X(CLUSTER_BARRIER, "cluster_barrier") /* of memory, it orders only new gates */               \
   X(SEND, "send")                       /* address, gate, rank, four f32: to that block */      \

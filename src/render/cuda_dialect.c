@@ -202,6 +202,12 @@ static const helper helpers[] = {
     {"matrix_m64_nt", ", 0, 1", .compose = warpgroup_matrix},
     {"matrix_m64_tn", ", 1, 0", .compose = warpgroup_matrix},
     {"matrix_m64_tt", ", 1, 1", .compose = warpgroup_matrix},
+    {"opaque_one", .source = DEVICE
+                   "i32 $N() {\n"
+                   "  u32 threads;\n"
+                   "  asm volatile(\"activemask.b32 %0;\" : \"=r\"(threads) :: \"memory\");\n"
+                   "  return threads != 0;\n"
+                   "}\n"},
     EFFECT("shed_registers", "", "setmaxnreg.dec.sync.aligned.u32 $K;", ""),
     EFFECT("claim_registers", "", "setmaxnreg.inc.sync.aligned.u32 $K;", ""),
     EFFECT("cluster_barrier", "", "barrier.cluster.arrive.relaxed; barrier.cluster.wait;", ""),

@@ -12,6 +12,12 @@ typedef struct group {
   int latest_read; /* the highest group that its anchor depends on, or -1 */
 } group;
 
+/* So many pieces of a concatenation are specialised to their places. More take them as arguments,
+ * and so are twins. */
+enum { MOST_FIXED_PIECES = 16 };
+
+typedef struct roots roots;
+
 /* What fusion knows of one node. */
 typedef struct fusion_note {
   group *home;        /* the group that computes it once for each point of its space, if any */
@@ -20,6 +26,9 @@ typedef struct fusion_note {
   uint64_t sources;   /* a bit, by id, for each whole value that computing it would load */
   int merges;         /* reshapes that merge axes, on the longest way down to memory */
   bool is_stored;
+  bool is_recomputed; /* a member that its readers outside the group compute for themselves */
+  roots *roots;
+  group *attends;         /* of queries: the latest attention to have them */
   LIST(kernel *) writers; /* of a stored node: one, or one for each piece of a concatenation */
 } fusion_note;
 
@@ -29,12 +38,20 @@ typedef struct fusion {
   node_list order;
   fusion_note *notes; /* by node id */
   LIST(group *) groups;
+  const int *uses; /* by node id */
+  const target *machine;
 } fusion;
 
 kernel *kernel_create(graph *owner, const node *anchor, const shape *space, axis_set reduced);
 
 /* Step one. Each anchor starts a group, and the operations after it join while they can. */
 void grow_groups(fusion *state);
+
+/* As a bias is, or a row's mean: whatever it takes to compute, it costs little to read. */
+bool is_much_repeated(const node *x);
+
+/* Part of step one on a GPU, where arithmetic is cheap: sets `is_recomputed`. */
+void find_roots(fusion *state, const node *x);
 
 /* Step two. Decides which values go to memory, and gives each a writer. The rest are computed
  * again wherever they are read. Bindings are left without buffers. */

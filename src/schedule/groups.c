@@ -6,6 +6,7 @@
 #include "graph/patterns.h"
 #include "graph/views.h"
 #include "schedule/fusion.h"
+#include "schedule/planners.h"
 
 enum { MOST_MEMBERS = 160, MOST_MERGES = 4 };
 
@@ -52,6 +53,8 @@ static void start_group(fusion *state, const node *anchor) {
   PUSH(state->scratch, state->groups, note->home);
   note->at = keep(state, reduces ? row_of(made) : made->counters);
   note->latest = note->home->number;
+  if (anchor->op == OP_ATTENTION || anchor->op == OP_ATTENTION_PART)
+    state->notes[anchor->inputs[QUERIES]->id].attends = note->home;
 }
 
 /* Within a row kernel, a further reduction of the same rows, or the way back from one. */
@@ -129,6 +132,23 @@ static bool try_to_join_sibling(fusion *state, const node *next) {
   return false;
 }
 
+/* A part of attention's gradient joins a group that makes the same scores. It reads nothing that
+ * the anchor does not. */
+static bool try_to_accompany(fusion *state, const node *next) {
+  if (next->op != OP_ATTENTION_PART || !state->machine->warp_size) return false;
+  fusion_note *note = &state->notes[next->id];
+  group *home = state->notes[next->inputs[QUERIES]->id].attends;
+  if (!home || home->kernel->companion || home->number < note->latest ||
+      !can_accompany(next, home->kernel->anchor))
+    return false;
+  position at = home->kernel->counters;
+  if (next->as.part.which == PART_LOG_TOTAL) at.dims[at.rank - 1] = graph_number(next->graph, 0);
+  *note = (fusion_note){home, keep(state, at), .latest = home->number};
+  home->kernel->companion = next;
+  home->member_count++;
+  return true;
+}
+
 static bool merges_axes(const node *x) {
   if (x->op != OP_RESHAPE || expr_is(node_element_count(x), 0)) return false;
   position at = shape_counters(x->shape, "i");
@@ -163,9 +183,11 @@ void grow_groups(fusion *state) {
       note->latest = (int)larger(note->latest, input->latest);
       if ((*next)->op != OP_EXPAND) note->sources |= input->sources;
     }
-    bool has_joined = try_to_join(state, *next) || try_to_join_sibling(state, *next);
+    bool has_joined = try_to_join(state, *next) || try_to_join_sibling(state, *next) ||
+                      try_to_accompany(state, *next);
     if (!has_joined && node_class(*next) == CLASS_ANCHOR) start_group(state, *next);
     cut_long_shuffle(state, *next);
+    if (state->machine->warp_size) find_roots(state, *next);
     if (node_class(*next) == CLASS_ANCHOR || node_class(*next) == CLASS_STORED)
       note->sources = UINT64_C(1) << (*next)->id % 64;
   }

@@ -69,18 +69,9 @@ static const node *gather_first(const node *x) {
   return is_scattered ? node_reshape(node_barrier(x->inputs[0]), x->shape) : x;
 }
 
-/* [batch.., before.., length, ..] -> [parts, batch.., before.., length / parts, ..] */
-static const node *deal_out(const node *x, int axis, int64_t parts) {
-  shape dims = shape_part(x->shape, 0, axis);
-  shape_append(&dims, graph_number(x->graph, parts));
-  shape_append(&dims, expr_over(node_dim(x, axis), parts));
-  shape_extend(&dims, x->shape, axis + 1, node_rank(x) - axis - 1);
-  return node_permute(node_reshape(x, &dims), permutation_moving(dims.rank, axis, 0));
-}
-
 /* The gradient of a weight has few results and a long depth. Threads that share out the depth each
  * read and pack their own part of both operands. */
-static const node *split_depth(const node *product) {
+static const node *share_out_depth(const node *product) {
   enum { SHORTEST_PART = 512, MOST_PARTS = 16, MOST_RESULTS = 1 << 17 };
   const node *left = product->inputs[0];
   const node *right = product->inputs[1];
@@ -96,12 +87,7 @@ static const node *split_depth(const node *product) {
   int64_t parts = clamp(depth / SHORTEST_PART, 1, MOST_PARTS);
   parts = common_divisor(power_of_two_above(parts + 1) / 2, node_dim(right, axes.batch)->constant);
   if (parts == 1) return product;
-  left = deal_out(left, axes.batch + axes.rows, parts);
-  right = deal_out(right, axes.batch, parts);
-  axes.batch++;
-  const node *sums = node_contract(left, right, axes, dtype_widened(product->dtype));
-  return node_cast(node_reshape(node_reduce(sums, ALU_ADD, AXIS(0)), product->shape),
-                   product->dtype);
+  return contract_in_parts(product, parts);
 }
 
 static const node *transpose_product(const node *product) {
@@ -109,8 +95,8 @@ static const node *transpose_product(const node *product) {
   const node *left = swap_groups(product->inputs[1], axes.batch, axes.depth);
   const node *right = swap_groups(product->inputs[0], axes.batch, axes.rows);
   contraction_axes swapped = {axes.batch, axes.columns, axes.depth, axes.rows};
-  return swap_groups(split_depth(node_contract(left, right, swapped, product->dtype)), axes.batch,
-                     axes.columns);
+  return swap_groups(share_out_depth(node_contract(left, right, swapped, product->dtype)),
+                     axes.batch, axes.columns);
 }
 
 typedef struct orientation {
@@ -130,7 +116,7 @@ static const node *orient(const node *old, const node *rebuilt, void *state) {
       expr_estimate(rows) >= MANY_ROWS && shape_is_constant(right->shape) &&
       2 * node_element_count(right)->constant <= expr_estimate(node_element_count(old->inputs[0]));
   const node *packed = is_reused ? pack_into_panels(rebuilt, pass->machine) : NULL;
-  return packed ? packed : split_depth(rebuilt);
+  return packed ? packed : share_out_depth(rebuilt);
 }
 
 void orient_products(function *whole, const schedule_request *request) {

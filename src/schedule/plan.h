@@ -87,9 +87,10 @@ typedef struct plan {
                        /* For tiles on a GPU: */
   staging operands[SLOPE_INPUTS];
   int stages;    /* of the ring of operand tiles */
-  int split;     /* blocks that share the depth of one tile */
+  int split;     /* blocks that share the depth of one tile, or the places of a scatter's row */
   int teams;     /* of consumers in a block, which take tiles in turn */
   int resident;  /* blocks that should fit on one processor */
+  bool is_paced; /* a team's fused work leaves the other team turns to multiply */
   int lookahead; /* results of a thread whose loads start before the sums are made */
 } plan;
 

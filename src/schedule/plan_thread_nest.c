@@ -5,19 +5,28 @@
  * there are not enough of them to fill the machine. */
 #include "schedule/planners.h"
 
+enum { RESIDENT_THREADS = 2048 };
 enum { BLOCK_THREADS = 128, MOST_THREADS = 512, MOST_UNROLLED = 8, MOST_THREAD_LANES = 8 };
+
+static double bytes_touched(const nest *loops, const memory_access *access) {
+  double bytes = access->bytes;
+  FOR_EACH (next, loops->loops) {
+    if (expr_uses(access->offset, next->counter)) bytes *= (double)expr_estimate(next->extent);
+  }
+  return bytes;
+}
 
 /* The loop along which the most bytes lie side by side. */
 static const loop *find_contiguous_loop(const kernel *of, const nest *loops, access_list accesses) {
   const loop *best = NULL;
-  int64_t most = 0;
+  double most = 0;
   FOR_EACH (next, loops->loops) {
     if (!may_spread(of, next)) continue;
-    int64_t bytes = 0;
+    double bytes = 0;
     FOR_EACH (access, accesses) {
       const expr *stride = lane_stride(access->offset, next->counter, 4);
       bool leads = access->is_write == (of->reduced == 0);
-      if (stride && expr_is(stride, 1)) bytes += (int64_t)access->bytes * (leads ? 4 : 1);
+      if (stride && expr_is(stride, 1)) bytes += bytes_touched(loops, access) * (leads ? 4 : 1);
     }
     if (bytes < most || bytes == 0) continue;
     most = bytes;
@@ -26,16 +35,22 @@ static const loop *find_contiguous_loop(const kernel *of, const nest *loops, acc
   return best;
 }
 
-/* Only vectors that stay aligned are worth having. */
+/* Only vectors that stay aligned are worth having. A long row may end in a ragged one, if it is the
+ * only row or is stored with a pad. */
 static int choose_lanes(const nest *loops, const loop *along, access_list accesses,
                         const target *machine) {
+  enum { LONG_ROW = 128 };
   int64_t narrowest = 8;
+  int64_t pitch = along->extent->bounds.min >= LONG_ROW ? 0 : 1;
   FOR_EACH (next, accesses) {
-    if (next->bytes && expr_uses(next->offset, along->counter))
-      narrowest = smaller(narrowest, next->bytes);
+    if (!next->bytes || !expr_uses(next->offset, along->counter)) continue;
+    narrowest = smaller(narrowest, next->bytes);
+    const expr *start = expr_sub(next->offset, along->counter);
+    bool is_read_in_order = !next->is_write && !expr_uses(start, along->counter);
+    pitch = common_divisor(pitch, is_read_in_order ? expr_known_divisor(start) : 1);
   }
   int64_t lanes = smaller(machine->access_bytes / narrowest, MOST_THREAD_LANES);
-  bool may_be_ragged = loops->loops.count == 1 && !along->reduces;
+  bool may_be_ragged = pitch % lanes == 0 || (loops->loops.count == 1 && !along->reduces);
   return (int)(may_be_ragged ? lanes : common_divisor(lanes, expr_known_divisor(along->extent)));
 }
 
@@ -65,15 +80,15 @@ static int64_t estimate_trips(const nest *loops, bool reducing) {
 
 static int64_t threads_per_row(const kernel *of, const nest *loops, bool rows_are_contiguous,
                                const target *machine) {
-  if (!of->reduced || of->anchor->op != OP_REDUCE) return 1;
+  if (!of->anchor || !of->reduced || of->anchor->op != OP_REDUCE) return 1;
   int64_t length = estimate_trips(loops, true);
   int64_t rows = estimate_trips(loops, false);
   if (rows_are_contiguous) {
     int64_t one_warp = smaller(power_of_two_above(length), machine->warp_size);
     return clamp(power_of_two_above(ceil_divide(length, 4)), one_warp, MOST_THREADS);
   }
-  int64_t wanted = ceil_divide((int64_t)machine->processors * MOST_THREADS, rows);
-  return length <= 32 ? 1 : power_of_two_above(clamp(smaller(wanted, length / 8), 1, 16));
+  int64_t wanted = ceil_divide((int64_t)machine->processors * RESIDENT_THREADS, rows);
+  return length < 32 ? 1 : power_of_two_above(clamp(smaller(wanted, length / 8), 1, 64));
 }
 
 static void share_rows(plan *made, int64_t threads) {
@@ -83,6 +98,15 @@ static void share_rows(plan *made, int64_t threads) {
   if (expr_is_constant(turns) && turns->constant <= MOST_UNROLLED) {
     nest_bind(&made->loops, parts.outer, TO_UNROLLED);
   }
+}
+
+/* The places that a scatter writes are dealt out, so that few long rows still fill the machine. */
+static int count_owners(const kernel *of, const nest *loops, const target *machine) {
+  enum { THREADS_PER_PROCESSOR = 256 };
+  int64_t wanted = (int64_t)machine->processors * THREADS_PER_PROCESSOR /
+                   larger(estimate_trips(loops, false), machine->warp_size);
+  int64_t places = expr_estimate(node_dim(of->anchor, of->anchor->as.scatter.axis));
+  return (int)power_of_two_above(smaller(wanted, places) / 2 + 1);
 }
 
 static void note_reduction(plan *made, const target *machine) {
@@ -105,13 +129,23 @@ plan plan_thread_nest(const kernel *of, const target *machine) {
   const loop *along = find_contiguous_loop(of, loops, accesses);
   bool rows_are_contiguous = along && along->reduces;
   int lanes = along ? choose_lanes(loops, along, accesses, machine) : 1;
+  if (lanes == 1 && !of->anchor && along && along == &LAST(loops->loops) &&
+      estimate_trips(loops, false) >= (int64_t)machine->processors * RESIDENT_THREADS) {
+    /* Ragged rows are written as one, in whole vectors, and read lane by lane. */
+    along = nest_find(loops, fuse_all(loops, false));
+    lanes = (int)smaller(machine->access_bytes / dtype_bytes(of->writes.items[0].value->dtype),
+                         MOST_THREAD_LANES);
+  }
   if (along) nest_sink(loops, along->counter);
   if (lanes > 1)
     nest_bind(loops, nest_split(loops, LAST(loops->loops).counter, lanes).inner, TO_VECTOR);
 
   int64_t sharing = threads_per_row(of, loops, rows_are_contiguous, machine);
   if (sharing > 1) share_rows(&made, sharing);
-  int64_t rows = larger(BLOCK_THREADS / sharing, rows_are_contiguous ? 1 : machine->warp_size);
+  if (of->anchor && of->anchor->op == OP_SCATTER) made.split = count_owners(of, loops, machine);
+  int64_t neighbours =
+      rows_are_contiguous ? 1 : smaller(machine->warp_size, MOST_THREADS / sharing);
+  int64_t rows = larger(BLOCK_THREADS / sharing, neighbours);
   const expr *all_rows = fuse_all(loops, false);
   if (all_rows && rows > 1) {
     split_loops parts = nest_split(loops, all_rows, rows);
@@ -119,6 +153,10 @@ plan plan_thread_nest(const kernel *of, const target *machine) {
     all_rows = parts.outer;
   }
   if (all_rows) nest_bind(loops, all_rows, TO_BLOCK);
+  if (made.split > 1) {
+    loop *owners = nest_find(loops, nest_split(loops, fuse_all(loops, true), made.split).inner);
+    *owners = (loop){owners->counter, owners->extent, false, TO_BLOCK};
+  }
 
   /* The last thread loop varies fastest, so it must be the one that runs along memory. */
   FOR_EACH (next, loops->loops) {

@@ -31,7 +31,7 @@ static const tile_shape WARP_TILES[] = {{128, 128, 64, 64, 2, 1, false, 0.9},
 
 static const tile_shape WARPGROUP_TILES[] = {{128, 256, 64, 256, 1, 1, false, 0.92},
                                              {128, 192, 64, 192, 1, 1, false, 0.9},
-                                             {128, 128, 128, 128, 1, 2, false, 0.9},
+                                             {128, 128, 128, 128, 1, 2, false, 0.66},
                                              {128, 64, 128, 64, 1, 2, false, 0.62},
                                              {64, 128, 64, 128, 1, 2, false, 0.65},
                                              {64, 128, 64, 128, 2, 1, true, 0.6},
@@ -40,7 +40,7 @@ static const tile_shape WARPGROUP_TILES[] = {{128, 256, 64, 256, 1, 1, false, 0.
                                              {0}};
 
 typedef struct tiling {
-  const kernel *of;
+  const node *product;
   const target *machine;
   plan common;
   tn_dtype tile_dtype;
@@ -60,50 +60,50 @@ bool suits_matrix_units(tn_dtype operands, const schedule_request *request) {
 
 /* ---- What all candidates have in common */
 
-static void choose_generator(tiling *job, const schedule_request *request) {
-  const node *product = job->of->anchor;
+static tiling start_tiling(const node *product, const schedule_request *request,
+                           const staging *operands) {
   tn_dtype dtype = product->inputs[0]->dtype;
   bool uses_matrices = suits_matrix_units(dtype, request);
   bool copies_all = true;
-  job->common = plan_axes_of(product, GENERATOR_THREAD_CONTRACTION);
+  tiling job = {product, request->machine, plan_axes_of(product, GENERATOR_THREAD_CONTRACTION),
+                uses_matrices ? dtype : dtype_widened(dtype), .shapes = THREAD_TILES};
   for (int input = 0; input < 2; input++) {
-    staging how = choose_staging(job->of, input);
+    staging how = operands[input];
     /* Matrix units can transpose only the half types. */
     if (uses_matrices && how.is_transposed && dtype == TN_F32)
       how = (staging){FILL_COMPUTED, false};
     if (!uses_matrices) how.fill = FILL_COMPUTED;
     copies_all &= how.fill != FILL_COMPUTED;
-    job->common.operands[input] = how;
+    job.common.operands[input] = how;
   }
-  job->tile_dtype = uses_matrices ? dtype : dtype_widened(dtype);
-  job->shapes = THREAD_TILES;
-  if (!uses_matrices) return;
+  if (!uses_matrices) return job;
   /* One warpgroup can issue the copies for a whole block, but could not do its arithmetic. */
-  bool has_roles = copies_all && (job->machine->features & HAS_WARPGROUP_MATRIX);
-  job->common.generator = has_roles ? GENERATOR_WARPGROUP_CONTRACTION : GENERATOR_WARP_CONTRACTION;
-  job->shapes = has_roles ? WARPGROUP_TILES : WARP_TILES;
+  bool has_roles = copies_all && (job.machine->features & HAS_WARPGROUP_MATRIX);
+  job.common.generator = has_roles ? GENERATOR_WARPGROUP_CONTRACTION : GENERATOR_WARP_CONTRACTION;
+  job.shapes = has_roles ? WARPGROUP_TILES : WARP_TILES;
+  return job;
 }
 
-static void weigh_epilogue(tiling *job) {
-  const node *product = job->of->anchor;
+static void weigh_epilogue(tiling *job, const kernel *of) {
+  const node *product = job->product;
   int64_t results = expr_estimate(node_element_count(product));
   job->epilogue_work = 2;
-  FOR_EACH (next, job->of->nodes) {
+  FOR_EACH (next, of->nodes) {
     if ((*next)->op == OP_ALU) job->epilogue_work += fmin(alu_ops[(*next)->as.alu].cost, 8);
   }
   const node *sources[2];
   for (int input = 0; input < 2; input++) {
     const node *x = product->inputs[input];
-    while (!kernel_find_read(job->of, x) && x->input_count > 0) x = x->inputs[0];
+    while (!kernel_find_read(of, x) && x->input_count > 0) x = x->inputs[0];
     sources[input] = x;
   }
-  FOR_EACH (read, job->of->reads) {
+  FOR_EACH (read, of->reads) {
     if (read->value == sources[0] || read->value == sources[1]) continue;
     bool is_whole = expr_estimate(node_element_count(read->value)) >= results;
     job->reads_whole |= is_whole;
     job->epilogue_bytes += dtype_bytes(read->value->dtype) * (is_whole ? 1 : 0.5);
   }
-  FOR_EACH (write, job->of->writes) job->written_bytes += dtype_bytes(write->value->dtype);
+  FOR_EACH (write, of->writes) job->written_bytes += dtype_bytes(write->value->dtype);
 }
 
 /* ---- Candidates */
@@ -145,7 +145,7 @@ static int64_t tile_elements(const plan *made, int input) {
 
 /* Returns false if too little of the ring fits. */
 static bool add_locals(plan *made, const tiling *job) {
-  graph *owner = job->of->anchor->graph;
+  graph *owner = job->product->graph;
   const tiled_axis *axes = made->axes;
   int64_t stage_bytes =
       (tile_elements(made, 0) + tile_elements(made, 1)) * dtype_bytes(job->tile_dtype);
@@ -208,11 +208,12 @@ static void add_candidates(plan_contest *contest, const tiling *job, const tile_
     plan made = job->common;
     made.split = split;
     made.teams = tile->teams;
+    made.is_paced = tile->teams > 1 && !job->reads_whole && job->epilogue_work > 8;
     made.resident = is_wide ? 1 : tile->resident;
     size_axes(&made, job, tile);
     if (split > 1 && !may_split(job, &made, tile)) return;
     made.lookahead = choose_lookahead(&made, job, tile);
-    if (add_locals(&made, job)) PUSH(job->of->anchor->graph->memory, contest->candidates, made);
+    if (add_locals(&made, job)) PUSH(job->product->graph->memory, contest->candidates, made);
   }
 }
 
@@ -221,7 +222,7 @@ static void add_candidates(plan_contest *contest, const tiling *job, const tile_
 enum {
   START_CYCLES = 2500,
   MEETING_CYCLES = 600,
-  SENT_SUMS_PER_CYCLE = 4,
+  SENT_SUMS_PER_CYCLE = 2,
   FETCH_CYCLES = 800,
   FETCHED_BYTES_PER_CYCLE = 56
 };
@@ -279,20 +280,63 @@ static const expr *count_small_steps(const plan_contest *contest) {
   return count;
 }
 
+static plan_contest hold_contest(const tiling *job) {
+  plan_contest contest = {.cost = estimate_cycles, .state = job};
+  for (const tile_shape *tile = job->shapes; tile->rows; tile++)
+    add_candidates(&contest, job, tile);
+  return contest;
+}
+
 void plan_tiled_contraction(kernel *planned, const schedule_request *request) {
   enum { MOST_SMALL_STEPS = 8192 }; /* for each processor */
-  tiling job = {planned, request->machine, .tile_dtype = TN_F32};
-  choose_generator(&job, request);
-  weigh_epilogue(&job);
+  staging operands[] = {choose_staging(planned, 0), choose_staging(planned, 1)};
+  tiling job = start_tiling(planned->anchor, request, operands);
+  weigh_epilogue(&job, planned);
   const tiled_axis *axes = job.common.axes;
   double right_bytes = (double)expr_estimate(axes[COLUMNS].extent) *
                        (double)expr_estimate(axes[DEPTH].extent) * dtype_bytes(job.tile_dtype);
   job.common.columns_outermost = 4 * right_bytes > (double)job.machine->l2_bytes;
 
-  plan_contest contest = {.cost = estimate_cycles, .state = &job};
-  for (const tile_shape *tile = job.shapes; tile->rows; tile++)
-    add_candidates(&contest, &job, tile);
+  plan_contest contest = hold_contest(&job);
   contest.measure = count_small_steps(&contest);
   contest.largest_measure = (int64_t)MOST_SMALL_STEPS * job.machine->processors;
   choose_variants(planned, &contest);
+}
+
+/* ---- Cutting the depth beforehand */
+
+/* Partial sums are written, and then read by a kernel of their own. */
+static double estimate_in_parts(const plan_contest *contest, depth_parts cut) {
+  enum { PARTIAL_SUMS_PER_CYCLE = 3 };
+  const tiling *job = contest->state;
+  const tiled_axis *axes = job->common.axes;
+  int64_t extents[TILED_AXES] = {axes[BATCH].extent->constant * cut.count,
+                                 axes[ROWS].extent->constant, axes[COLUMNS].extent->constant,
+                                 cut.length};
+  double least = INFINITY;
+  FOR_EACH (next, contest->candidates) least = fmin(least, estimate_cycles(next, extents, job));
+  double sums = (double)extents[BATCH] * (double)extents[ROWS] * (double)extents[COLUMNS];
+  if (cut.count == 1) return least;
+  return least + 2 * START_CYCLES + sums / job->machine->processors / PARTIAL_SUMS_PER_CYCLE;
+}
+
+depth_parts choose_depth_parts(const node *product, const schedule_request *request) {
+  enum { SHORTEST_PART = 512, LEAST_DEPTH = 4096, PART_MULTIPLE = 64 };
+  tiling job =
+      start_tiling(product, request, (staging[]){{FILL_COPIED, false}, {FILL_COPIED, false}});
+  int64_t depth = job.common.axes[DEPTH].extent->constant;
+  depth_parts best = {1, depth};
+  if (depth < LEAST_DEPTH || expr_is(node_element_count(product), 0)) return best;
+  plan_contest contest = hold_contest(&job);
+  double least = 0.9 * estimate_in_parts(&contest, best);
+  int64_t most = smaller(depth / SHORTEST_PART, 4 * (int64_t)job.machine->processors);
+  for (int64_t count = 2; count <= most; count += 1 + count / 16) {
+    int64_t length = round_up(ceil_divide(depth, count), PART_MULTIPLE);
+    depth_parts cut = {ceil_divide(depth, length), length};
+    double cycles = estimate_in_parts(&contest, cut);
+    if (cycles >= least) continue;
+    least = cycles;
+    best = cut;
+  }
+  return best;
 }

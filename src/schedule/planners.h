@@ -51,6 +51,22 @@ plan plan_panel_attention(const kernel *of, const target *machine);
 /* Whether a GPU multiplies such operands on its matrix units. */
 bool suits_matrix_units(tn_dtype operands, const schedule_request *request);
 bool suits_warp_attention(const node *whole, const target *machine);
+
+/* Whether a GPU's kernel for `anchor` can make this part of attention on the way. */
+bool can_accompany(const node *part, const node *anchor);
+
+/* [batch.., before.., length, ..] -> [parts, batch.., before.., length / parts, ..] */
+const node *deal_out(const node *x, int axis, int64_t parts);
+
+/* The same value as a sum of products. `parts` divides the first axis of the depth. */
+const node *contract_in_parts(const node *product, int64_t parts);
+
+/* How to cut the depth of a product of constant sizes. The last part may need padding. */
+typedef struct depth_parts {
+  int64_t count, length;
+} depth_parts;
+depth_parts choose_depth_parts(const node *product, const schedule_request *request);
+
 void plan_tiled_contraction(kernel *planned, const schedule_request *request);
 plan plan_warp_attention(const kernel *of, const target *machine);
 

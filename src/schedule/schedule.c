@@ -212,9 +212,7 @@ static void deliver_to_host(scheduler *job) {
 
 /* ---- The body */
 
-/* A few pieces are specialised to their places. Many take them as arguments, and so are twins. */
 static void bind_pieces(scheduler *job, const node *whole) {
-  enum { MOST_FIXED_PIECES = 16 };
   graph *owner = whole->graph;
   int axis = whole->as.axis;
   interval places = {0, node_dim(whole, axis)->bounds.max};
@@ -227,7 +225,9 @@ static void bind_pieces(scheduler *job, const node *whole) {
         whole->input_count <= MOST_FIXED_PIECES
             ? buffer_part(owner, all, piece->shape, axis, start)
             : buffer_movable_part(owner, all, piece->shape, axis, (late_number){variable, start});
-    job->fused.notes[whole->id].writers.items[i]->writes.items[0].buffer = list_buffer(job, part);
+    binding *write = job->fused.notes[whole->id].writers.items[i]->writes.items;
+    while (write->value != piece) write++;
+    write->buffer = list_buffer(job, part);
     start = expr_add(start, node_dim(piece, axis));
   }
 }
@@ -286,6 +286,8 @@ schedule *schedule_function(const function *whole, const schedule_request *reque
       .twins = {.memory = scratch},
   };
   job.made->graph = owner;
+  job.fused.uses = function_count_uses(whole, job.fused.order, scratch);
+  job.fused.machine = request->machine;
   grow_groups(&job.fused);
   choose_stored_values(&job.fused);
   kernel_list kernels = assemble_kernels(&job.fused);

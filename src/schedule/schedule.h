@@ -29,6 +29,7 @@ struct kernel {
   LIST(binding) reads, writes;
   LIST(plan) plans;
   tn_dtype index_dtype;
+  const node *companion; /* a part of attention that is made from the anchor's scores, or NULL */
   const kernel *twin; /* the first kernel that differs from it only in its buffers; maybe itself */
 };
 
@@ -81,6 +82,13 @@ void orient_products(function *whole, const schedule_request *request);
 
 /* A graph pass: gives a GPU's convolutions as many channels as its copies take at a time. */
 void widen_channels(function *whole, const schedule_request *request);
+
+/* Graph passes for a GPU's large products: rows that are whole pieces, and tiles enough to go
+ * round.
+ */
+void align_products(function *whole, const schedule_request *request);
+void split_depth(function *whole, const schedule_request *request);
+void split_keys(function *whole, const schedule_request *request);
 
 /* The last graph pass: lays constant operands out as the plans will want them, and spells out in
  * simpler nodes what no plan covers. */

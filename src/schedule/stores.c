@@ -7,7 +7,7 @@ enum { LOAD_COST = 3, STORE_COST = 6, LAUNCH_COST = 4096 };
 
 /* These bound the size of a kernel, and the depth of the walks over it. */
 enum { MOST_READINGS = 4, DEEPEST_INLINING = 192, MOST_INLINED_NODES = 320 };
-enum { MOST_INLINED_PIECES = 2, SMALL_ELEMENTS = 1024 };
+enum { MOST_MAP_WRITES = 3, MOST_INLINED_PIECES = 2, SMALL_ELEMENTS = 1024 };
 
 /* One kernel's reads of a node through one chain of views. */
 typedef struct reading {
@@ -25,6 +25,7 @@ typedef struct demand {
   bool is_live;      /* in its own group */
   bool is_exported;  /* a member that something outside its group reads */
   double redoing;    /* the work of a member, from what its group exports anyway; or 0 */
+  bool loads;        /* else it depends on its position alone */
   int depth;         /* of the computation beneath it, if none of that were stored */
   double nodes;      /* likewise; a node with several users counts a share towards each */
   double work;       /* likewise, for one element */
@@ -33,7 +34,6 @@ typedef struct demand {
 typedef struct chooser {
   fusion *state;
   demand *demands; /* by node id */
-  const int *uses; /* likewise */
 } chooser;
 
 static double elements_of(const node *x) {
@@ -70,10 +70,12 @@ static void estimate_work(chooser *choice, const node *x) {
     const demand *beneath = &choice->demands[x->inputs[i]->id];
     bool is_loaded = input->is_stored || input->home;
     wanted->work += is_loaded ? LOAD_COST : beneath->work;
+    wanted->loads |= is_loaded || beneath->loads;
     if (is_loaded) continue;
     wanted->depth = (int)larger(wanted->depth, beneath->depth + 1);
-    wanted->nodes += (beneath->nodes + 1) / choice->uses[x->inputs[i]->id];
+    wanted->nodes += (beneath->nodes + 1) / choice->state->uses[x->inputs[i]->id];
   }
+  if (is_much_repeated(x) && wanted->work > LOAD_COST) wanted->work = LOAD_COST;
   note->is_stored |= node_class(x) == CLASS_STORED || x->op == OP_BARRIER ||
                      is_written_in_pieces(x) || (!note->home && fills_a_kernel(wanted));
 }
@@ -153,7 +155,7 @@ static bool is_worth_redoing(const demand *wanted) {
 static bool is_worth_storing(const node *x, const demand *wanted) {
   if (node_class(x) == CLASS_GENERATED || node_class(x) == CLASS_VIEW) return false;
   if (wanted->wants_memory && x->op != OP_PAD) return true;
-  if (is_transparent(x)) return false;
+  if (is_transparent(x) || (!wanted->loads && wanted->work <= LOAD_COST)) return false;
   double times = count_reads(wanted);
   double to_store = wanted->work + STORE_COST + times * LOAD_COST + LAUNCH_COST / elements_of(x);
   return wanted->overflows || (!wanted->wants_memory && to_store < times * wanted->work);
@@ -164,7 +166,8 @@ static void add_write(chooser *choice, const node *stored, kernel *writer, bindi
   PUSH(choice->state->scratch, choice->state->notes[stored->id].writers, writer);
 }
 
-/* A row kernel that is the first to read x, element for element, can write it on the way. */
+/* A row kernel that is the first to read x, element for element, can write it on the way. So can a
+ * map that alone reads it, as an optimiser's does the new moments. */
 static const reading *find_row_kernel(const node *x, const demand *wanted) {
   const reading *first = NULL;
   for (int i = 0; i < wanted->count; i++) {
@@ -176,19 +179,40 @@ static const reading *find_row_kernel(const node *x, const demand *wanted) {
   }
   if (!first || wanted->overflows || first->path != 0 || x->op == OP_BARRIER) return NULL;
   const node *anchor = first->reader->anchor;
-  bool fits = anchor && anchor->op == OP_REDUCE && anchor->inputs[0]->shape == x->shape;
+  bool fits = anchor ? anchor->op == OP_REDUCE && anchor->inputs[0]->shape == x->shape
+                     : wanted->count == 1 && node_class(x) == CLASS_ELEMENTWISE &&
+                           first->reader->writes.count < MOST_MAP_WRITES &&
+                           first->reader->writes.items[0].value->shape == x->shape;
   return fits && !fills_a_kernel(wanted) ? first : NULL;
+}
+
+static bool is_read_repeatedly(const node *x, int input) {
+  if (x->op != OP_ATTENTION && x->op != OP_ATTENTION_PART)
+    return x->op == OP_CONTRACT || x->op == OP_SORT;
+  return input <= VALUES || input == SLOPE_LEFT || input == SLOPE_RIGHT;
+}
+
+/* On a GPU, a product that makes a piece puts it straight in its place. */
+static void store_piece(chooser *choice, const node *whole, const node *piece) {
+  const fusion *state = choice->state;
+  const fusion_note *note = &state->notes[piece->id];
+  bool follows_product = note->home && !note->home->kernel->reduced &&
+                         is_read_repeatedly(note->home->kernel->anchor, 0);
+  if (follows_product && state->machine->warp_size && !note->is_stored &&
+      state->uses[piece->id] == 1 && whole->input_count <= MOST_FIXED_PIECES) {
+    add_write(choice, whole, note->home->kernel, (binding){piece, .at = *note->at});
+    choice->demands[piece->id].is_live = true;
+    return;
+  }
+  kernel *writer = kernel_create(whole->graph, NULL, piece->shape, 0);
+  add_write(choice, whole, writer, (binding){piece, .at = writer->counters});
+  add_reading(&choice->demands[piece->id], (reading){writer, note->latest, 0, 1});
 }
 
 static void store_unanchored(chooser *choice, const node *x) {
   int latest = choice->state->notes[x->id].latest;
   if (is_written_in_pieces(x)) {
-    for (int i = 0; i < x->input_count; i++) {
-      kernel *writer = kernel_create(x->graph, NULL, x->inputs[i]->shape, 0);
-      add_write(choice, x, writer, (binding){x->inputs[i], .at = writer->counters});
-      int piece_latest = choice->state->notes[x->inputs[i]->id].latest;
-      add_reading(&choice->demands[x->inputs[i]->id], (reading){writer, piece_latest, 0, 1});
-    }
+    for (int i = 0; i < x->input_count; i++) store_piece(choice, x, x->inputs[i]);
     return;
   }
   demand *wanted = &choice->demands[x->id];
@@ -205,12 +229,6 @@ static void store_unanchored(chooser *choice, const node *x) {
     if (wanted->readings[r].reader != how.reader) continue;
     for (int i = 0; i < x->input_count; i++) read_through(choice, x, i, wanted->readings[r]);
   }
-}
-
-static bool is_read_repeatedly(const node *x, int input) {
-  if (x->op != OP_ATTENTION && x->op != OP_ATTENTION_PART)
-    return x->op == OP_CONTRACT || x->op == OP_SORT;
-  return input <= VALUES || input == SLOPE_LEFT || input == SLOPE_RIGHT;
 }
 
 static void compute_in_group(chooser *choice, const node *x) {
@@ -232,7 +250,7 @@ static void compute_in_group(chooser *choice, const node *x) {
 static bool is_better_permuted(const chooser *choice, const node *x) {
   int last = node_rank(x) - 1;
   return x->op == OP_PERMUTE && x->as.order.from[last] == last &&
-         choice->demands[x->id].wants_memory && choice->uses[x->inputs[0]->id] == 1;
+         choice->demands[x->id].wants_memory && choice->state->uses[x->inputs[0]->id] == 1;
 }
 
 static void decide(chooser *choice, const node *x) {
@@ -242,7 +260,7 @@ static void decide(chooser *choice, const node *x) {
   if (wanted->count > 0) {
     if (!note->home) {
       note->is_stored |= is_worth_storing(x, wanted);
-    } else if (is_transparent(x)) {
+    } else if (is_transparent(x) || note->is_recomputed) {
       note->is_stored |= is_better_permuted(choice, x) || is_worth_storing(x, wanted);
     } else {
       note->is_stored |= !is_worth_redoing(wanted);
@@ -259,8 +277,7 @@ static void decide(chooser *choice, const node *x) {
 }
 
 void choose_stored_values(fusion *state) {
-  chooser choice = {state, NEW_ARRAY(state->scratch, demand, state->whole->graph->node_count),
-                    function_count_uses(state->whole, state->order, state->scratch)};
+  chooser choice = {state, NEW_ARRAY(state->scratch, demand, state->whole->graph->node_count)};
   FOR_EACH (output, state->whole->outputs) state->notes[output->value->id].is_stored = true;
   for (int i = state->order.count - 1; i >= 0; i--) find_exports(&choice, state->order.items[i]);
   FOR_EACH (next, state->order) {

@@ -90,8 +90,8 @@ static void check_kernel(const checker *check, const kernel *of) {
           "kernels have writes and plans");
   for (int i = 0; i < of->nodes.count; i++) {
     const node *x = of->nodes.items[i];
-    bool is_own_anchor =
-        x == of->anchor || (x->op == OP_REDUCE && x->as.reduce.axes == of->reduced);
+    bool is_own_anchor = x == of->anchor || x == of->companion ||
+                         (x->op == OP_REDUCE && x->as.reduce.axes == of->reduced);
     require(check, node_class(x) != CLASS_ANCHOR || is_own_anchor, "kernels have one anchor");
     for (int j = 0; j < x->input_count; j++) {
       require(check, is_available(of, x->inputs[j], i), "operands are read or computed first");

@@ -282,6 +282,10 @@ template <class Register>
 void keep_in_order(Register &) {}
 inline void publish() {}
 
+inline int opaque_one_i32() {
+  return 1;
+}
+
 /* ---- Clusters, and the order of kernels */
 
 #define cluster_barrier mock_sync_cluster

@@ -185,6 +185,37 @@ static void add_attention(trial *run, heads of) {
   add_output(run, node_attention_part(inputs, PART_LOG_TOTAL, 0.1));
 }
 
+/* With the parts of its gradient that can share scores. Each query sees a band of keys. */
+static void add_banded_attention(trial *run, heads of, int band) {
+  shape scores = DIMS(of.count, of.queries, of.keys);
+  const node *query = node_iota(run->whole.graph, &scores, 1);
+  const node *key = node_iota(run->whole.graph, &scores, 2);
+  const node *is_near = node_binary(ALU_LT, query, node_binary(ALU_ADD, key, node_like(key, band)));
+  const node *zeros = node_literal(run->whole.graph, TN_F32, (scalar){0}, &scores);
+  const node *in[SLOPE_INPUTS];
+  in[QUERIES] = operand(run, of.dtype, DIMS(of.count, of.queries, of.depth), of.how);
+  in[KEYS] = operand(run, of.dtype, DIMS(of.count, of.keys, of.depth), of.how);
+  in[VALUES] = operand(run, of.dtype, DIMS(of.count, of.keys, of.depth), of.how);
+  in[SCORE_BIAS] = node_where(node_binary(ALU_AND, node_binary(ALU_LE, key, query), is_near), zeros,
+                              node_like(zeros, -INFINITY));
+  in[SCORE_KEEP] = node_literal(run->whole.graph, TN_BOOL, (scalar){.integer = 1}, &scores);
+  in[SLOPE_LEFT] = operand(run, of.dtype, DIMS(of.count, of.queries, of.depth), of.how);
+  in[SLOPE_RIGHT] = in[VALUES];
+  in[SLOPE_OFFSET] = node_expand(input(run, TN_F32, DIMS(of.count, 1, of.keys)), &scores);
+  add_output(run, node_attention(in, (attention){0.125, true}, TN_F32));
+  shape column = DIMS(of.count, of.keys, 1);
+  in[VALUES] = node_literal(run->whole.graph, of.dtype, (scalar){0}, &column);
+  const node *totals = node_attention_part(in, PART_LOG_TOTAL, 0.125);
+  in[SCORE_BIAS] = node_binary(ALU_SUB, in[SCORE_BIAS], node_expand(totals, &scores));
+  in[VALUES] = in[KEYS];
+  const node *slopes = node_attention_part(in, PART_SLOPE_SUM, 0.125);
+  slopes = node_binary(ALU_MUL, slopes, node_like(slopes, 0.1)); /* to the size of the rest */
+  in[VALUES] = in[SLOPE_RIGHT];
+  const node *pieces[] = {slopes, node_attention_part(in, PART_WEIGHTED_SUM, 0.125),
+                          input(run, TN_F32, *slopes->shape)};
+  add_output(run, node_concat(pieces, COUNT_OF(pieces), 2));
+}
+
 /* ---- Checking */
 
 static void compare(const port_list *outputs, int number, const void *const arrays[2], int64_t size,
@@ -242,6 +273,12 @@ static void check(trial *run, double tolerance) {
 
 static void assert_planned(const trial *run, const char *part) {
   if (!strstr(text_string(&run->listing), part)) fail_msg("no plan has \"%s\"", part);
+}
+
+static int count_planned(const trial *run, const char *part) {
+  int count = 0;
+  for (const char *at = text_string(&run->listing); (at = strstr(at, part)); at++) count++;
+  return count;
 }
 
 /* ---- Contractions */
@@ -332,6 +369,22 @@ static void clusters_split_the_depth_of_skinny_products(arena *memory) {
   assert_planned(&run, "depth split 8 ways");
 }
 
+static void few_deep_tiles_are_cut_into_many(arena *memory) {
+  trial run = start_trial(memory, WARPS, 108);
+  add_product(&run, (product){TN_BF16, 1, 16, 24, 9000, TRANSPOSED, AS_GIVEN});
+  add_product(&run, (product){TN_F32, 2, 9, 5, 4099, AS_GIVEN, TRANSPOSED});
+  check(&run, 0);
+  assert_int_equal(count_planned(&run, "kernel reduce"), 2);
+}
+
+static void long_ragged_rows_are_padded(arena *memory) {
+  trial run = start_trial(memory, WARPGROUPS, 4);
+  add_product(&run, (product){TN_BF16, 1, 131, 129, 515, AS_GIVEN, AS_GIVEN});
+  add_product(&run, (product){TN_F16, 1, 131, 515, 129, TRANSPOSED, CONSTANT});
+  check(&run, 0);
+  assert_int_equal(count_planned(&run, "plan warpgroup_contraction"), 2);
+}
+
 static void tiles_go_down_bands_when_the_cache_is_small(arena *memory) {
   trial run = start_trial(memory, WARPGROUPS, 132);
   run.machine.l2_bytes = 1024;
@@ -400,11 +453,77 @@ static void attention_runs_in_plain_arithmetic(arena *memory) {
   }
 }
 
+static void parts_of_attention_share_their_scores(arena *memory) {
+  const struct {
+    unsigned features;
+    heads sizes;
+  } cases[] = {{WARPGROUPS, {TN_BF16, 1, 260, 260, 64, 64, AS_GIVEN, true}},
+               {WARPGROUPS, {TN_F16, 2, 136, 136, 96, 96, TRANSPOSED, true}},
+               {WARPS, {TN_F16, 1, N, N, 24, 24, AS_GIVEN, true}},
+               {WARPS, {TN_F32, 1, 70, 70, 20, 20, AS_GIVEN, true}}};
+  for (int i = 0; i < COUNT_OF(cases); i++) {
+    trial run = start_trial(memory, cases[i].features, 1);
+    add_banded_attention(&run, cases[i].sizes, 150);
+    check(&run, cases[i].sizes.dtype == TN_F32 ? 1e-5 : 8e-3);
+    assert_int_equal(count_planned(&run, "kernel attention"), 2);
+    assert_int_equal(count_planned(&run, "kernel map"), 1);
+    if (i == 1) assert_planned(&run, "block 128, thread 16");
+  }
+}
+
+static void few_queries_split_their_keys(arena *memory) {
+  trial run = start_trial(memory, WARPGROUPS, 8);
+  add_attention(&run, (heads){TN_BF16, 2, 1, 1100, 32, 32, AS_GIVEN, true});
+  add_attention(&run, (heads){TN_F16, 1, 60, 1024, 16, 24, AS_GIVEN, false});
+  check(&run, 8e-3);
+  assert_int_equal(count_planned(&run, "kernel attention"), 2);
+  assert_planned(&run, "normal batch 16");
+}
+
+/* ---- Others */
+
+static void a_scatter_deals_its_places_out(arena *memory) {
+  trial *run = arena_copy(memory, (trial[]){start_trial(memory, PLAIN, 2)}, sizeof(trial));
+  for (int64_t width = 3; width <= 16; width += 13) {
+    shape dims = DIMS(N, width);
+    const node *indices = input(run, TN_I32, DIMS(N, width == 3 ? 3 : 1));
+    add_output(run, node_scatter(input(run, TN_F32, DIMS(11, width)), 0,
+                                 node_expand(indices, &dims), input(run, TN_F32, dims), width > 3));
+  }
+  check(run, 0);
+  assert_planned(run, "normal 8: block");
+}
+
+static void many_rows_are_added_in_parts(arena *memory) {
+  trial *run = arena_copy(memory, (trial[]){start_trial(memory, PLAIN, 1)}, sizeof(trial));
+  shape dims = DIMS(2051, 16);
+  add_output(run, node_scatter(input(run, TN_F32, DIMS(11, 16)), 0,
+                               node_expand(input(run, TN_I64, DIMS(2051, 1)), &dims),
+                               input(run, TN_F32, dims), true));
+  check(run, 0);
+  assert_int_equal(count_planned(run, "kernel scatter"), 2);
+}
+
+static void a_product_of_halves_is_stored_once_for_its_readers(arena *memory) {
+  trial *run = arena_copy(memory, (trial[]){start_trial(memory, WARPS, 4)}, sizeof(trial));
+  const node *y = node_contract(input(run, TN_F16, DIMS(40, 16)), input(run, TN_F16, DIMS(16, 32)),
+                                (contraction_axes){0, 1, 1, 1}, TN_F16);
+  y = node_cast(y, TN_F32);
+  add_output(run, node_reduce(node_binary(ALU_MUL, y, y), ALU_ADD, AXIS(0)));
+  add_output(run, node_reduce(node_unary(ALU_ABS, y), ALU_ADD, AXIS(1)));
+  check(run, 0);
+  assert_int_equal(count_planned(run, "global f16[40, 32]"), 1);
+  assert_int_equal(count_planned(run, "global f32[40, 32]"), 0);
+}
+
 TEST_MAIN(TEST(plain_arithmetic_takes_every_type), TEST(warps_take_operands_however_they_lie),
           TEST(warps_take_large_tiles), TEST(warpgroups_take_operands_however_they_lie),
           TEST(resident_blocks_take_tile_after_tile),
-          TEST(clusters_split_the_depth_of_skinny_products),
-          TEST(tiles_go_down_bands_when_the_cache_is_small),
+          TEST(clusters_split_the_depth_of_skinny_products), TEST(few_deep_tiles_are_cut_into_many),
+          TEST(long_ragged_rows_are_padded), TEST(tiles_go_down_bands_when_the_cache_is_small),
           TEST(few_channels_are_widened_until_they_can_be_copied),
           TEST(half_results_take_quick_functions), TEST(attention_runs_on_matrix_units),
-          TEST(attention_runs_in_plain_arithmetic))
+          TEST(attention_runs_in_plain_arithmetic), TEST(parts_of_attention_share_their_scores),
+          TEST(few_queries_split_their_keys), TEST(a_scatter_deals_its_places_out),
+          TEST(many_rows_are_added_in_parts),
+          TEST(a_product_of_halves_is_stored_once_for_its_readers))
