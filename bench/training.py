@@ -1,4 +1,4 @@
-"""The time of a training step of each example, beside the same in PyTorch eager.
+"""The time of a training step of each example, beside the same in PyTorch eager or Inductor.
 
 The contenders take turns. A step includes sending the batch and reading the loss back. PyTorch gets
 fused AdamW, scaled_dot_product_attention, a malloc that keeps its memory, and the faster layout.
@@ -31,6 +31,7 @@ class Job:
     example: str
     sizes: dict[str, int]
     bf16: bool = False
+    is_compiled: bool = False  # the peer is Inductor
 
     def __str__(self) -> str:
         sizes = ", ".join(f"{name} {size}" for name, size in self.sizes.items())
@@ -44,9 +45,10 @@ def gpt(*sizes: int) -> dict[str, int]:
 
 CNN = Job("fashion_mnist", {"batch": 128})
 SMALL_GPT = Job("train_gpt", gpt(4, 128, 4, 128, 256, 16))
+GPT_2 = Job("train_gpt", gpt(12, 768, 12, 1024, 50257, 32), bf16=True, is_compiled=True)
 JOBS = {
     "cpu": [CNN, SMALL_GPT],
-    "cuda": [CNN, SMALL_GPT, Job("train_gpt", gpt(12, 768, 12, 1024, 50257, 8), bf16=True)],
+    "cuda": [CNN, SMALL_GPT, GPT_2],
 }
 
 
@@ -132,9 +134,11 @@ def gpt_step(job: Job, device: str) -> Step:
         logits = nn.functional.linear(norm(x), tokens.weight)
         return nn.functional.cross_entropy(logits.flatten(0, 1), passages[:, 1:].flatten())
 
+    forward = torch.compile(loss_of) if job.is_compiled else loss_of
+
     def step() -> float:
         with torch.autocast(device, torch.bfloat16, enabled=job.bf16):
-            loss = loss_of(torch.randint(256, (batch, context + 1)).to(device))
+            loss = forward(torch.randint(256, (batch, context + 1)).to(device))
         optimizer.zero_grad()
         loss.backward()
         nn.utils.clip_grad_norm_(parameters, 1.0, foreach=True)
@@ -151,12 +155,15 @@ def _build(job: Job, device: str, threads: int) -> list[str]:
     torch.set_num_threads(threads)
     torch.backends.cudnn.benchmark = True
     if job.example == "train_gpt":
-        _steps = {"eager": gpt_step(job, device)}
+        _steps = {"inductor" if job.is_compiled else "eager": gpt_step(job, device)}
     else:
         _steps = {
             "eager": cnn_step(job, device, False),
             "channels-last": cnn_step(job, device, True),
         }
+    for step in _steps.values():  # compiles, and makes the optimiser's state
+        step()
+        step()
     return list(_steps)
 
 
@@ -183,9 +190,26 @@ def start_pytorch() -> ProcessPoolExecutor:
 # ---- The contest
 
 
+def gpu_megabytes_taken_by(work: Callable[[], object]) -> int:
+    """The peak, as the driver sees it: with contexts, and all that allocators hold."""
+    query = ["nvidia-smi", "--id=0", "--query-gpu=memory.used", "--format=csv,noheader,nounits"]
+    before = int(subprocess.check_output(query))
+    with subprocess.Popen([*query, "--loop-ms=50"], stdout=subprocess.PIPE) as watcher:
+        try:
+            work()
+        finally:
+            watcher.terminate()
+        return max(map(int, watcher.communicate()[0].split()), default=before) - before
+
+
 def compare(job: Job, device: str, threads: int, rounds: int) -> None:
     with start_pytorch() as pytorch:
-        peers = pytorch.submit(_build, job, device, threads).result()
+        building = pytorch.submit(_build, job, device, threads)
+        if job.is_compiled:
+            theirs = gpu_megabytes_taken_by(building.result)
+            ours = gpu_megabytes_taken_by(lambda: tenter_turn(job, device, threads))
+            print(f"  peak memory      {ours} MiB, against {theirs} MiB")
+        peers = building.result()
         turns: dict[str, list[float]] = {name: [] for name in [*peers, "tenter"]}
         for _ in range(rounds):
             for name, seconds in turns.items():

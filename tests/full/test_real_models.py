@@ -43,16 +43,11 @@ def test_minilm_refuses_more_tokens_than_it_has_positions(tenter):
     assert "node" in message
 
 
-@pytest.fixture(scope="session")
-def seeded_files():
-    return dict(zoo.onnx_files(list(zoo.ARCHITECTURES), pretrained=False))
-
-
 @pytest.mark.gpu
 @pytest.mark.parametrize(("precision", "tolerance"), [("f32", 1e-4), ("bf16", 2e-2)])
 @pytest.mark.parametrize("name", zoo.ARCHITECTURES)
-def test_seeded_model_matches_on_a_gpu(tmp_path, seeded_files, name, precision, tolerance):
-    path = seeded_files[name]
+def test_seeded_model_matches_on_a_gpu(tmp_path, name, precision, tolerance):
+    path = zoo.onnx_file(name, pretrained=False)
     session = session_for(path)
     runner = Runner(Model(path, device="cuda", precision=precision, cache_dir=tmp_path))
     for batch, tokens in [(1, 128), (5, 37)]:
