@@ -75,6 +75,7 @@ void prepare_cluster(emitter *e, const expr *thread, depth_share *share) {
   build_if(b, expr_less(thread, build_number(b, b->code->machine->warp_size)));
   build_effect(b, INTRINSIC_CREATE_GATE, 0, (value *[]){share->gate, build_integer(b, TN_I32, 1)},
                2);
+  build_sync(b, SYNC_BARRIER, SCOPE_WARP);
   build_effect(b, INTRINSIC_EXPECT_BYTES, 0, (value *[]){share->gate, bytes}, 2);
   build_end(b);
   build_effect(b, INTRINSIC_CLUSTER_BARRIER, 0, NULL, 0);
