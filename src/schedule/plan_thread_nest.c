@@ -3,6 +3,8 @@
  * A map is one flat loop over threads. A row that lies along memory is shared by a warp or more,
  * and held in registers if it is short. Rows that lie across memory get a thread each, or a few if
  * there are not enough of them to fill the machine. */
+#include <math.h>
+
 #include "schedule/planners.h"
 
 enum { RESIDENT_THREADS = 2048 };
@@ -39,12 +41,17 @@ static const loop *find_contiguous_loop(const kernel *of, const nest *loops, acc
  * only row or is stored with a pad. */
 static int choose_lanes(const nest *loops, const loop *along, access_list accesses,
                         const target *machine) {
-  enum { LONG_ROW = 128 };
+  enum { LONG_ROW = 128, MINOR_SHARE = 16 };
   int64_t narrowest = 8;
   int64_t pitch = along->extent->bounds.min >= LONG_ROW ? 0 : 1;
+  double most = 0;
+  FOR_EACH (next, accesses) {
+    if (expr_uses(next->offset, along->counter)) most = fmax(most, bytes_touched(loops, next));
+  }
   FOR_EACH (next, accesses) {
     if (!next->bytes || !expr_uses(next->offset, along->counter)) continue;
-    narrowest = smaller(narrowest, next->bytes);
+    if (bytes_touched(loops, next) * MINOR_SHARE >= most)
+      narrowest = smaller(narrowest, next->bytes);
     const expr *start = expr_sub(next->offset, along->counter);
     bool is_read_in_order = !next->is_write && !expr_uses(start, along->counter);
     pitch = common_divisor(pitch, is_read_in_order ? expr_known_divisor(start) : 1);

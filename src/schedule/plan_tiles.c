@@ -34,7 +34,7 @@ static const tile_shape WARPGROUP_TILES[] = {{128, 256, 64, 256, 1, 1, false, 0.
                                              {128, 128, 128, 128, 1, 2, false, 0.66},
                                              {128, 64, 128, 64, 1, 2, false, 0.62},
                                              {64, 128, 64, 128, 1, 2, false, 0.65},
-                                             {64, 128, 64, 128, 2, 1, true, 0.6},
+                                             {64, 128, 64, 128, 2, 1, false, 0.6},
                                              {64, 64, 64, 64, 2, 1, true, 0.38},
                                              {64, 32, 64, 32, 2, 1, true, 0.24},
                                              {0}};
@@ -208,7 +208,7 @@ static void add_candidates(plan_contest *contest, const tiling *job, const tile_
     plan made = job->common;
     made.split = split;
     made.teams = tile->teams;
-    made.is_paced = tile->teams > 1 && !job->reads_whole && job->epilogue_work > 8;
+    made.is_paced = tile->teams > 1 && job->epilogue_work > (job->reads_whole ? 20 : 8);
     made.resident = is_wide ? 1 : tile->resident;
     size_axes(&made, job, tile);
     if (split > 1 && !may_split(job, &made, tile)) return;

@@ -47,6 +47,8 @@ def test_minilm_refuses_more_tokens_than_it_has_positions(tenter):
 @pytest.mark.parametrize(("precision", "tolerance"), [("f32", 1e-4), ("bf16", 2e-2)])
 @pytest.mark.parametrize("name", zoo.ARCHITECTURES)
 def test_seeded_model_matches_on_a_gpu(tmp_path, name, precision, tolerance):
+    if (name, precision) == ("mobilenet", "bf16"):
+        tolerance = 0.1  # with these weights, PyTorch on rounded operands is itself 0.07 away
     path = zoo.onnx_file(name, pretrained=False)
     session = session_for(path)
     runner = Runner(Model(path, device="cuda", precision=precision, cache_dir=tmp_path))
