@@ -29,6 +29,7 @@ typedef struct program_object {
   tn_strided *inputs;
   extents *extents;
   void **outputs;
+  python_oracle oracle;
 } program_object;
 
 static PyTypeObject *engine_type, *program_type;
@@ -161,6 +162,7 @@ static void free_program(PyObject *object) {
   PyMem_Free((void *)self->outputs);
   Py_XDECREF(self->allocators);
   Py_XDECREF(self->bound);
+  Py_XDECREF(self->oracle.function);
   Py_XDECREF((PyObject *)self->engine);
   free_instance(object);
 }
@@ -204,6 +206,7 @@ static bool prepare(program_object *self, PyObject *sizes, PyObject *tensors) {
   if (PyTuple_Size(tensors) != given_count) {
     return raise_formatted(TN_ERROR_ARGUMENT, "the graph takes %zd tensors", given_count);
   }
+  self->oracle.sizes = sizes;
   int size_count = (int)PyTuple_Size(sizes);
   int64_t *values = PyMem_Calloc((size_t)size_count, sizeof *values);
   if (!values) return PyErr_NoMemory();
@@ -253,6 +256,33 @@ static PyObject *run_program(PyObject *object, PyObject *arguments) {
   return outputs;
 }
 
+static PyObject *inspect_program(PyObject *object, PyObject *arguments) {
+  program_object *self = (program_object *)object;
+  PyObject *sizes, *tensors;
+  unsigned studies;
+  if (!PyArg_ParseTuple(arguments, "O!O!I", &PyTuple_Type, &sizes, &PyTuple_Type, &tensors,
+                        &studies) ||
+      !take_turn(self->engine)) {
+    return NULL;
+  }
+  tn_report *report = NULL;
+  tn_status status = TN_OK;
+  bool is_made = prepare(self, sizes, tensors) &&
+                 WORK(status = tn_aten_inspect(self->program, studies, &report)) &&
+                 check_status(self->engine->context, status);
+  end_turn(self->engine);
+  if (!is_made) tn_report_free(report);
+  return is_made ? report_from(report) : NULL;
+}
+
+static PyObject *set_oracle(PyObject *object, PyObject *function) {
+  program_object *self = (program_object *)object;
+  if (self->oracle.function) return raise_status(TN_ERROR_ARGUMENT, "the program has an oracle");
+  self->oracle.function = Py_NewRef(function);
+  tn_aten_set_oracle(self->program, ask_python_oracle, &self->oracle);
+  return Py_NewRef(Py_None);
+}
+
 static PyObject *list_refusals(PyObject *object, PyObject *Py_UNUSED(arguments)) {
   const tn_aten *program = ((program_object *)object)->program;
   PyObject *rows = PyList_New(0);
@@ -279,6 +309,8 @@ bool add_aten(PyObject *module) {
   static PyMethodDef engine_methods[] = {{"load", load_program, METH_VARARGS, NULL}, {0}};
   static PyMethodDef program_methods[] = {
       {"run", run_program, METH_VARARGS, NULL},
+      {"inspect", inspect_program, METH_VARARGS, NULL},
+      {"set_oracle", set_oracle, METH_O, NULL},
       {"refusals", list_refusals, METH_NOARGS, NULL},
       {"compilations", count_compilations, METH_NOARGS, NULL},
       {0},

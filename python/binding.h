@@ -87,6 +87,19 @@ tn_model *model_of(PyObject *object);
 tn_runner *take_runner(PyObject *model, PyObject *inputs);
 void hand_back_runner(PyObject *model, tn_runner *runner);
 
+/* ---- Reports and the log */
+
+/* A _native.Report, which takes the report over. */
+PyObject *report_from(tn_report *report);
+
+tn_log_callback log_to_python;
+
+/* A tenter._torch.oracle.Oracle, and the sizes of the run that is being prepared. */
+typedef struct python_oracle {
+  PyObject *function, *sizes;
+} python_oracle;
+tn_aten_oracle ask_python_oracle;
+
 /* ---- The parts of the module. Each is a line in module.c, and adds its functions and types. */
 
 /* Adds a type that Python code can neither subclass nor, without a Py_tp_new slot, instantiate.
@@ -105,6 +118,7 @@ bool add_arrays(PyObject *module);
 bool add_aten(PyObject *module);
 bool add_exports(PyObject *module);
 bool add_models(PyObject *module);
+bool add_reports(PyObject *module);
 bool add_session(PyObject *module);
 bool add_tensors(PyObject *module);
 bool add_operations(PyObject *module);

@@ -77,6 +77,7 @@ bool set_options(tn_context *context, PyObject *options) {
 
 tn_context *context_with(PyObject *options) {
   tn_context *context = tn_context_create();
+  tn_set_log(context, log_to_python, NULL);
   if (!context) {
     PyErr_NoMemory();
   } else if (*tn_error_message(context)) {

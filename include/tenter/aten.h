@@ -20,7 +20,8 @@
 #ifndef TENTER_ATEN_H
 #define TENTER_ATEN_H
 
-#include "tenter/context.h"
+#include "tenter/array.h"
+#include "tenter/report.h"
 
 #ifdef __cplusplus
 extern "C" {
@@ -64,6 +65,18 @@ TN_API const tn_strided *tn_aten_output(const tn_aten *program, int index);
  * call.
  */
 TN_API tn_status tn_aten_run(tn_aten *program, void *const *outputs, void *stream);
+
+/* Computes the named call as PyTorch does, for verification. `inputs` are the tensors among its
+ * arguments, in order, and it writes the elements of each of `outputs` whose rank is not -1. All
+ * are row-major in host memory. If `is_wide`, it should compute floats in f64, as those outputs
+ * are. TN_ERROR_UNSUPPORTED leaves the call to the reference interpreter, as does having no oracle.
+ */
+typedef tn_status tn_aten_oracle(void *user, const char *call, int is_wide, const tn_array *inputs,
+                                 int input_count, const tn_array *outputs, int output_count);
+TN_API void tn_aten_set_oracle(tn_aten *program, tn_aten_oracle *oracle, void *user);
+
+/* As tn_runner_inspect, on the inputs of the prepared run, which stays prepared. */
+TN_API tn_status tn_aten_inspect(tn_aten *program, unsigned studies, tn_report **report);
 
 /* How often the program has been compiled. */
 TN_API int64_t tn_aten_compilations(const tn_aten *program);

@@ -40,6 +40,7 @@ from tenter._layers import (
     softmax,
     squared_error,
 )
+from tenter._log import set_log
 from tenter._model import Model, Port, load
 from tenter._ops import (
     abs,
@@ -133,6 +134,7 @@ from tenter._ops import (
     zeros,
     zeros_like,
 )
+from tenter._report import Report, inspecting
 from tenter._tensor import Tensor, Variable, compilation_count, set_options
 from tenter._transforms import (
     check_gradients,
@@ -159,6 +161,7 @@ __all__ = [
     "Model",
     "OutOfMemoryError",
     "Port",
+    "Report",
     "Stopped",
     "Tensor",
     "UnsupportedError",
@@ -220,6 +223,7 @@ __all__ = [
     "hard_sigmoid",
     "hard_swish",
     "huber_loss",
+    "inspecting",
     "integers",
     "is_finite",
     "is_nan",
@@ -261,6 +265,7 @@ __all__ = [
     "rsqrt",
     "scatter",
     "scatter_add",
+    "set_log",
     "set_options",
     "sigmoid",
     "sign",

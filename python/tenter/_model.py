@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from tenter import _arrays, _native, _options
+from tenter import _arrays, _native, _options, _report
 from tenter._errors import ArgumentError, Error
 from tenter._indexing import view_of
 
@@ -97,6 +97,38 @@ class Model:
         A sequence is a list of arrays, and an empty optional is None.
         """
         return self._native.run(self._as_inputs(inputs))
+
+    def _study(self, inputs: Mapping[str, object] | None, studies: int) -> _report.Report:
+        return _report.Report(_native.inspect_model(self._native, as_inputs(inputs or {}), studies))
+
+    def inspect(
+        self,
+        inputs: Mapping[str, object] | None = None,
+        *,
+        profile: bool = False,
+        verify: str | None = None,
+    ) -> _report.Report:
+        """The kernels, their costs, the memory and the fusions. Inputs not given are random."""
+        return self._study(inputs, _report.studies(profile, verify))
+
+    def verify(
+        self, inputs: Mapping[str, object] | None = None, mode: str = "both"
+    ) -> _report.Report:
+        """Checks the model against the oracle: "op-by-op", its fused "intermediates", or "both"."""
+        return self._study(inputs, _report.verifications(mode))
+
+    def op_by_op(
+        self, inputs: Mapping[str, object] | None = None, *, execute: bool = False
+    ) -> _report.Report:
+        """How far each distinct operation gets when it is compiled, and perhaps run, alone."""
+        return self._study(
+            inputs, _report.EXECUTE_OP_BY_OP if execute else _report.COMPILE_OP_BY_OP
+        )
+
+    def listing(self, depth: str) -> str:
+        """One stage of compilation: "graph", "schedule", "lowered", "source" or "binary"."""
+        depths = {"graph": 0, "schedule": 1, "lowered": 2, "source": 3, "binary": 4}
+        return _native.list_model(self._native, _report.choose("the depth", depth, depths))
 
     def __repr__(self) -> str:
         inputs, outputs = ([port.name for port in ports] for ports in (self.inputs, self.outputs))

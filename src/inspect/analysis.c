@@ -111,7 +111,7 @@ static void add_step(analysis *of, const step *taken) {
       CELLS(list_items(of, of->graph.needs[own->id])),
       CELLS(list_items(of, of->graph.dependents[own->id])),
       TEXT(code ? launched_name(job, taken) : "transfer"),
-      CELLS(code ? kernel_operations(own->kernel, job->memory) : (cell_list){0}),
+      CELLS(code ? kernel_operations(job, own->kernel) : (cell_list){0}),
   };
   sheet_add_row(&job->report->kernels, row);
   of->estimated[own->id] = guess.seconds;
@@ -161,8 +161,9 @@ static void report_time(const analysis *of) {
   report_add_fact(report, "critical_path", CELLS(on_path));
   report_add_fact(report, "order", CELLS(list_items(of, of->graph.order)));
   text *out = &report->analysis;
-  text_print(out, "device          %s, %d processors: %s GFLOP/s and %s GB/s, %s\n",
+  text_print(out, "device          %s, %d processor%s: %s GFLOP/s and %s GB/s, %s\n",
              of->limits.machine.architecture, of->limits.machine.processors,
+             of->limits.machine.processors == 1 ? "" : "s",
              real_string(memory, "%.0f", 1e-9 * of->limits.flops_per_second),
              real_string(memory, "%.0f", 1e-9 * of->limits.bytes_per_second),
              of->limits.is_measured ? "measured" : "nominal");

@@ -55,6 +55,7 @@ void inspect_as_asked(const subject *of) {
 
 const void *const *fetch_inputs(const subject *of, const workspace *space, void *const *addresses) {
   if (of->machine->shares_host_memory) return (const void *const *)addresses;
+  workspace_wait_for_all(space);
   arena *memory = of->main.graph->memory;
   void **copies = NEW_ARRAY(memory, void *, of->main.inputs.count);
   for (int i = 0; i < of->main.inputs.count; i++) {

@@ -38,12 +38,30 @@ const char *kernel_listing(const kernel *of, arena *memory) {
   return text_string(&out);
 }
 
-cell_list kernel_operations(const kernel *of, arena *memory) {
+static origin_list origins_in(const kernel *of, bool of_views, arena *memory) {
   const origin *all = NULL;
-  FOR_EACH (next, of->nodes) all = origin_union((*next)->graph, all, node_origin(*next));
-  origin_list members = origin_members(all, memory);
+  FOR_EACH (next, of->nodes) {
+    if ((node_class(*next) == CLASS_VIEW) != of_views) continue;
+    all = origin_union((*next)->graph, all, node_origin(*next));
+  }
+  return origin_members(all, memory);
+}
+
+static void note_computed_operations(inspection *job, const kernel *of) {
+  origin_list members = origins_in(of, false, job->memory);
+  FOR_EACH (member, members) *table_place(&job->computed, member, sizeof(origin *)) = *member;
+}
+
+/* A view also bears the names of its neighbours, where passes have moved or merged it. */
+cell_list kernel_operations(const inspection *job, const kernel *of) {
   cell_list names = {0};
-  FOR_EACH (member, members) PUSH(memory, names, TEXT((*member)->name));
+  origin_list computed = origins_in(of, false, job->memory),
+              viewed = origins_in(of, true, job->memory);
+  FOR_EACH (member, computed) PUSH(job->memory, names, TEXT((*member)->name));
+  FOR_EACH (member, viewed) {
+    if (computed.count > 0 && table_find(&job->computed, member, sizeof(origin *))) continue;
+    PUSH(job->memory, names, TEXT((*member)->name));
+  }
   return names;
 }
 
@@ -70,9 +88,11 @@ static void build_whole(inspection *job, unsigned studies) {
                                           .watcher = of->watcher,
                                           .stop_after = runs ? DEPTH_BINARY : DEPTH_SOURCE,
                                           .keeps_lowered = true});
+  job->computed.memory = job->memory;
   FOR_EACH (next, job->built->package.main.steps) {
     if (next->kind == STEP_LAUNCH && step_is_taken(&job->built->package.main, next, of->sizes)) {
       PUSH(job->memory, job->launches, next);
+      note_computed_operations(job, launched_kernel(job, next));
     }
   }
   if (!runs) return;
@@ -119,4 +139,10 @@ void require_studies(unsigned studies) {
   if (!studies || studies & ~(unsigned)(STUDIES_OF_OPERATIONS | STUDIES_OF_THE_WHOLE)) {
     raise_error(TN_ERROR_ARGUMENT, "%u is not a set of studies", studies);
   }
+}
+
+void require_kernels(const options *settings) {
+  if (settings->device != DEVICE_REFERENCE) return;
+  raise_error(TN_ERROR_ARGUMENT,
+              "the reference device is the oracle, and has no kernels to inspect");
 }

@@ -8,9 +8,10 @@
 
 /* A front end's own way to compute one of its operations, in place of the reference interpreter.
  * The arrays go as the operation's record has them; one that is skipped has rank -1. It writes the
- * elements of each output, whose floats are f64 if `is_wide`, and may raise. */
+ * elements of each output, whose floats are f64 if `is_wide`, and may raise. It returns false to
+ * leave the operation to the interpreter. */
 typedef struct outside_oracle {
-  void (*compute)(void *user, const char *operation, bool is_wide, const tn_array *inputs,
+  bool (*compute)(void *user, const char *operation, bool is_wide, const tn_array *inputs,
                   int input_count, const tn_array *outputs, int output_count);
   void *user;
 } outside_oracle;
@@ -38,6 +39,9 @@ enum {
 /* `studies` are tn_study bits. A report may take the checks and the operations of several
  * subjects, but the schedule of only one. */
 void inspect(const subject *of, unsigned studies, tn_report *report);
+
+/* Raises for the reference device. */
+void require_kernels(const options *settings);
 
 /* Raises unless they are one or more tn_study bits. */
 void require_studies(unsigned studies);

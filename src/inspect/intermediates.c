@@ -238,7 +238,7 @@ static void check_own_nodes(verifier *of, const stored_value *stored) {
   check made = {origins.count ? origins.items[0] : &unnamed,
                 stored->value,
                 stored->writer,
-                kernel_operations(launched_kernel(job, stored->writer), job->memory),
+                kernel_operations(job, launched_kernel(job, stored->writer)),
                 .drift = NAN,
                 .found = compare(&both, &job->settings)};
   if (!made.found.passes) {

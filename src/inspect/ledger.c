@@ -189,10 +189,10 @@ static sample *consult_outside(holdings *values, const entry *asked, tn_dtype ar
     samples[result] = (sample){dtype, .bytes = arena_allocate(memory, count, tn_dtype_size(dtype))};
     outputs[i] = sample_array(samples[result++], x, of->sizes, scratch);
   }
-  of->oracle.compute(of->oracle.user, record->origin->name, is_wide, inputs, record->inputs.count,
-                     outputs, record->outputs.count);
+  bool is_answered = of->oracle.compute(of->oracle.user, record->origin->name, is_wide, inputs,
+                                        record->inputs.count, outputs, record->outputs.count);
   arena_destroy(scratch);
-  return samples;
+  return is_answered ? samples : NULL;
 }
 
 /* f16 has as many digits as tf32. */
@@ -204,6 +204,7 @@ static tn_dtype operand_dtype(const options *settings) {
 sample *consult_oracle(holdings *values, const entry *asked, bool is_wide, arena *memory) {
   const subject *of = values->book->job->of;
   tn_dtype arithmetic = is_wide ? TN_F64 : operand_dtype(of->settings);
-  if (of->oracle.compute) return consult_outside(values, asked, arithmetic, memory);
+  sample *answer = of->oracle.compute ? consult_outside(values, asked, arithmetic, memory) : NULL;
+  if (answer) return answer;
   return piece_evaluate(asked->results, known_to(values, asked), arithmetic, of->sizes, memory);
 }

@@ -20,6 +20,7 @@ typedef struct inspection {
   compilation *built;
   launch_list launches; /* those that the sizes choose, in order */
   execution *run;       /* NULL unless a study runs code */
+  table computed;       /* the user's operations that some kernel has more of than views */
 } inspection;
 
 /* Runs the whole function once. The watcher may be zeroed. */
@@ -33,7 +34,7 @@ const char *launched_name(const inspection *job, const step *launch);
 const char *kernel_listing(const kernel *of, arena *memory);
 
 /* The names of the user's operations behind a kernel. */
-cell_list kernel_operations(const kernel *of, arena *memory);
+cell_list kernel_operations(const inspection *job, const kernel *of);
 
 /* ---- The studies */
 

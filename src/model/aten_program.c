@@ -4,6 +4,7 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "inspect/inspect.h"
 #include "reference/reference.h"
 
 const char *tn_aten_operators(int index) {
@@ -187,7 +188,14 @@ static void prepare(arena *scratch, void *state) {
     check_input(program, n, &job->inputs[n], scratch);
     take_input(program, n, &job->inputs[n]);
   }
-  shape_outputs(program, find_form(program, scratch));
+  if (program->settings.compile_depth != DEPTH_EXECUTE)
+    aten_inspect_as_asked(program, NULL, scratch);
+  const aten_form *form = find_form(program, scratch);
+  if (!form->is_verified && form->run && studies_asked_by(&program->settings)) {
+    aten_inspect_as_asked(program, form, scratch);
+    program->forms[0]->is_verified = true;
+  }
+  shape_outputs(program, form);
   program->is_prepared = true;
 }
 

@@ -15,6 +15,7 @@ typedef struct aten_form {
   destination *destinations;
   const compilation *compiled; /* NULL on the reference device, like `run` */
   execution *run;
+  bool is_verified; /* as the options ask */
 } aten_form;
 
 enum { KEPT_FORMS = 8 };
@@ -29,6 +30,8 @@ struct tn_aten {
   bool needs_fixed_sizes;
   aten_form *forms[KEPT_FORMS]; /* the last used first */
   int64_t compilations;
+  tn_aten_oracle *oracle;
+  void *oracle_user;
 
   /* The prepared run, whose form is the first: */
   bool is_prepared;
@@ -43,5 +46,8 @@ struct tn_aten {
 
 /* The form for the program's sizes and layouts, compiled if need be. It becomes the first. */
 const aten_form *find_form(tn_aten *program, arena *scratch);
+
+/* As inspect_as_asked, for the present inputs. `form` may be NULL. */
+void aten_inspect_as_asked(tn_aten *program, const aten_form *form, arena *scratch);
 
 #endif

@@ -43,14 +43,6 @@ static void open_models_device(void *model) {
   model_open_device(model);
 }
 
-static void require_kernels(const tn_model *model) {
-  model_require_graph(model);
-  if (model->settings.device == DEVICE_REFERENCE) {
-    raise_error(TN_ERROR_ARGUMENT,
-                "the reference device is the oracle, and has no kernels to inspect");
-  }
-}
-
 static subject describe_subject(tn_runner *runner, unsigned studies, arena *scratch) {
   tn_model *model = runner->model;
   const onnx_model *file = model->file;
@@ -125,7 +117,8 @@ static void inquire(arena *scratch, void *state) {
   const inquiry *job = state;
   require_argument(job->report, "report");
   require_studies(job->studies);
-  require_kernels(job->runner->model);
+  model_require_graph(job->runner->model);
+  require_kernels(&job->runner->model->settings);
   if (has_stages(job->runner->model, scratch)) {
     *job->report = report_detach(inspect_stages(job->runner, job->studies, scratch));
     return;
@@ -144,7 +137,8 @@ tn_status tn_runner_inspect(tn_runner *runner, unsigned studies, tn_report **rep
 void runner_inspect_as_asked(tn_runner *runner, arena *scratch) {
   const tn_model *model = runner->model;
   unsigned studies = studies_asked_by(&model->settings);
-  require_kernels(model);
+  model_require_graph(model);
+  require_kernels(&model->settings);
   if (has_stages(model, scratch)) {
     conclude_as_asked(&model->settings, inspect_stages(runner, studies, scratch), scratch);
     return;

@@ -197,22 +197,20 @@ class Writer:
         constant = [node for node in read if node in weights]
         kept = [node for node in read if node in bound and node not in weights]
         passed = [node for node in read if node not in bound and node not in weights]
-        is_random = any(map(_is_random, calls))
+        draws = any(map(is_random, calls))
 
         def declare(keyword: str, nodes: Iterable[Node]) -> list[str]:
             return [f"{keyword} {node.name} {self._type(value_of(node), whole)}" for node in nodes]
 
-        lines = ["input random_state i64[2]"] * is_random
+        lines = ["input random_state i64[2]"] * draws
         lines += declare("input", passed + kept) + declare("weight", constant)
         lines += [self.statement(call).text for call in calls]
         lines += map(_output_line, outputs)
         text = "\n".join(["aten 1", *map(self.sizes.declaration, whole.sizes), *lines, ""])
-        return Description(
-            text, list(whole.sizes), is_random, passed, kept, constant, calls, outputs
-        )
+        return Description(text, list(whole.sizes), draws, passed, kept, constant, calls, outputs)
 
 
-def _is_random(node: Node) -> bool:
+def is_random(node: Node) -> bool:
     return torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())
 
 

@@ -7,10 +7,12 @@ from typing import Any
 
 import torch
 
-from tenter import _native
+from tenter import _native, _report
 from tenter._config import CompilerConfig
+from tenter._errors import Stopped
 from tenter._options import as_text
 from tenter._torch.describe import Description, is_dense, value_of
+from tenter._torch.oracle import Oracle, run_in_pytorch
 from tenter._torch.weights import Holder
 
 
@@ -20,6 +22,8 @@ class Engine:
     def __init__(self, options: dict[str, str], device: torch.device) -> None:
         self.native = _native.open_aten_engine(options)
         self.device = device
+        depth = options.get("compile_depth") or CompilerConfig().compile_depth
+        self.is_meant_to_finish = depth.lower() == "execute"
 
 
 _engines: "weakref.WeakValueDictionary[object, Engine]" = weakref.WeakValueDictionary()
@@ -49,6 +53,7 @@ class Part:
     def __init__(self, description: Description, engine: Engine) -> None:
         self.description = description
         self.engine = engine
+        self._has_stopped = False  # short of results, as an option asked; PyTorch then gives them
         self._allocators = tuple(
             functools.partial(
                 torch.empty_strided, dtype=value_of(output.node).dtype, device=engine.device
@@ -64,14 +69,30 @@ class Part:
         count = len(about.bound)
         held = (*(x.detach() for x in held[:count]), *map(_as_weight, held[count:]))
         given_count = about.is_random + len(about.inputs)
-        return self.engine.native.load(about.text, given_count, held, self._allocators)
+        program = self.engine.native.load(about.text, given_count, held, self._allocators)
+        program.set_oracle(Oracle(about, self.engine.device))
+        return program
 
     def run(
         self, sizes: tuple[int, ...], inputs: tuple[Any, ...], held: tuple[Any, ...]
     ) -> list[Any]:
         """`held` are the tensors of the description's `bound`, then those of its `weights`."""
+        if not self._has_stopped:
+            try:
+                return self._run_in_tenter(sizes, inputs, held)
+            except Stopped:
+                if self.engine.is_meant_to_finish:
+                    raise
+                self._has_stopped = True
+        return run_in_pytorch(self.description, sizes, inputs + held)
+
+    def _run_in_tenter(
+        self, sizes: tuple[int, ...], inputs: tuple[Any, ...], held: tuple[Any, ...]
+    ) -> list[Any]:
         if self.description.is_random:
             inputs = (torch.randint(2**62, (2,), device=self.engine.device), *inputs)
         program = self.holder.program(held, self._load) if self.holder else self.program
         assert program
+        for studies, reports in _report.inquiries:
+            reports.append(_report.Report(program.inspect(sizes, inputs, studies)))
         return program.run(sizes, inputs)

@@ -137,7 +137,7 @@ function drawRoofline(report, kernels, width) {
   }
   const d = `M${LEFT} ${y(roof - ridge + left)}L${x(ridge)} ${y(roof)}H${x(right)}`;
   parts.push(make("path", { class: "roof", d }));
-  parts.push(label(x(right), y(roof) - 5, "end", `${figure(peak)} GFLOP/s, ${figure(bandwidth)} GB/s`));
+  parts.push(label(width, 9, "end", `roof: ${figure(peak)} GFLOP/s, ${figure(bandwidth)} GB/s`));
   const total = sum(kernels.map(timeOf));
   for (const { kernel, across, up } of points) {
     const place = { cx: x(across), cy: y(up), r: 2 + 12 * Math.sqrt(timeOf(kernel) / total) };

@@ -45,7 +45,8 @@ function table(rows, itemOf, columns) {
 function showHeader() {
   document.title = `${report.model} - Tenter`;
   byId("title").textContent = report.model;
-  const machine = `${report.architecture}, ${report.processors} processors, ${report.precision}`;
+  const processors = `${report.processors} processor${report.processors === 1 ? "" : "s"}`;
+  const machine = `${report.architecture}, ${processors}, ${report.precision}`;
   byId("subtitle").textContent = [...report.inputs.slice(0, 4), machine].join("  \u00b7  ");
   const time = (ms) => ms && duration(1e3 * ms);
   const verdict = failures.length ? [`${failures.length} failed`, "bad"] : ["all pass", "good"];
