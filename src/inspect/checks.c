@@ -32,7 +32,7 @@ static const column columns[] = {
 
 static const char *verdict_of(const check *of) {
   if (check_passes(of)) return "ok";
-  return of->error ? "ERROR" : of->overflows ? "OVERFLOW" : "WRONG";
+  return of->error ? "ERROR" : of->found.overflows ? "OVERFLOW" : "WRONG";
 }
 
 static void add_row(const inspection *job, const char *mode, const check *of) {
@@ -89,7 +89,7 @@ static void explain(text *out, const inspection *job, const check *failed) {
     text_print(out, "%s\n", failed->error);
     return;
   }
-  if (failed->overflows) text_append(out, "a value goes past 65504, the most that f16 holds\n");
+  if (found->overflows) text_append(out, "a value goes past 65504, the most that f16 holds\n");
   text_print(
       out, "%" PRId64 " of %" PRId64 " elements are wrong, with rtol %s and atol %s; pcc %s\n",
       found->wrong, element_count_at(failed->value, job->of->sizes),

@@ -15,7 +15,6 @@ typedef struct check {
   agreement found;
   statistics range;
   double drift; /* the relative distance from an oracle that has run from the start; or NaN */
-  bool overflows;
 } check;
 typedef LIST(check) check_list;
 

@@ -81,23 +81,11 @@ static bool is_near(const comparison *both, const sample *oracle, int64_t i,
          fabs(actual - expected) <= limits->atol + limits->rtol * fabs(expected);
 }
 
-static agreement set_limits(const comparison *both, const options *settings, double size) {
-  enum { NATIVE_MARGIN = 2 };
-  agreement limits = {.rtol = settings->verify_rtol, .atol = settings->verify_atol};
-  if (isnan(limits.rtol)) limits.rtol = default_rtol(both->dtypes);
-  if (!isnan(limits.atol)) return limits;
-  double least_step = both->dtypes & 1U << TN_F16 ? 0x1p-23 : 0x1p-126;
-  limits.atol = limits.rtol * size + least_step;
-  if (both->native && isnan(settings->verify_rtol)) {
-    limits.atol += NATIVE_MARGIN * measure(both->native, &both->expected, both->count).largest;
-  }
-  return limits;
-}
-
-agreement compare(const comparison *both, const options *settings) {
+/* `native` may be NULL. */
+static agreement look(const comparison *both, const sample *native, agreement found,
+                      bool is_strict) {
   double size = measure(&both->expected, NULL, both->count).typical;
-  agreement found = set_limits(both, settings, size);
-  bool is_strict = !isnan(settings->verify_rtol) || !isnan(settings->verify_atol);
+  bool has_f16 = both->dtypes & 1U << TN_F16;
   correlation sums = {0};
   for (int64_t i = 0; i < both->count; i++) {
     double actual = element(&both->actual, i), expected = element(&both->expected, i);
@@ -109,21 +97,41 @@ agreement compare(const comparison *both, const options *settings) {
       if (is_ordinary(expected)) correlate(&sums, actual, expected);
     }
     if (is_near(both, &both->expected, i, &found)) continue;
-    bool is_excusable = are_finite ? !is_strict : !(both->dtypes & 1U << TN_F16);
-    if (both->native && is_excusable && is_near(both, both->native, i, &found)) continue;
+    bool is_excusable = are_finite ? !is_strict : !has_f16;
+    if (native && is_excusable && is_near(both, native, i, &found)) continue;
     found.wrong++;
     found.nan_mismatches += isnan(actual) != isnan(expected);
     found.inf_mismatches += !are_finite && !isnan(actual) && !isnan(expected);
+    found.overflows |= has_f16 && isfinite(expected) && !isfinite(actual);
   }
   found.pcc = sums.products / (sqrt(sums.squares_a) * sqrt(sums.squares_b));
-  found.passes = found.wrong == 0 && !(found.pcc < settings->verify_pcc);
   return found;
 }
 
-bool has_overflowed(const comparison *both, const agreement *found) {
-  if (found->passes || !(both->dtypes & 1U << TN_F16)) return false;
-  for (int64_t i = 0; i < both->count; i++) {
-    if (!isfinite(element(&both->actual, i)) && isfinite(element(&both->expected, i))) return true;
+static agreement first_limits(const comparison *both, const options *settings) {
+  agreement limits = {.rtol = settings->verify_rtol, .atol = settings->verify_atol};
+  if (isnan(limits.rtol)) limits.rtol = default_rtol(both->dtypes);
+  if (!isnan(limits.atol)) return limits;
+  double least_step = both->dtypes & 1U << TN_F16 ? 0x1p-23 : 0x1p-126;
+  limits.atol = limits.rtol * measure(&both->expected, NULL, both->count).typical + least_step;
+  return limits;
+}
+
+agreement compare(const comparison *both, const options *settings) {
+  bool is_strict = !isnan(settings->verify_rtol) || !isnan(settings->verify_atol);
+  agreement limits = first_limits(both, settings), found = look(both, NULL, limits, is_strict);
+  sample native = {0};
+  if (found.wrong > 0) {
+    native = both->ask(both->state, OPINION_NATIVE);
+    if (!is_strict) limits.atol += 2 * measure(&native, &both->expected, both->count).largest;
+    found = look(both, &native, limits, is_strict);
   }
-  return false;
+  if (found.wrong > 0 && !is_strict && dtype_is(both->actual.dtype, FLOATING)) {
+    sample jittered = both->ask(both->state, OPINION_JITTERED);
+    double narrowing = both->dtypes == 1U << TN_F64 ? 0x1p-29 : 1;
+    limits.atol += narrowing * measure(&jittered, &both->expected, both->count).typical;
+    found = look(both, &native, limits, is_strict);
+  }
+  found.passes = found.wrong == 0 && !(found.pcc < settings->verify_pcc);
+  return found;
 }

@@ -129,10 +129,10 @@ static region find_region(verifier *of, const entry *last, arena *memory) {
 }
 
 /* Gives the results of the region's last entry. */
-static sample *evaluate_region(verifier *of, const region *part, bool is_wide, arena *memory) {
+static sample *evaluate_region(verifier *of, const region *part, opinion kind, arena *memory) {
   sample *results = NULL;
   FOR_EACH (next, part->entries) {
-    results = consult_oracle(&of->local, *next, is_wide, memory);
+    results = consult_oracle(&of->local, *next, kind, memory);
     for (int i = 0; i < (*next)->results.count; i++) {
       int id = (*next)->results.items[i]->id;
       if (!of->witnesses[id].view) of->local.of[id].value = results[i];
@@ -143,7 +143,7 @@ static sample *evaluate_region(verifier *of, const region *part, bool is_wide, a
 
 /* The first operation with a result too large for f16; else the last. */
 static const origin *find_overflow(verifier *of, const region *part, arena *memory) {
-  evaluate_region(of, part, true, memory);
+  evaluate_region(of, part, OPINION_WIDE, memory);
   for (int n = 0; n + 1 < part->entries.count; n++) {
     FOR_EACH (result, part->entries.items[n]->results) {
       int64_t count = element_count_at(*result, of->job->of->sizes);
@@ -178,10 +178,29 @@ static cell_list name_operations(const verifier *of, const region *part) {
   return names;
 }
 
+/* A value that is being checked, for compare to ask about. */
+typedef struct question {
+  verifier *of;
+  const region *part; /* NULL for the verifier's root */
+  int result;
+  arena *scratch;
+} question;
+
+static sample ask_about(void *state, opinion kind) {
+  const question *about = state;
+  verifier *of = about->of;
+  if (about->part) return evaluate_region(of, about->part, kind, about->scratch)[about->result];
+  const int64_t *sizes = of->job->of->sizes;
+  knower known = {find_snapshot, of};
+  if (kind == OPINION_JITTERED) known = knower_jittered(known, sizes, about->scratch);
+  return *piece_evaluate((node_list){&of->root, 1, 1}, known,
+                         kind == OPINION_NATIVE ? TN_F32 : TN_F64, sizes, about->scratch);
+}
+
 static void check_entry(verifier *of, const entry *asked, arena *scratch) {
   const inspection *job = of->job;
   region part = find_region(of, asked, scratch);
-  const sample *expected = evaluate_region(of, &part, true, scratch);
+  const sample *expected = evaluate_region(of, &part, OPINION_WIDE, scratch);
   for (int i = 0; i < asked->results.count; i++) {
     const node *x = asked->results.items[i];
     witness seen = of->witnesses[x->id];
@@ -192,24 +211,23 @@ static void check_entry(verifier *of, const entry *asked, arena *scratch) {
                                job->of->sizes, job->memory);
     }
     of->local.of[x->id].value = actual;
-    comparison both = {actual, expected[i], element_count_at(x, job->of->sizes),
-                       .dtypes = part.dtypes | seen.base->dtypes};
+    comparison both = {actual,
+                       expected[i],
+                       element_count_at(x, job->of->sizes),
+                       part.dtypes | seen.base->dtypes,
+                       ask_about,
+                       &(question){of, &part, i, scratch}};
     check made = {asked->record->origin, x, seen.base->writer, name_operations(of, &part),
                   .drift = relative_distance(actual, of->pure.of[x->id].value, both.count)};
     made.found = compare(&both, &job->settings);
-    if (!made.found.passes) {
-      both.native = &evaluate_region(of, &part, false, scratch)[i];
-      made.found = compare(&both, &job->settings);
-    }
-    made.overflows = has_overflowed(&both, &made.found);
-    if (made.overflows) made.node = find_overflow(of, &part, scratch);
+    if (made.found.overflows) made.node = find_overflow(of, &part, scratch);
     add_check(of, made, &both);
   }
 }
 
 static void follow_entry(verifier *of, const entry *next) {
   arena *scratch = arena_create_child(of->job->memory);
-  const sample *pure = consult_oracle(&of->pure, next, true, scratch);
+  const sample *pure = consult_oracle(&of->pure, next, OPINION_WIDE, scratch);
   bool has_witness = false;
   for (int i = 0; i < next->results.count; i++) {
     const node *x = next->results.items[i];
@@ -229,11 +247,13 @@ static void check_own_nodes(verifier *of, const stored_value *stored) {
   const inspection *job = of->job;
   arena *scratch = arena_create_child(job->memory);
   of->root = stored->value;
-  node_list roots = {&of->root, 1, 1};
-  knower known = {find_snapshot, of};
+  question about = {of, .scratch = scratch};
   comparison both = {stored->snapshot,
-                     *piece_evaluate(roots, known, TN_F64, job->of->sizes, scratch),
-                     element_count_at(stored->value, job->of->sizes), .dtypes = stored->dtypes};
+                     ask_about(&about, OPINION_WIDE),
+                     element_count_at(stored->value, job->of->sizes),
+                     stored->dtypes,
+                     ask_about,
+                     &about};
   origin_list origins = origin_members(node_origin(stored->value), scratch);
   check made = {origins.count ? origins.items[0] : &unnamed,
                 stored->value,
@@ -241,11 +261,6 @@ static void check_own_nodes(verifier *of, const stored_value *stored) {
                 kernel_operations(job, launched_kernel(job, stored->writer)),
                 .drift = NAN,
                 .found = compare(&both, &job->settings)};
-  if (!made.found.passes) {
-    both.native = piece_evaluate(roots, known, TN_F32, job->of->sizes, scratch);
-    made.found = compare(&both, &job->settings);
-  }
-  made.overflows = has_overflowed(&both, &made.found);
   add_check(of, made, &both);
   of->root = NULL;
   arena_destroy(scratch);

@@ -168,13 +168,12 @@ static void round_inputs(tn_array *arrays, int count, tn_dtype half, arena *memo
   }
 }
 
-static sample *consult_outside(holdings *values, const entry *asked, tn_dtype arithmetic,
-                               arena *memory) {
+static sample *consult_outside(const subject *of, const entry *asked, knower known,
+                               tn_dtype arithmetic, arena *memory) {
   bool is_wide = arithmetic == TN_F64;
-  const subject *of = values->book->job->of;
   const operation_record *record = asked->record;
   arena *scratch = arena_create_child(memory);
-  tn_array *inputs = gather_inputs(known_to(values, asked), record->inputs, of->sizes, scratch);
+  tn_array *inputs = gather_inputs(known, record->inputs, of->sizes, scratch);
   if (asked->has_product && dtype_is_half(arithmetic)) {
     round_inputs(inputs, record->inputs.count, arithmetic, scratch);
   }
@@ -201,10 +200,12 @@ static tn_dtype operand_dtype(const options *settings) {
   return settings->precision == PRECISION_BF16 ? TN_BF16 : TN_F16;
 }
 
-sample *consult_oracle(holdings *values, const entry *asked, bool is_wide, arena *memory) {
+sample *consult_oracle(holdings *values, const entry *asked, opinion kind, arena *memory) {
   const subject *of = values->book->job->of;
-  tn_dtype arithmetic = is_wide ? TN_F64 : operand_dtype(of->settings);
-  sample *answer = of->oracle.compute ? consult_outside(values, asked, arithmetic, memory) : NULL;
-  if (answer) return answer;
-  return piece_evaluate(asked->results, known_to(values, asked), arithmetic, of->sizes, memory);
+  tn_dtype arithmetic = kind == OPINION_NATIVE ? operand_dtype(of->settings) : TN_F64;
+  knower known = known_to(values, asked);
+  if (kind == OPINION_JITTERED) known = knower_jittered(known, of->sizes, memory);
+  sample *answer =
+      of->oracle.compute ? consult_outside(of, asked, known, arithmetic, memory) : NULL;
+  return answer ? answer : piece_evaluate(asked->results, known, arithmetic, of->sizes, memory);
 }

@@ -2,6 +2,7 @@
 #ifndef TENTER_INSPECT_LEDGER_H
 #define TENTER_INSPECT_LEDGER_H
 
+#include "inspect/compare.h"
 #include "inspect/studies.h"
 
 typedef struct entry {
@@ -48,8 +49,7 @@ knower known_to(holdings *values, const entry *reader);
 /* Lets go of the values that no later entry reads. */
 void release_after(holdings *values, const entry *done);
 
-/* The oracle's value of each of the entry's results, from the values of its needs. Unless it is
- * wide, it is in the model's own dtypes, with the operands that option `precision` rounds. */
-sample *consult_oracle(holdings *values, const entry *asked, bool is_wide, arena *memory);
+/* The oracle's value of each of the entry's results, from the values of its needs. */
+sample *consult_oracle(holdings *values, const entry *asked, opinion kind, arena *memory);
 
 #endif

@@ -40,6 +40,7 @@ typedef struct trial {
   compilation *built;
   unsigned dtypes;
   sample *actual, *expected; /* NULL until they are had */
+  int result;                /* that is being checked */
   failure outcome;
 } trial;
 
@@ -92,7 +93,7 @@ static void try_operation(void *state) {
 
 static void ask_oracle(void *state) {
   trial *turn = state;
-  turn->expected = consult_oracle(&turn->of->values, turn->asked, true, turn->memory);
+  turn->expected = consult_oracle(&turn->of->values, turn->asked, OPINION_WIDE, turn->memory);
 }
 
 /* Only an operation's own failures are noted. */
@@ -155,19 +156,23 @@ static check begin_check(const trial *turn) {
   return made;
 }
 
+static sample ask_again(void *state, opinion kind) {
+  trial *turn = state;
+  return consult_oracle(&turn->of->values, turn->asked, kind, turn->memory)[turn->result];
+}
+
 static void check_result(trial *turn, int result) {
   const inspection *job = turn->of->job;
   check made = begin_check(turn);
+  turn->result = result;
   made.value = turn->asked->results.items[result];
-  comparison both = {turn->actual[result], turn->expected[result],
+  comparison both = {turn->actual[result],
+                     turn->expected[result],
                      element_count_at(made.value, job->of->sizes),
-                     .dtypes = turn->dtypes | turn->asked->dtypes};
+                     turn->dtypes | turn->asked->dtypes,
+                     ask_again,
+                     turn};
   made.found = compare(&both, &job->settings);
-  if (!made.found.passes) {
-    both.native = &consult_oracle(&turn->of->values, turn->asked, false, turn->memory)[result];
-    made.found = compare(&both, &job->settings);
-  }
-  made.overflows = has_overflowed(&both, &made.found);
   made.range = statistics_of(both.actual.dtype, both.actual.bytes, both.count);
   if (!made.found.passes) keep_case(turn, result);
   PUSH(job->memory, turn->of->checks, made);

@@ -31,6 +31,33 @@ sample sample_convert(sample value, tn_dtype dtype, int64_t count, arena *memory
   return (sample){dtype, value.is_constant, bytes};
 }
 
+typedef struct jitter {
+  knower exact;
+  const int64_t *sizes;
+  table moved; /* by node id */
+} jitter;
+
+static const sample *find_jittered(const node *x, void *state) {
+  jitter *of = state;
+  const sample *exact = of->exact.find(x, of->exact.state);
+  if (!exact || !dtype_is(exact->dtype, FLOATING)) return exact;
+  const void **place = table_place(&of->moved, &x->id, sizeof x->id);
+  if (*place) return *place;
+  int64_t count = element_count_at(x, of->sizes);
+  sample moved = sample_convert(*exact, TN_F64, count, of->moved.memory);
+  uint64_t bits = (uint64_t)x->id;
+  for (int64_t i = 0; i < count; i++) {
+    bits = bits * UINT64_C(6364136223846793005) + UINT64_C(1442695040888963407);
+    ((double *)moved.bytes)[i] *= bits >> 63 ? 1 + 0x1p-14 : 1 - 0x1p-14;
+  }
+  return *place = arena_copy(of->moved.memory, &moved, sizeof moved);
+}
+
+knower knower_jittered(knower exact, const int64_t *sizes, arena *memory) {
+  jitter made = {exact, sizes, {.memory = memory}};
+  return (knower){find_jittered, arena_copy(memory, &made, sizeof made)};
+}
+
 typedef struct visit {
   const node *at;
   int next_input;

@@ -19,6 +19,9 @@ typedef struct knower {
   void *state;
 } knower;
 
+/* As `exact`, but each float is moved up or down by one part in 16,384, and held in f64. */
+knower knower_jittered(knower exact, const int64_t *sizes, arena *memory);
+
 /* The nodes that the roots need, inputs first, down to those that are known. */
 node_list piece_order(node_list roots, knower known, arena *memory);
 

@@ -80,15 +80,22 @@ static void shape_outputs(tn_runner *runner) {
   }
 }
 
+static void inspect_new_sizes(tn_runner *runner, arena *scratch) {
+  size_t size_bytes = (size_t)runner->model->about->sizes.count * sizeof *runner->sizes;
+  runner->verified.memory = runner->memory;
+  const void **was_verified = table_place(&runner->verified, runner->sizes, size_bytes);
+  if (*was_verified) return;
+  drop_variant(runner); /* so that inputs on a GPU come to the host, for the oracle */
+  runner_meet_gpu_inputs(runner, scratch);
+  runner->gpu_input_count = 0;
+  runner_inspect_as_asked(runner, scratch);
+  *was_verified = runner;
+}
+
 static void follow_new_shapes(tn_runner *runner, arena *scratch) {
   model_check_supported(runner->model, scratch);
   runner_bind_sizes(runner, scratch);
-  if (options_ask_for_inspection(&runner->model->settings)) {
-    drop_variant(runner); /* so that inputs on a GPU come to the host, for the oracle */
-    runner_meet_gpu_inputs(runner, scratch);
-    runner->gpu_input_count = 0;
-    runner_inspect_as_asked(runner, scratch);
-  }
+  if (options_ask_for_inspection(&runner->model->settings)) inspect_new_sizes(runner, scratch);
   if (runner->variant ? !variant_serves(runner->variant, runner->sizes) : !runner->flow) {
     drop_variant(runner);
     runner->variant = variant_acquire(runner->model, runner->sizes, &runner->cancel);

@@ -38,6 +38,7 @@ struct tn_runner {
 
   LIST(tn_launch) profile;
   table kernel_names;            /* of the stages in a profile */
+  table verified;                /* the sizes that have passed the checks which options ask for */
   struct stage_inquiry *inquiry; /* while its stages are inspected */
   struct roofline *limits;       /* NULL until the first profile */
 };

@@ -30,7 +30,11 @@ def network(device):
 
 @pytest.mark.parametrize(
     ("depth", "logged"),
-    [("graph", "= contract"), ("source", "contract_"), ("execute_op_by_op", "operations run")],
+    [
+        ("graph", "= contract"),
+        pytest.param("source", "contract_", marks=pytest.mark.long),
+        pytest.param("execute_op_by_op", "operations run", marks=pytest.mark.long),
+    ],
 )
 def test_a_shallow_depth_still_trains_through_pytorch(torch_device, log, depth, logged):
     model, twin = network(torch_device), network(torch_device)

@@ -138,6 +138,8 @@ def test_what_the_model_itself_does_in_its_dtype_is_no_alarm(tenter):
     m.output(m.Add(lowest, lowest), m.Log(x), m.Floor(m.Mul(x, 10.0)))
     m.output(m.Cast(m.Mul(m.Abs(m.input(np.float32([0.7, 0.9]))), 10.0), to=TensorProto.INT64))
     m.output(m.Concat(*(m.random(1, 2048) for _ in range(3)), axis=0), m.Neg(m.random(0, 3)))
+    halves = m.values(4, 500)
+    m.output(m.ReduceSum(m.input(np.hstack([halves, -halves])), np.array([1])))  # it cancels
     m.output(m.ReduceSum(m.random(1 << 20)))  # in two stages, of which the first is not the user's
     assert failed_nodes(verify(tenter, *arguments(tenter, m))) == []
 
