@@ -276,10 +276,12 @@ const aten_operator aten_elementwise[] = {
     {BOTH(bitwise_and) " bitwise_and.Scalar_Tensor logical_and", binary, .binary = op_and},
     {BOTH(bitwise_or) " bitwise_or.Scalar_Tensor logical_or", binary, .binary = op_or},
     {BOTH(bitwise_xor) " bitwise_xor.Scalar_Tensor logical_xor", binary, .binary = op_xor},
-    {BOTH(__lshift__) " bitwise_left_shift.Tensor bitwise_left_shift.Tensor_Scalar", binary,
-     .binary = op_shift_left},
-    {BOTH(__rshift__) " bitwise_right_shift.Tensor bitwise_right_shift.Tensor_Scalar", binary,
-     .binary = op_shift_right},
+    {BOTH(__lshift__) " bitwise_left_shift.Tensor bitwise_left_shift.Tensor_Scalar "
+                      "bitwise_left_shift.Scalar_Tensor",
+     binary, .binary = op_shift_left},
+    {BOTH(__rshift__) " bitwise_right_shift.Tensor bitwise_right_shift.Tensor_Scalar "
+                      "bitwise_right_shift.Scalar_Tensor",
+     binary, .binary = op_shift_right},
     {BOTH(eq), compare, .binary = op_equal},
     {BOTH(ne), compare, .binary = op_not_equal},
     {BOTH(lt), compare, .binary = op_less},

@@ -66,6 +66,7 @@ static axis_set tap_axes(const aten_call *call) {
 static const node *average_pool(aten_call *call) {
   sliding how = given_sliding(call, call->entry->number);
   const node *x = op_widen(images(call));
+  if (!dtype_is(x->dtype, FLOATING)) x = op_cast(x, TN_F64);
   if (!is_given(call, "divisor_override")) {
     return op_average_pool(x, &how, given_flag(call, "count_include_pad"));
   }

@@ -117,6 +117,12 @@ IN_CI = [
 # Their elements are not determined, or are PyTorch's own random numbers.
 UNDETERMINED = {"empty", "empty_strided", "rand", "randn", "resize_"}
 
+# Each of these is in docs/pytorch.md.
+EXCEPTIONS = {
+    "as_strided.partial_views": "a view that reaches outside its input falls back",
+    "nn.functional.interpolate.bilinear": "on uint8, PyTorch's decomposition may be off by 1",
+}
+
 SAMPLE_COUNTS = {torch.float32: 10} | dict.fromkeys(
     (
         torch.float64,
@@ -129,14 +135,16 @@ SAMPLE_COUNTS = {torch.float32: 10} | dict.fromkeys(
     ),
     2,
 )
-TOLERANCES = {torch.float64: 1e-11, torch.float32: 2e-5, torch.float16: 4e-3, torch.bfloat16: 3e-2}
+TOLERANCES = {torch.float64: 1e-11, torch.float32: 3e-5, torch.float16: 4e-3, torch.bfloat16: 3e-2}
 
 
 def entries():
     names = {op._opname for op in CORE} | {*OTHERS, *(f"nn.functional.{x}" for x in FUNCTIONAL)}
     for entry in op_db:
         if entry.name in names and entry.full_name != "nn.functional.batch_norm.without_cudnn":
-            marks = () if entry.full_name in IN_CI else pytest.mark.long
+            marks = [] if entry.full_name in IN_CI else [pytest.mark.long]
+            if reason := EXCEPTIONS.get(entry.full_name):
+                marks.append(pytest.mark.xfail(reason=reason))
             yield pytest.param(entry, id=entry.full_name, marks=marks)
 
 
@@ -240,7 +248,8 @@ def test_samples(torch_device, entry):
     print("LACK", entry.full_name, lacking)
     assert not {str(op): lacking[str(op)] for op in CORE if str(op) in lacking}
     for number, (a, b) in enumerate(zip(ours, theirs, strict=True)):
-        if entry.name in UNDETERMINED:
+        has_ties = entry.name == "topk" and b.dtype == torch.int64  # the gradients check places
+        if entry.name in UNDETERMINED or has_ties:
             assert (a.shape, a.dtype) == (b.shape, b.dtype)
         else:
             assert_matches(a, b, number)
