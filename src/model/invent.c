@@ -1,8 +1,14 @@
 /* Inputs for timing or checking a model whose user has none at hand. */
+#include <string.h>
+
 #include "model/runner.h"
 #include "runtime/host.h"
 
 enum { DEFAULT_BATCH = 1, DEFAULT_LENGTH = 128 };
+
+static int64_t usual_length(const tn_axis *allowed, int place) {
+  return clamp(place ? DEFAULT_LENGTH : DEFAULT_BATCH, allowed->min, allowed->max);
+}
 
 void runner_guess_sizes(tn_runner *runner, arena *scratch) {
   const tn_model *model = runner->model;
@@ -12,9 +18,7 @@ void runner_guess_sizes(tn_runner *runner, arena *scratch) {
     for (int axis = 0; axis < declared->rank; axis++) {
       int number = declared->axes[axis].size_number;
       if (number < 0 || runner->size_sources[number] >= 0) continue;
-      const tn_axis *allowed = &model->inputs[input].axes[axis];
-      runner->sizes[number] =
-          clamp(axis ? DEFAULT_LENGTH : DEFAULT_BATCH, allowed->min, allowed->max);
+      runner->sizes[number] = usual_length(&model->inputs[input].axes[axis], axis);
       runner->size_sources[number] = input;
     }
   }
@@ -36,10 +40,24 @@ static scalar random_value(tn_dtype dtype, uint64_t *seed) {
   return scalar_of_integer(dtype, (int64_t)(bits >> 63));
 }
 
+/* An exported library binds its own sizes, so here its axes are known only by name. */
+static int64_t guess_length(const tn_runner *runner, const tn_axis *wanted, int place) {
+  for (int n = 0; wanted->name && n < tn_model_input_count(runner->model); n++) {
+    const tn_array *given = tn_runner_input(runner, n);
+    const tn_port *port = &runner->model->inputs[n];
+    for (int axis = 0; given && axis < smaller(given->rank, port->rank); axis++) {
+      const char *name = port->axes[axis].name;
+      if (name && strcmp(name, wanted->name) == 0) return given->shape[axis];
+    }
+  }
+  return usual_length(wanted, place);
+}
+
 static void invent_input(tn_runner *runner, int number, arena *scratch) {
   const onnx_port *declared = &runner->model->about->inputs.items[number];
   if (declared->is_optional) return;
-  if (declared->rank < 0) {
+  const tn_port *port = &runner->model->inputs[number];
+  if (port->rank < 0) {
     raise_error(TN_ERROR_ARGUMENT, "input %s has no declared shape, so it must be given",
                 quoted_string(scratch, declared->name));
   }
@@ -48,7 +66,9 @@ static void invent_input(tn_runner *runner, int number, arena *scratch) {
     const onnx_axis *own = &declared->axes[axis];
     lengths[axis] = own->size_number < 0 ? own->length : runner->sizes[own->size_number];
   }
-  tn_array array = {declared->dtype, declared->rank, lengths, NULL};
+  for (int axis = 0; declared->rank < 0 && axis < port->rank; axis++)
+    lengths[axis] = guess_length(runner, &port->axes[axis], axis);
+  tn_array array = {declared->dtype, port->rank, lengths, NULL};
   int64_t count = tn_array_count(&array);
   if (count < 0 || count > host_memory_bytes(true) / dtype_bytes(array.dtype)) {
     raise_error(TN_ERROR_MEMORY, "input %s is too large for this machine's memory",
