@@ -29,7 +29,10 @@ static void add_size(value_list *values, const expr *size, bool is_late) {
 }
 
 value_list value_list_create(arena *memory, const export_source *source) {
-  value_list values = {memory, {memory, .indent = 1}, .by_expr = {memory}, .by_formula = {memory}};
+  value_list values = {memory,
+                       {memory, .indent = 1},
+                       .by_expr = {.memory = memory},
+                       .by_formula = {.memory = memory}};
   free_sizes sizes = find_free_sizes(memory, source);
   FOR_EACH (size, sizes) add_size(&values, size->variable, false);
   FOR_EACH (next, source->outline) {
