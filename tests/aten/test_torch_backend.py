@@ -115,6 +115,14 @@ def test_autocast(torch_device):
     assert_as_close_as_eager(layer, (torch.randn(2, 9, 32, device=torch_device),), trains=True)
 
 
+def test_an_encoder_in_inference_mode(torch_device):
+    layer = nn.TransformerEncoderLayer(32, 4, 48, batch_first=True, device=torch_device).eval()
+    x = torch.randn(2, 9, 32, device=torch_device)
+    with lowerings() as lowered, torch.inference_mode():
+        assert_close(compiled(layer, consteval_parameters=True)(x), layer(x), rtol=1e-4, atol=1e-4)
+    assert "tenter.attention " in lowered[0].parts[0].description.text
+
+
 def test_dropout(torch_device):
     fast = compiled(lambda x: (functional.dropout(x, 0.25), functional.dropout(x, 0.25)))
     x = torch.ones(10000, device=torch_device, requires_grad=True)
@@ -131,12 +139,13 @@ def test_dropout(torch_device):
 class Attention(nn.Module):
     def __init__(self, query, key, bias=None, **rules):
         super().__init__()
-        self.parts = nn.ParameterList(torch.randn(shape) for shape in (query, key, key))
+        self.query, self.key, self.value = (nn.Parameter(torch.randn(x)) for x in (query, key, key))
         self.bias = bias and nn.Parameter(torch.randn(bias))
         self.rules = rules
 
     def forward(self):
-        return functional.scaled_dot_product_attention(*self.parts, self.bias, **self.rules)
+        operands = self.query, self.key, self.value, self.bias
+        return functional.scaled_dot_product_attention(*operands, **self.rules)
 
 
 ATTENTIONS = {
@@ -162,7 +171,7 @@ def test_attention_stays_whole(torch_device, kind):
 @pytest.mark.parametrize("kind", ATTENTIONS)
 def test_the_attention_operators_also_run_in_pytorch(kind):
     module = Attention(**ATTENTIONS[kind])
-    ours = attention.capture(*module.parts, module.bias, **module.rules)
+    ours = attention.capture(module.query, module.key, module.value, module.bias, **module.rules)
     slope = torch.randn_like(ours)
     both = [(y, torch.autograd.grad(y, list(module.parameters()), slope)) for y in (ours, module())]
     assert_close(*both)
