@@ -191,21 +191,30 @@ static node_list body_inputs(const rounds *loop) {
   return inputs;
 }
 
-/* Sizes that were made from `first_size` on may change from round to round. */
-static const node *collect(const rounds *loop, const node *cell, int first_size) {
+/* Sizes that were made from the round on may change within the loop. Results are stacked, so a
+ * length in terms of those is required to be that of the round before. */
+static const expr *steady_length(const rounds *loop, const expr *length) {
+  outliner *job = loop->job;
+  expr_list variables = {0};
+  expr_collect_variables(length, job->owner.scratch, &variables);
+  bool may_change = false;
+  FOR_EACH (size, variables) may_change |= (*size)->size_number >= loop->round->size_number;
+  if (!may_change) return length;
+  const expr *steady = add_late_size(job, "length", (interval){0, larger(length->bounds.max, 1)});
+  const expr *is_same = expr_equal(length, steady);
+  if (is_same) graph_require(job->owner.graph, expr_max(expr_times(loop->round, -1), is_same));
+  store_values(job, (node_list){0});
+  set_size(job, steady, length);
+  return steady;
+}
+
+static const node *collect(const rounds *loop, const node *cell) {
   outliner *job = loop->job;
   const expr *size_bytes = bytes_of_node(cell);
-  expr_list variables = {0};
-  expr_collect_variables(size_bytes, job->owner.scratch, &variables);
-  FOR_EACH (size, variables) {
-    if ((*size)->size_number < first_size) continue;
-    raise_error(TN_ERROR_UNSUPPORTED,
-                "a result of %s may change its shape from round to round, so "
-                "it cannot be collected in an export",
-                op_describe(cell));
-  }
   shape dims = {1, {loop->may_stop_early ? loop->round : expr_at_least(loop->limit, 0)}};
-  shape_extend(&dims, cell->shape, 0, node_rank(cell));
+  for (int axis = 0; axis < node_rank(cell); axis++) {
+    shape_append(&dims, steady_length(loop, node_dim(cell, axis)));
+  }
   const node *all = add_cell(job, cell->dtype, &dims);
   move(job, all, expr_mul(loop->round, size_bytes), cell, number(job, 0), size_bytes);
   return all;
@@ -238,7 +247,7 @@ static bool try_rounds(rounds *loop) {
 
   const node *const *cells = store_values(job, outputs) + first_state;
   for (int n = 0; n < loop->result_count; n++) {
-    loop->collected[n] = collect(loop, cells[loop->state_count + n], loop->round->size_number);
+    loop->collected[n] = collect(loop, cells[loop->state_count + n]);
   }
   arrive(job, loop->states, cells, loop->state_count);
   if (loop->goes_on) read_size(job, loop->goes_on, cells[-1]);

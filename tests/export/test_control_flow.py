@@ -133,6 +133,17 @@ def test_a_length_from_data_is_checked(tenter):
     assert "(Expand)" in message
 
 
+def test_results_that_are_stacked_must_keep_their_shape(tenter):
+    m = Builder()
+    step, count, goes_on = loop_body("s", 0)
+    start = step.Unsqueeze(count, [0])
+    step.output(step.Identity(goes_on), step.Slice(m.random(5), start, step.Add(start, 2)))
+    m.output(m.Loop(m.input(np.int64(4)), True, body=step.graph()))
+    library = export(tenter, m, "so")
+    assert_same(tenter.run(library, m.feeds), onnx_runtime(m.model(), m.feeds))
+    assert "(Loop)" in tenter.refusal(library, {**m.feeds, "v1": np.array(5)})
+
+
 def test_the_rest_is_refused_by_name(tenter):
     def refusal(built, emit="c"):
         words = [*tenter.arguments(built.model()), "--emit", emit, "-o", tenter.new_path()]

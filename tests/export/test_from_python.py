@@ -55,6 +55,7 @@ def test_a_program_with_dynamic_axes(torch, tmp_path):
     axes = None, None, {0: dim("batch", max=8), 1: dim.DYNAMIC}, None
     torch.export.save(torch.export.export(module, example, dynamic_shapes=axes), tmp_path / "a.pt2")
     tenter.export(torch.export.load(tmp_path / "a.pt2"), tmp_path / "a.so")
+    assert b"attention" in (tmp_path / "a.so").read_bytes()
     loaded = tenter.load(tmp_path / "a.so")
     assert [(port.name, port.shape) for port in loaded.inputs] == [
         ("unused", (2,)),

@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 from torch._C import DispatchKey
+from torch.fx.experimental.proxy_tensor import disable_proxy_modes_tracing
 from torch.fx.experimental.symbolic_shapes import guard_or_false
 
 from tenter._torch.describe import memory_order
@@ -174,6 +175,13 @@ def _laid_out(x: Any, order: list[int]) -> Any:
     if memory_order(x) == order:
         return x
     return x.permute(order).contiguous().permute([order.index(axis) for axis in range(x.ndim)])
+
+
+def capture_with_strides(*arguments: Any, **keywords: Any) -> Any:
+    """As `capture`, with the strides of eager mode, for a graph that cannot be edited."""
+    with disable_proxy_modes_tracing():
+        example = _STOCK._op_dk(DispatchKey.CompositeImplicitAutograd, *arguments, **keywords)
+    return _laid_out(capture(*arguments, **keywords), memory_order(example))
 
 
 def keep_strides(module: torch.fx.GraphModule) -> None:

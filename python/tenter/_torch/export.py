@@ -11,6 +11,7 @@ from torch.fx import Node
 
 from tenter import _arrays, _native, _options
 from tenter._errors import UnsupportedError
+from tenter._torch.attention import capture_with_strides
 from tenter._torch.describe import Description, Output, Writer, value_of
 from tenter._torch.operators import decompositions, name_of, translated
 from tenter._torch.sizes import LackingError, Sizes
@@ -27,6 +28,7 @@ def _dynamic_axes(program: Any) -> set[str]:
 
 def _decomposed(program: Any) -> Any:
     table = torch.export.default_decompositions().materialize() | decompositions()
+    table[torch.ops.aten.scaled_dot_product_attention.default] = capture_with_strides
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", FutureWarning)  # of PyTorch's about its own inside
         dynamic = _dynamic_axes(program)

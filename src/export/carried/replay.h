@@ -239,7 +239,7 @@ static void describe_outputs(Prefix_instance *self, tnx_array *outputs) {
   }
 }
 
-static tnx_status check_open(Prefix_instance *self) {
+static tnx_status check_is_ready(Prefix_instance *self) {
   self->message[0] = '\0';
   return self->program ? TNX_OK : fail(self, TNX_ERROR_ARGUMENT, "the instance is not open");
 }
@@ -247,7 +247,7 @@ static tnx_status check_open(Prefix_instance *self) {
 static tnx_status run_watched(void *instance, const tnx_array *inputs, tnx_array *outputs,
                               tnx_watch *watch) {
   Prefix_instance *self = instance;
-  TRY(check_open(self));
+  TRY(check_is_ready(self));
   const program *plan = self->program;
   if (!outputs && PREFIX_OUTPUT_COUNT > 0) return fail(self, TNX_ERROR_ARGUMENT, "no outputs");
   TRY(bind_sizes(self, plan, inputs));
@@ -261,7 +261,7 @@ static tnx_status run_watched(void *instance, const tnx_array *inputs, tnx_array
 
 /* ---- The interface */
 
-static tnx_status start_instance(Prefix_instance *self, const tnx_options *options) {
+static tnx_status start_everything(Prefix_instance *self, const tnx_options *options) {
   TRY(start_device(self, options->threads));
   TRY(take_arena(self, options));
   TRY(find_weights(self, options->weights));
@@ -274,7 +274,7 @@ static tnx_status start_instance(Prefix_instance *self, const tnx_options *optio
 tnx_status Prefix_open(Prefix_instance *self, const tnx_options *options) {
   __builtin_memset(self, 0, sizeof *self);
   self->has_moved = true;
-  tnx_status status = start_instance(self, options ? options : &(tnx_options){0});
+  tnx_status status = start_everything(self, options ? options : &(tnx_options){0});
   if (status != TNX_OK) Prefix_close(self);
   return status;
 }
@@ -309,7 +309,7 @@ size_t Prefix_arena_bytes(Prefix_instance *self, const tnx_array *inputs) {
 }
 
 static tnx_status copy_variable(Prefix_instance *self, int number, void *host, bool to_host) {
-  TRY(check_open(self));
+  TRY(check_is_ready(self));
   if (number < 0 || number >= Prefix_about.variable_count) {
     return fail(self, TNX_ERROR_ARGUMENT, "there is no variable %lld", (long long)number);
   }
