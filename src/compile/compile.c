@@ -65,6 +65,7 @@ static const struct graph_pass {
     {"split-depth", 3, 4, .for_target = split_depth},
     {"spread-reductions", 0, 4, .for_target = spread_reductions},
     {"simplify", 0, 4, .anywhere = simplify_graph},
+    {"share-steps", 3, 4, .anywhere = share_steps},
     {"narrow-operands", 0, 4, .for_target = narrow_operands},
     {"orient-products", 0, 4, .for_target = orient_products},
     {"prepare-heavy-nodes", 0, 4, .for_target = prepare_heavy_nodes},

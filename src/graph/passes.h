@@ -32,6 +32,9 @@ void lower_precision(function *whole, tn_dtype half);
 /* Gives two stages to a very long reduction that has far fewer than `wanted_rows` results. */
 void split_reductions(function *whole, int64_t wanted_rows);
 
+/* Reads the steps of a long unrolled sequence by gathers, so that their kernels are twins. */
+void share_steps(function *whole);
+
 /* Has each operation's result stored, or only each anchor's, so that nothing is fused after it. */
 void separate_operations(function *whole, bool anchors_only);
 

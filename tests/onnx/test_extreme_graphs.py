@@ -63,3 +63,16 @@ def test_bench_says_when_it_guessed_a_length_that_failed(tenter):
     words = tenter.arguments(m.model())
     assert "--dim" in tenter.message_of("bench", *words)
     assert "--dim" not in tenter.message_of("bench", *words, "--dim", "samples=300")
+
+
+def unrolled(steps):
+    m = Builder()
+    x, state, weight = m.random(2, steps, 8), m.random(2, 8), m.name_of(m.values(8, 8) / 4)
+    for step in range(steps):
+        state = m.Tanh(m.Add(m.MatMul(state, weight), m.Gather(x, step, axis=1)))
+    return m.output(state)
+
+
+def test_the_steps_of_an_unrolled_recurrence_share_their_kernels(tenter, device):
+    check(tenter, device, unrolled(40))
+    assert source_lines(tenter, unrolled(20)) == source_lines(tenter, unrolled(200))
