@@ -11,7 +11,7 @@ from importlib import metadata
 
 from bench import service, shipping, speed, training, zoo
 from bench.binding import BUILD, library
-from bench.contenders import ONNX_PEERS, PYTORCH_PEERS, Workload
+from bench.contenders import ONNX_PEERS, PEERS, Workload
 
 
 def run_gpu_kernels(plan: speed.Plan) -> bool:
@@ -55,6 +55,9 @@ DEFAULTS: dict[str, dict[str, object]] = {
         "weights": "seeded",
     },
 }
+_BACK_END = {"models": ["resnet50", "minilm"], "sections": ["speed"], "no_floor": True}
+DEFAULTS["llvm"] = DEFAULTS["cpu"] | _BACK_END | {"peers": ["tenter-cpu"]}
+DEFAULTS["opencl"] = DEFAULTS["cpu"] | _BACK_END | {"peers": ["tinygrad"], "rounds": 2}
 
 
 def read_arguments() -> argparse.Namespace:
@@ -63,7 +66,7 @@ def read_arguments() -> argparse.Namespace:
     parser.add_argument("--device", choices=DEFAULTS, default="cpu")
     parser.add_argument("--models", nargs="+", choices=zoo.ARCHITECTURES)
     parser.add_argument("--batches", nargs="+", type=int)
-    parser.add_argument("--peers", nargs="*", choices=ONNX_PEERS | PYTORCH_PEERS)
+    parser.add_argument("--peers", nargs="*", choices=PEERS)
     parser.add_argument("--sections", nargs="+", choices=SECTIONS)
     parser.add_argument("--precision", choices=speed.TOLERANCES)
     parser.add_argument("--weights", choices=["pretrained", "seeded"])
@@ -88,7 +91,7 @@ def print_setting(arguments: argparse.Namespace) -> None:
     devices = subprocess.check_output([BUILD / "tenter", "devices"], encoding="utf-8")
     print(*(line for line in devices.splitlines() if line.startswith(arguments.device)), sep="\n")
     versions = [f"tenter {library().tn_version().decode()}"]
-    for package in ("onnxruntime", "openvino", "torch", "transformers"):
+    for package in ("onnxruntime", "openvino", "tinygrad", "torch", "transformers"):
         with contextlib.suppress(metadata.PackageNotFoundError):
             versions.append(f"{package} {metadata.version(package)}")
     print(f"{', '.join(versions)}; {arguments.threads} threads; {arguments.weights} weights")

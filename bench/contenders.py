@@ -5,10 +5,11 @@ A peer is imported only if it takes part.
 
 import ctypes
 import functools
+import os
 import sys
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -58,6 +59,8 @@ def tenter_model(work: Workload, **options: object) -> Model:
 
 
 def tenter(work: Workload, fixed: bool = False) -> Contender:
+    if work.device == "llvm":
+        os.environ["PATH"] = "/nonexistent"  # it must do without a C compiler
     inputs = work.inputs()
     model = tenter_model(work)
     runner = Runner(tenter_model(work, dim=model.dims_of(inputs)) if fixed else model)
@@ -69,6 +72,27 @@ def tenter(work: Workload, fixed: bool = False) -> Contender:
         return seconds_of(lambda: runner.run(inputs))
 
     return Contender(runner.output(), sample)
+
+
+def tenter_through_c(work: Workload) -> Contender:
+    return tenter(replace(work, device="cpu"))
+
+
+def tinygrad(work: Workload) -> Contender:
+    """Its OpenCL back end under its jit, from host inputs to a host output."""
+    os.environ["DEV"] = "CL"
+    from tinygrad import Tensor, TinyJit
+    from tinygrad.nn.onnx import OnnxRunner
+
+    model, inputs = OnnxRunner(work.path).to("CL"), work.inputs()
+    traced = TinyJit(lambda **given: next(iter(model(given).values())).realize())
+
+    def run() -> Any:
+        return traced(**{name: Tensor(value).realize() for name, value in inputs.items()}).numpy()
+
+    for _ in range(2):  # compiles, records
+        run()
+    return Contender(run(), lambda: seconds_of(run))
 
 
 def onnxruntime_session(work: Workload) -> Any:
@@ -174,4 +198,6 @@ PYTORCH_PEERS: dict[str, Builder] = {
     "inductor": inductor,
     "inductor-frozen": functools.partial(inductor, frozen=True),
 }
-BUILDERS = TENTERS | ONNX_PEERS | PYTORCH_PEERS
+BACK_END_PEERS: dict[str, Builder] = {"tenter-cpu": tenter_through_c, "tinygrad": tinygrad}
+PEERS = ONNX_PEERS | PYTORCH_PEERS | BACK_END_PEERS
+BUILDERS = TENTERS | PEERS

@@ -12,7 +12,8 @@ from bench.worker import Worker, in_new_process, new_process
 
 TOLERANCES = {"f32": 1e-4, "tf32": 5e-3, "f16": 5e-3, "bf16": 2e-2}
 SAMPLES_PER_TURN = 3
-PAUSE_SECONDS = {"cpu": 0.15, "cuda": 0.0}  # for the last contender's threads to stop spinning
+# For the last contender's threads to stop spinning.
+PAUSE_SECONDS = {"cpu": 0.15, "llvm": 0.15, "opencl": 0.15, "cuda": 0.0}
 
 Heat = tuple[Workload, list[Worker]]  # the first worker's answer is the right one
 

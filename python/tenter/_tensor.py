@@ -175,7 +175,7 @@ class Tensor:
     # ---- Conversions and views
 
     def to(self, device: str) -> "Tensor":
-        """On "cpu", "cuda" or "reference"."""
+        """On a device, such as "cpu", "cuda" or "reference"."""
         return operate("to_device", (self,), device)
 
     def astype(self, dtype: Any) -> "Tensor":

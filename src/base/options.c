@@ -56,12 +56,6 @@ static int64_t read_digits(const char **cursor) {
 
 static int read_choice(const assignment *given) {
   int place = place_among(given->value, given->choices);
-  if (place < 0 && !strcmp(given->name, "device") &&
-      place_among(given->value, "opencl|metal") >= 0) {
-    raise_error(TN_ERROR_UNSUPPORTED,
-                "the device %s is not available, since Tenter has no such back end; there are %s",
-                given->value, given->choices);
-  }
   if (place < 0) refuse(given, given->choices);
   return place;
 }

@@ -7,7 +7,14 @@
 #include "base/log.h"
 
 /* A choice is stored as its place in the list of choices. */
-typedef enum device_kind { DEVICE_CPU, DEVICE_CUDA, DEVICE_LLVM, DEVICE_REFERENCE } device_kind;
+typedef enum device_kind {
+  DEVICE_CPU,
+  DEVICE_CUDA,
+  DEVICE_LLVM,
+  DEVICE_OPENCL,
+  DEVICE_METAL,
+  DEVICE_REFERENCE
+} device_kind;
 typedef enum precision { PRECISION_F32, PRECISION_TF32, PRECISION_BF16, PRECISION_F16 } precision;
 typedef enum weight_loading { WEIGHTS_MAPPED, WEIGHTS_COPIED } weight_loading;
 typedef enum ir_logging { IR_LOG_OFF, IR_LOG_INFO, IR_LOG_DEBUG } ir_logging;
@@ -32,7 +39,8 @@ typedef LIST(dim_range) dim_ranges;
 
 /* X(name, kind, C type, choices, default, help) */
 #define OPTIONS(X)                                                                                 \
-  X(device, CHOICE, device_kind, "cpu|cuda|llvm|reference", "cpu", "where the model runs")         \
+  X(device, CHOICE, device_kind, "cpu|cuda|llvm|opencl|metal|reference", "cpu",                    \
+    "where the model runs")                                                                        \
   X(threads, COUNT, int64_t, "N", "0", "CPU threads; 0 is every core that the process may use")    \
   X(precision, CHOICE, precision, "f32|tf32|bf16|f16", "f32",                                      \
     "the operands of float32 products, convolutions and attention")                                \

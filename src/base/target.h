@@ -5,7 +5,13 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-typedef enum language { LANGUAGE_C, LANGUAGE_CUDA, LANGUAGE_LLVM } language;
+typedef enum language {
+  LANGUAGE_C,
+  LANGUAGE_CUDA,
+  LANGUAGE_LLVM,
+  LANGUAGE_OPENCL,
+  LANGUAGE_METAL,
+} language;
 
 /* Instructions beyond the language's own, which a renderer can spell. */
 typedef enum target_feature {
@@ -22,7 +28,7 @@ typedef struct target {
   unsigned features;
   bool shares_host_memory; /* else data moves by transfers */
   int processors;          /* blocks that run side by side: CPU threads, or multiprocessors */
-  int warp_size;           /* threads that shuffle together; 0 where a block is one thread */
+  int warp_size;           /* threads that shuffle together, or 1; 0 where a block is one thread */
   int vector_bytes;        /* of a SIMD register; 0 where arithmetic is scalar */
   int vector_registers;
   int access_bytes;     /* the widest load or store */
@@ -32,6 +38,24 @@ typedef struct target {
   /* Of a typical machine of its kind, for estimates alone: */
   double flops_per_processor, matrix_flops_per_processor; /* in f32, and by matrix units in f16 */
   double bytes_per_second;
+  bool lacks_erf; /* in the library of its language */
 } target;
+
+/* What any GPU has, in a language that promises no shuffles. */
+static inline target plain_gpu(language spoken) {
+  enum { SHARED_BYTES = 32 << 10 };
+  return (target){.architecture = "gpu",
+                  .language = spoken,
+                  .processors = 32,
+                  .warp_size = 1,
+                  .vector_registers = 128,
+                  .access_bytes = 16,
+                  .shared_bytes = SHARED_BYTES,
+                  .l1_bytes = SHARED_BYTES,
+                  .l2_bytes = 4 << 20,
+                  .flops_per_processor = 3e11,
+                  .matrix_flops_per_processor = 3e11,
+                  .bytes_per_second = 4e11};
+}
 
 #endif

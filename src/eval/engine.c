@@ -4,7 +4,7 @@
 #include "eval/routine.h"
 
 const char *device_kind_name(device_kind kind) {
-  return (const char *[DEVICE_KINDS]){"cpu", "cuda", "llvm", "reference"}[kind];
+  return (const char *[DEVICE_KINDS]){"cpu", "cuda", "llvm", "opencl", "metal", "reference"}[kind];
 }
 
 static bool suits(const engine *candidate, const options *wanted, device_kind kind) {

@@ -233,6 +233,7 @@ static value *combine_in_shared(const cursor *at, alu_op alu, value *x, int64_t 
 }
 
 static value *combine(const cursor *at, const running *total, int64_t trips) {
+  enum { MOST_PARTIALS = 16 };
   builder *b = at->e->b;
   alu_op alu = operation_of(total->reduction);
   value *x = total->accumulator;
@@ -250,7 +251,9 @@ static value *combine(const cursor *at, const running *total, int64_t trips) {
          distance *= 2) {
       x = combine_by_shuffle(b, alu, x, distance);
     }
-    if (distance < span) x = combine_in_shared(at, alu, x, distance, span / distance);
+    for (; distance < span; distance *= MOST_PARTIALS) {
+      x = combine_in_shared(at, alu, x, distance, smaller(span / distance, MOST_PARTIALS));
+    }
   }
   return x;
 }

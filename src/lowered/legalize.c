@@ -66,6 +66,7 @@ static value *shift(builder *b, alu_op alu, value *x, value *count) {
 static value *approximate(builder *b, alu_op alu, value *x) {
   if (x->type.dtype != TN_F32) return NULL;
   value *native = b->code->has_native_exp_log ? math_native(b, alu, x) : NULL;
+  if (alu == ALU_ERF && b->code->machine->lacks_erf) return math_erf(b, x);
   if (native || !b->code->machine->vector_bytes) return native;
   if (alu == ALU_EXP) return math_exp(b, x);
   if (alu == ALU_LOG) return math_log(b, x);

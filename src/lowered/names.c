@@ -26,6 +26,12 @@ static const char *next_name(names *given, const char *role, bool always_numbere
   return count || always_numbered ? format_string(given->memory, "%s%d", role, count) : role;
 }
 
+void names_reserve(names *given, const char *words) {
+  for (char *rest = format_string(given->memory, "%s", words); rest;) {
+    next_name(given, strsep(&rest, " "), false);
+  }
+}
+
 const char *value_name(names *given, const value *of) {
   const char **name = &given->values[of->id];
   bool is_one_of_many = !of->name || of->opcode == INSTR_GLOBAL || of->opcode == INSTR_ACCUMULATOR;

@@ -8,6 +8,9 @@ typedef struct names names;
 
 names *names_create(const lowered_kernel *code);
 
+/* Keeps the words, which spaces separate, from being given out as they stand. */
+void names_reserve(names *given, const char *words);
+
 /* Names are given out in the order that they are first asked for. */
 const char *value_name(names *given, const value *of);
 

@@ -57,6 +57,9 @@ static void load(arena *scratch, void *state) {
   loading *job = state;
   require_argument(job->graph, "graph");
   require_argument(job->result, "program");
+  if (job->context->settings.device == DEVICE_OPENCL) {
+    raise_error(TN_ERROR_UNSUPPORTED, "the device opencl cannot work on the caller's memory");
+  }
   arena *memory = job->memory = arena_create();
   tn_aten *program = NEW(memory, tn_aten);
   program->memory = memory;

@@ -22,9 +22,19 @@ void print_address(printer *to, const instruction *access) {
   print_element(to, access);
 }
 
+const char *space_of(const printer *to, const value *memory) {
+  const dialect *language = to->language;
+  const char *space =
+      memory->opcode == INSTR_SHARED ? language->shared_space : language->global_space;
+  return space ? space : "";
+}
+
 void print_place(printer *to, const instruction *access, value_type type) {
   const char *qualifier = access->opcode == INSTR_LOAD ? "const " : "";
-  if (type.lanes > 1) text_print(to->out, "*(%s%s *)&", qualifier, use_type(to, type));
+  if (type.lanes > 1) {
+    text_print(to->out, "*(%s%s%s *)&", space_of(to, access->operands[0]), qualifier,
+               use_type(to, type));
+  }
   print_element(to, access);
 }
 
@@ -38,14 +48,15 @@ static void print_scalar(printer *to, tn_dtype dtype, scalar constant) {
     text_print(to->out, "bits_as(%s, %s, 0x%llx)", tn_dtype_name(dtype), tn_dtype_name(bits),
                pattern);
   } else if (dtype == TN_I64 && constant.integer == INT64_MIN) {
-    text_append(to->out, "(i64)(1ull << 63)");
+    text_print(to->out, "(i64)(1u%s << 63)", to->language->long_suffix);
   } else {
     static const char *const suffixes[DTYPE_COUNT] = {
-        [TN_U32] = "u", [TN_I64] = "ll", [TN_U64] = "ull", [TN_F32] = "f"};
+        [TN_U32] = "u", [TN_U64] = "u", [TN_F32] = "f"};
     bool needs_cast = dtype_bytes(dtype) < 4 || (dtype == TN_I32 && constant.integer == INT32_MIN);
     if (needs_cast) text_print(to->out, "(%s)", tn_dtype_name(dtype));
     scalar_print(to->out, dtype, constant);
     if (suffixes[dtype]) text_append(to->out, suffixes[dtype]);
+    if (dtype == TN_I64 || dtype == TN_U64) text_append(to->out, to->language->long_suffix);
   }
 }
 
@@ -67,20 +78,28 @@ static void print_lane(printer *to, const value *vector, int lane) {
   }
 }
 
+static void open_vector(printer *to, value_type type) {
+  text_append(to->out, fill_in(to, to->language->vector_opening, "", type, 0));
+}
+
+static void print_lane_of(printer *to, const value *vector, int lane) {
+  print_operand(to, vector);
+  text_append(to->out, fill_in(to, to->language->lane_access, "", vector->type, lane));
+}
+
 /* A CONSTANT or a VECTOR of several lanes. */
 static void print_vector(printer *to, const value *of) {
-  const char *type = use_type(to, of->type);
   if (is_uniform(of) && has_simd(to)) {
     text_print(to->out, "%s(", use_helper(to, "splat", of->type, 0));
     print_lane(to, of, 0);
     text_append(to->out, ")");
   } else {
-    text_print(to->out, has_simd(to) ? "(%s){" : "%s{", type);
+    open_vector(to, of->type);
     for (int lane = 0; lane < of->type.lanes; lane++) {
       if (lane) text_append(to->out, ", ");
       print_lane(to, of, lane);
     }
-    text_append(to->out, "}");
+    text_append(to->out, to->language->vector_closing);
   }
 }
 
@@ -119,7 +138,8 @@ static bool is_arithmetic(const value *x, alu_op one, alu_op other) {
 /* Beside a vector, a scalar stands for all lanes by itself. */
 static void print_side(printer *to, const instruction *of, const value *side, const value *other) {
   bool is_bare = side->type.lanes > 1 && is_uniform(side) && !is_uniform(other) &&
-                 to->is_inlined[side->id] && dtype_bytes(side->type.dtype) >= 4;
+                 to->is_inlined[side->id] && dtype_bytes(side->type.dtype) >= 4 &&
+                 !to->language->has_strict_vectors;
   if (is_bare) {
     print_lane(to, side, 0);
   } else if (is_arithmetic(of, ALU_ADD, ALU_SUB) && is_arithmetic(side, ALU_MUL, ALU_DIV)) {
@@ -137,7 +157,7 @@ static void print_operator(printer *to, const instruction *of, const char *symbo
   bool resizes_mask =
       of->type.lanes > 1 && of->type.dtype != x->type.dtype && dtype_bytes(x->type.dtype) != 4;
   if (is_promoted) text_print(to->out, "(%s)(", use_type(to, of->type));
-  if (resizes_mask) text_append(to->out, "__builtin_convertvector(");
+  if (resizes_mask) text_print(to->out, "%s(", to->language->convert_vector);
   if (of->operand_count == 2) print_side(to, of, x, y);
   text_print(to->out, of->operand_count == 2 ? " %s " : "%s", symbol);
   print_side(to, of, y, x);
@@ -173,20 +193,22 @@ static void print_conversion(printer *to, const instruction *of) {
   const char *type = use_type(to, of->type);
   bool is_cast = of->opcode == INSTR_CAST;
   bool floats_meet = dtype_is(x->type.dtype, FLOATING) || dtype_is(of->type.dtype, FLOATING);
+  bool is_strict = of->type.lanes > 1 && to->language->has_strict_vectors;
+  bool cast_would_convert = of->type.lanes == 1 && floats_meet && dtype_bytes(of->type.dtype) > 2;
   if (x->type.dtype == of->type.dtype) {
     print_operand(to, x);
   } else if (is_cast && dtype_is_half(x->type.dtype)) {
     print_call(to, "widen", x->type, of);
   } else if (is_cast && dtype_is_half(of->type.dtype)) {
     print_call(to, "narrow", of->type, of);
-  } else if (is_cast && of->type.lanes > 1 && !floats_meet && resizes_to_words(of)) {
+  } else if (is_cast && of->type.lanes > 1 && !is_strict && !floats_meet && resizes_to_words(of)) {
     bool extends = dtype_bytes(of->type.dtype) == 4;
     text_print(to->out, "(%s)", type);
     print_call(to, extends ? "extend" : "truncate", extends ? x->type : of->type, of);
   } else if (is_cast && of->type.lanes > 1) {
-    open_call(to, "__builtin_convertvector", of);
+    open_call(to, to->language->convert_vector, of);
     text_print(to->out, ", %s)", type);
-  } else if (!is_cast && of->type.lanes == 1 && floats_meet && dtype_bytes(of->type.dtype) > 2) {
+  } else if (!is_cast && (is_strict || cast_would_convert)) {
     text_print(to->out, "bits_as(%s, %s, ", type, use_type(to, x->type));
     print_argument(to, x);
     text_append(to->out, ")");
@@ -211,8 +233,24 @@ static void print_load(printer *to, const instruction *load) {
     text_append(to->out, ")");
   }
   if (!load->guard) return;
-  const char *zero = load->type.lanes == 1 ? " : (%s)0" : has_simd(to) ? " : (%s){0}" : " : %s{}";
-  text_print(to->out, zero, use_type(to, load->type));
+  text_append(to->out, " : ");
+  if (load->type.lanes == 1) {
+    text_print(to->out, "(%s)0", use_type(to, load->type));
+  } else {
+    open_vector(to, load->type);
+    text_print(to->out, "0%s", to->language->vector_closing);
+  }
+}
+
+/* Compilers see the shuffle in this more surely than in their library's function. */
+static void print_picked_lanes(printer *to, const instruction *of) {
+  int lanes = of->type.lanes;
+  open_vector(to, of->type);
+  for (int lane = 0; lane < lanes; lane++) {
+    if (lane) text_append(to->out, ", ");
+    print_lane_of(to, of->operands[of->as.picks[lane] / lanes], of->as.picks[lane] % lanes);
+  }
+  text_append(to->out, to->language->vector_closing);
 }
 
 static void print_shuffle(printer *to, const instruction *of) {
@@ -246,11 +284,12 @@ void print_expression(printer *to, const value *of) {
     case INSTR_CAST:
     case INSTR_BITCAST: print_conversion(to, of); return;
     case INSTR_EXTRACT:
-      print_operand(to, of->operands[0]);
-      text_print(to->out, "%s[%d]%s", to->language->lane_access, of->as.lane,
-                 of->type.dtype == TN_BOOL ? " != 0" : "");
+      print_lane_of(to, of->operands[0], of->as.lane);
+      if (of->type.dtype == TN_BOOL) text_append(to->out, " != 0");
       return;
-    case INSTR_SHUFFLE: print_shuffle(to, of); return;
+    case INSTR_SHUFFLE:
+      (to->language->has_strict_vectors ? print_picked_lanes : print_shuffle)(to, of);
+      return;
     case INSTR_MATRIX: print_matrix(to, of); return;
     case INSTR_CUSTOM:
       print_call(to, intrinsic_name(of->as.custom.intrinsic), of->type, of);

@@ -7,6 +7,8 @@ const dialect *dialect_of(const target *machine) {
   switch (machine->language) {
     case LANGUAGE_C: return &c_dialect;
     case LANGUAGE_CUDA: return &cuda_dialect;
+    case LANGUAGE_OPENCL: return machine->warp_size ? &opencl_gpu_dialect : &opencl_cpu_dialect;
+    case LANGUAGE_METAL: return &metal_dialect;
     case LANGUAGE_LLVM: break;
   }
   UNREACHABLE();
@@ -30,6 +32,7 @@ static const char *placeholder(printer *to, char letter, value_type type, int im
     case 'M': return use_type(to, (value_type){TN_BOOL, type.lanes});
     case 'F': return type.dtype == TN_F32 ? "f" : "";
     case 'K': return format_string(memory, "%d", immediate);
+    case 'X': return format_string(memory, "%x", (unsigned)immediate);
     case 'R': return format_string(memory, "%d", to->code->resident_blocks);
     default: UNREACHABLE();
   }

@@ -27,6 +27,9 @@ const char *use_helper(printer *to, const char *name, value_type type, int immed
 const char *fill_in(printer *to, const char *source, const char *name, value_type type,
                     int immediate);
 
+/* What stands before the type of a pointer into a GLOBAL or a SHARED. */
+const char *space_of(const printer *to, const value *memory);
+
 void print_index(printer *to, const expr *index);
 void print_guard(printer *to, const expr *guard);
 

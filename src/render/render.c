@@ -41,7 +41,9 @@ static void choose_inlined(printer *to, const block *contents, const int *uses) 
     choose_inlined(to, at->otherwise, uses);
     to->is_inlined[at->id] = is_always_inlined(at);
     if (to->is_inlined[at->id]) continue;
-    to->is_inlined[at->id] = depth < DEEPEST_EXPRESSION && can_inline(at, next, uses);
+    bool is_repeated = next && next->opcode == INSTR_SHUFFLE && to->language->has_strict_vectors;
+    to->is_inlined[at->id] =
+        depth < DEEPEST_EXPRESSION && !is_repeated && can_inline(at, next, uses);
     depth = to->is_inlined[at->id] ? depth + 1 : 0;
     next = at;
   }
@@ -53,9 +55,9 @@ static void print_block(printer *to, const block *contents);
 
 static void print_pointer(printer *to, const value *memory, const char *qualifier) {
   if (memory->as.memory.has_other_writers) qualifier = "";
-  text_print(to->out, "%s%s *%s%s%s", memory->as.memory.is_written ? "" : "const ",
-             use_type(to, memory->type), qualifier, *qualifier ? " " : "",
-             value_name(to->given, memory));
+  text_print(to->out, "%s%s%s *%s%s%s", space_of(to, memory),
+             memory->as.memory.is_written ? "" : "const ", use_type(to, memory->type), qualifier,
+             *qualifier ? " " : "", value_name(to->given, memory));
 }
 
 static void print_variable(printer *to, const instruction *at) {
@@ -114,8 +116,8 @@ static void print_definition(printer *to, const instruction *at) {
   const dialect *language = to->language;
   if (at->opcode == INSTR_SHARED) {
     print_pointer(to, at, language->restrict_keyword);
-    text_print(to->out, " = (%s *)(%s + %d)", use_type(to, at->type), language->shared_memory,
-               at->as.memory.offset_bytes);
+    text_print(to->out, " = (%s%s *)(%s + %d)", space_of(to, at), use_type(to, at->type),
+               language->shared_memory, at->as.memory.offset_bytes);
     return;
   }
   print_variable(to, at);
@@ -163,32 +165,62 @@ static void print_block(printer *to, const block *contents) {
 /* ---- Kernels. Buffers come first, then sizes, which arrive as 64 bits. */
 
 static void print_parameter_list(printer *to, expr_list sizes) {
+  const dialect *language = to->language;
   const char *separator = "\n    ";
   text_append(to->out, "(");
   FOR_EACH (next, to->code->body.instructions) {
     if ((*next)->opcode != INSTR_GLOBAL) continue;
+    const char *name = value_name(to->given, *next);
     text_append(to->out, separator);
-    print_pointer(to, *next, to->language->restrict_keyword);
+    if (language->parameters == PARAMETERS_WITH_OFFSETS) {
+      text_print(to->out, "%schar *%s_buffer, i64 %s_offset", space_of(to, *next), name, name);
+    } else {
+      print_pointer(to, *next, language->restrict_keyword);
+    }
     separator = ",\n    ";
   }
-  for (int i = 0; i < sizes.count; i++) text_print(to->out, "%si64 size%d", separator, i);
+  for (int i = 0; i < sizes.count; i++) {
+    text_print(to->out, "%s%s", separator,
+               fill_in(to, language->size_parameter, "", (value_type){0}, i));
+  }
+  if (language->last_parameters) text_print(to->out, "%s%s", separator, language->last_parameters);
   text_append(to->out, ")");
 }
 
 static void print_arguments(printer *to, expr_list sizes) {
-  bool are_packed = !to->language->has_parameter_list;
+  bool are_packed = to->language->parameters == PARAMETERS_PACKED;
   int count = 0;
   FOR_EACH (next, to->code->body.instructions) {
-    if ((*next)->opcode != INSTR_GLOBAL || !are_packed) continue;
+    if ((*next)->opcode != INSTR_GLOBAL || to->language->parameters == PARAMETERS_LISTED) continue;
+    const char *name = value_name(to->given, *next);
     text_append(to->out, "  ");
     print_pointer(to, *next, to->language->restrict_keyword);
-    text_print(to->out, " = arguments[%d].address;\n", count++);
+    if (are_packed) {
+      text_print(to->out, " = arguments[%d].address;\n", count++);
+    } else {
+      text_print(to->out, " = (%s%s *)(%s_buffer + %s_offset);\n", space_of(to, *next),
+                 use_type(to, (*next)->type), name, name);
+    }
   }
   FOR_EACH (size, sizes) {
     text_append(to->out, "  ");
     print_variable(to, &(instruction){.variable = *size});
     text_print(to->out, are_packed ? "arguments[%d].size;\n" : "size%d;\n", count++);
   }
+}
+
+static void print_body(printer *to) {
+  const char *loop = to->language->block_loop;
+  if (!loop) {
+    print_block(to, &to->code->body);
+    return;
+  }
+  to->out->indent++;
+  text_append(to->out,
+              fill_in(to, loop, "", (value_type){0}, (int)to->code->machine->shared_bytes));
+  print_block(to, &to->code->body);
+  text_append(to->out, "}\n");
+  to->out->indent--;
 }
 
 static rendered_kernel render_in_dialect(arena *memory, const lowered_kernel *code) {
@@ -200,6 +232,7 @@ static rendered_kernel render_in_dialect(arena *memory, const lowered_kernel *co
                 NEW_ARRAY(code->memory, bool, code->instruction_count),
                 memory,
                 .spelled = {.memory = code->memory}};
+  if (to.language->keywords) names_reserve(to.given, to.language->keywords);
   int *uses = NEW_ARRAY(code->memory, int, code->instruction_count);
   block_walk(&code->body, count_uses, uses);
   choose_inlined(&to, &code->body, uses);
@@ -208,10 +241,10 @@ static rendered_kernel render_in_dialect(arena *memory, const lowered_kernel *co
   text_print(&out, "/* %s */\n", code->summary);
   text_append(&out,
               fill_in(&to, to.language->kernel_head, code->name, (value_type){0}, code->threads));
-  if (to.language->has_parameter_list) print_parameter_list(&to, sizes);
+  if (to.language->parameters != PARAMETERS_PACKED) print_parameter_list(&to, sizes);
   text_append(&out, " {\n");
   print_arguments(&to, sizes);
-  print_block(&to, &code->body);
+  print_body(&to);
   text_append(&out, "}\n");
   return (rendered_kernel){arena_copy(memory, out.bytes, out.length + 1), to.needs, 0};
 }

@@ -6,11 +6,12 @@
 #include "runtime/driver.h"
 #include "runtime/llvm/llvm.h"
 #include "runtime/memory_plan.h"
+#include "runtime/metal/metal.h"
+#include "runtime/opencl/opencl.h"
 
 static const driver *const DRIVERS[] = {
-    [DEVICE_CPU] = &CPU_DRIVER,
-    [DEVICE_CUDA] = &CUDA_DRIVER,
-    [DEVICE_LLVM] = &LLVM_DRIVER,
+    [DEVICE_CPU] = &CPU_DRIVER,       [DEVICE_CUDA] = &CUDA_DRIVER,   [DEVICE_LLVM] = &LLVM_DRIVER,
+    [DEVICE_OPENCL] = &OPENCL_DRIVER, [DEVICE_METAL] = &METAL_DRIVER,
 };
 
 const driver *driver_for(const options *settings) {

@@ -9,6 +9,12 @@
 
 enum { RESIDENT_THREADS = 2048 };
 enum { BLOCK_THREADS = 128, MOST_THREADS = 512, MOST_UNROLLED = 8, MOST_THREAD_LANES = 8 };
+enum { NEIGHBOURS = 32 }; /* threads that read memory together */
+
+/* A GPU of unknown make may refuse the largest blocks. */
+static int64_t most_threads(const target *machine) {
+  return machine->warp_size > 1 ? MOST_THREADS : MOST_THREADS / 2;
+}
 
 static double bytes_touched(const nest *loops, const memory_access *access) {
   double bytes = access->bytes;
@@ -91,8 +97,8 @@ static int64_t threads_per_row(const kernel *of, const nest *loops, bool rows_ar
   int64_t length = estimate_trips(loops, true);
   int64_t rows = estimate_trips(loops, false);
   if (rows_are_contiguous) {
-    int64_t one_warp = smaller(power_of_two_above(length), machine->warp_size);
-    return clamp(power_of_two_above(ceil_divide(length, 4)), one_warp, MOST_THREADS);
+    int64_t one_warp = smaller(power_of_two_above(length), NEIGHBOURS);
+    return clamp(power_of_two_above(ceil_divide(length, 4)), one_warp, most_threads(machine));
   }
   int64_t wanted = ceil_divide((int64_t)machine->processors * RESIDENT_THREADS, rows);
   return length < 32 ? 1 : power_of_two_above(clamp(smaller(wanted, length / 8), 1, 64));
@@ -111,7 +117,7 @@ static void share_rows(plan *made, int64_t threads) {
 static int count_owners(const kernel *of, const nest *loops, const target *machine) {
   enum { THREADS_PER_PROCESSOR = 256 };
   int64_t wanted = (int64_t)machine->processors * THREADS_PER_PROCESSOR /
-                   larger(estimate_trips(loops, false), machine->warp_size);
+                   larger(estimate_trips(loops, false), NEIGHBOURS);
   int64_t places = expr_estimate(node_dim(of->anchor, of->anchor->as.scatter.axis));
   return (int)power_of_two_above(smaller(wanted, places) / 2 + 1);
 }
@@ -151,7 +157,7 @@ plan plan_thread_nest(const kernel *of, const target *machine) {
   if (sharing > 1) share_rows(&made, sharing);
   if (of->anchor && of->anchor->op == OP_SCATTER) made.split = count_owners(of, loops, machine);
   int64_t neighbours =
-      rows_are_contiguous ? 1 : smaller(machine->warp_size, MOST_THREADS / sharing);
+      rows_are_contiguous ? 1 : smaller(NEIGHBOURS, most_threads(machine) / sharing);
   int64_t rows = larger(BLOCK_THREADS / sharing, neighbours);
   const expr *all_rows = fuse_all(loops, false);
   if (all_rows && rows > 1) {

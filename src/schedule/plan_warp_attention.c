@@ -92,6 +92,7 @@ static block_shape smallest_block(const node *whole, const target *machine, bool
 }
 
 bool suits_warp_attention(const node *whole, const target *machine) {
+  if (machine->warp_size == 1) return false;
   const expr *depth = node_dim(whole->inputs[KEYS], -1);
   const expr *width = node_dim(whole, -1);
   if (!expr_is_constant(depth) || !expr_is_constant(width) || dtype_widened(whole->dtype) != TN_F32)

@@ -49,7 +49,7 @@ static void make_mistake(void *state) {
 
 static void a_mistake_is_explained_and_changes_nothing(arena *memory) {
   static const char *const cases[][3] = {
-      {"device", "gpu", "cannot be \"gpu\"; it takes cpu|cuda|llvm|reference"},
+      {"device", "gpu", "cannot be \"gpu\"; it takes cpu|cuda|llvm|opencl|metal|reference"},
       {"device", "cp", "it takes"},
       {"device", "", "it takes"},
       {"threads", "-1", "a whole number"},

@@ -122,7 +122,7 @@ def test_compile_for_cuda_needs_no_gpu(tenter, architecture):
 
 def test_devices_lists_every_driver(tenter):
     names = [line.split()[0] for line in tenter.output_of("devices").splitlines()]
-    assert list(dict.fromkeys(names)) == ["cpu", "cuda", "llvm", "reference"]
+    assert list(dict.fromkeys(names)) == ["cpu", "cuda", "llvm", "opencl", "metal", "reference"]
 
 
 def test_the_cache_fills_and_clears(tenter):

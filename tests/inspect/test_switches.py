@@ -53,14 +53,15 @@ def test_cuda_says_why_it_is_not_available(switched, no_gpu):
     switched("run", *DIGITS, "--device", "cpu", CUDA=1)
 
 
-@pytest.mark.parametrize(
-    ("name", "device"), [("GPU", "opencl"), ("METAL", "metal"), ("MPS", "metal")]
-)
-def test_missing_back_ends_are_refused(tenter, name, device):
-    expected = f"{name}: the device {device} is not available"
-    assert expected in tenter.message_of("run", *DIGITS, environment={name: "1"})
-    assert expected in tenter.message_of("devices", environment={f"TENTER_{name}": "1"}, status=2)
-    tenter.output_of("run", *DIGITS, "--device", "cpu", environment={name: "1"})
+@pytest.mark.parametrize("name", ["METAL", "MPS"])
+def test_metal_says_why_it_has_no_driver(switched, name):
+    assert "no Metal driver" in switched("run", *DIGITS, status=1, **{name: 1}).stderr
+    switched("run", *DIGITS, "--device", "cpu", **{name: 1})
+
+
+@pytest.mark.parametrize(("name", "mark"), [("LLVM", "define void @"), ("GPU", "get_group_id")])
+def test_the_other_back_ends_have_switches(switched, name, mark):
+    assert mark in switched("compile", DIGITS[0], "--depth", "source", **{name: 1}).stdout
 
 
 @pytest.mark.parametrize("name", ["OPTLOCAL", "KOPT", "KCACHE"])
