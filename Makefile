@@ -5,6 +5,8 @@ JOBS ?= $(shell nproc)
 CMAKE_FLAGS ?=
 PYTEST_FLAGS ?=
 BENCH_FLAGS ?=
+FUZZ_SECONDS ?= 1200
+FUZZ_FLAGS ?= -O1
 PREFIX ?= /usr/local
 
 PYTHON = $(VENV)/bin/python
@@ -19,7 +21,7 @@ CROSS_PACKAGES = qemu-user gcc-aarch64-linux-gnu libc6-dev-arm64-cross gcc-arm-l
 export TENTER_BUILD = $(BUILD)
 
 .PHONY: all demo test test-programs test-full test-gpu gpu-bundle bench clean
-.PHONY: test-long install dist
+.PHONY: fuzz test-long install dist
 .NOTPARALLEL:
 
 all:
@@ -60,6 +62,14 @@ test-full: test-programs $(VENV)/has-full
 test-long: test-programs $(VENV)/has-full
 	@tools/install-packages $(CROSS_PACKAGES)
 	@$(PYTHON) $(PYTEST) -m long
+
+fuzz: $(VENV)/has-test
+	@tools/install-packages $(TEST_PACKAGES) libclang-rt-dev
+	@cmake -S . -B $(BUILD)/fuzz --log-level=WARNING -DCMAKE_RULE_MESSAGES=OFF -DTENTER_TESTS=ON \
+	  -DCMAKE_C_COMPILER=clang -DCMAKE_BUILD_TYPE=None -DTENTER_SANITIZE=address,undefined,fuzzer-no-link \
+	  -DCMAKE_C_FLAGS='$(FUZZ_FLAGS) -DFUZZING_BUILD_MODE_UNSAFE_FOR_PRODUCTION'
+	@MAKEFLAGS=--no-print-directory cmake --build $(BUILD)/fuzz --parallel $(JOBS) --target fuzz_onnx fuzz_arrays
+	@$(PYTHON) tests/fuzz/run.py $(BUILD)/fuzz $(FUZZ_SECONDS)
 
 bench: all $(VENV)/has-full
 	@tools/install-packages dataset-fashion-mnist

@@ -65,6 +65,10 @@ def compare(name: str, own: Callable[[Any], Any], peer: Callable[[Any], Any]) ->
     error = max(largest_error(*pair) for pair in pairs)
     if not name.endswith("int8"):
         return error <= TOLERANCE, f"error {error:.1e}"
+    # One code that rounds the other way changes all that follows, so this takes more inputs.
+    feeds = [onnx_zoo.MODELS[name].inputs(seed) for seed in range(16)]
+    pairs = [(own(inputs), peer(inputs)) for inputs in feeds]
+    error = max(largest_error(*pair) for pair in pairs)
     plain = onnx_runtime(onnx_zoo.onnx_file(name), 1, optimises=False)
     spread = max(largest_error(plain(x), pair[1]) for x, pair in zip(feeds, pairs, strict=True))
     return error <= max(spread, TOLERANCE), f"error {error:.1e}, its own spread {spread:.1e}"

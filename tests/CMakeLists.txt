@@ -14,6 +14,10 @@ foreach(source ${TESTS})
   target_link_libraries(${name} PRIVATE test_support)
   add_test(NAME ${name} COMMAND ${name})
 endforeach()
+foreach(name malloc calloc aligned_alloc free mmap munmap)
+  target_link_options(model_out_of_memory PRIVATE -Wl,--wrap=${name})
+endforeach()
+add_subdirectory(fuzz)
 
 # add_mock_test(NAME [VARIABLE=VALUE]...) runs that program once more, as NAME_on_mock, with the CUDA
 # mock as its device.

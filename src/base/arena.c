@@ -72,6 +72,10 @@ static void *add_chunk(arena *memory, size_t size_bytes) {
 }
 
 static void *try_allocate(arena *memory, size_t size_bytes) {
+#ifdef FUZZING_BUILD_MODE_UNSAFE_FOR_PRODUCTION /* so that the sanitizer knows where each one ends \
+                                                 */
+  return add_chunk(memory, size_bytes);
+#endif
   size_bytes = (size_bytes + alignof(max_align_t) - 1) & ~(alignof(max_align_t) - 1);
   if (size_bytes > memory->chunk_bytes / 4) return add_chunk(memory, size_bytes);
   if (!memory->next || size_bytes > memory->left_bytes) {

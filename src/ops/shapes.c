@@ -226,6 +226,9 @@ const node *op_unsqueeze(const node *x, axis_set axes) {
   int taken = 0;
   while (taken < node_rank(x) || axes >> dims.rank) {
     bool is_new = axes & AXIS(dims.rank);
+    if (!is_new && taken == node_rank(x)) {
+      raise_error(TN_ERROR_ARGUMENT, "%s has too few axes", op_describe(x));
+    }
     shape_append(&dims, is_new ? graph_number(x->graph, 1) : node_dim(x, taken++));
   }
   return op_reshape(x, &dims);

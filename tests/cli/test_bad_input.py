@@ -140,7 +140,7 @@ def test_random_inputs_too_large_for_memory(tenter):
         (["run", DIGITS, "--threads"], "needs a value"),
         (["run", DIGITS, "--device", "tpu"], "cpu|cuda|llvm|opencl|metal|reference"),
         (["run", DIGITS, "--dim", "batch"], "NAME=N"),
-        (["run", DIGITS, "--input", "image.npy"], "NAME=FILE.npy"),
+        (["run", DIGITS, "--input", ""], "[NAME=]FILE"),
         (["run", DIGITS, *["--input", f"image={DIGIT_IMAGE}"] * 2], "twice"),
         (["run", DIGITS, "--json"], "run does not take --json"),
         (["bench", DIGITS, "--json=yes"], "takes no value"),

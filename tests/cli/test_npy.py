@@ -1,10 +1,13 @@
 """.npy files in and out, against NumPy's own reader and writer."""
 
+import functools
 import io
+import json
 import subprocess
 
 import ml_dtypes
 import numpy as np
+import onnx
 import pytest
 
 from tests.support.models import identity
@@ -138,3 +141,41 @@ def test_a_missing_file_or_a_folder(tenter):
     for path in (tenter.folder / "absent.npy", tenter.folder):
         words = tenter.arguments(identity("f4", [2]))
         assert f'input "x": {path}: cannot' in tenter.message_of("run", *words, f"--input=x={path}")
+
+
+def difference_model():
+    ports = [onnx.helper.make_tensor_value_info(name, 1, [2, 3]) for name in ("a", "b", "y")]
+    node = onnx.helper.make_node("Sub", ["a", "b"], ["y"])
+    return onnx.helper.make_model(onnx.helper.make_graph([node], "sub", ports[:2], ports[2:]))
+
+
+def save_safetensors(path, **arrays):
+    header, start = {}, 0
+    for name, array in arrays.items():
+        place = [start, start := start + array.size * 8]
+        header[name] = {"dtype": "F64", "shape": array.shape, "data_offsets": place}
+    text = json.dumps(header).encode()
+    content = b"".join(array.astype("<f8").tobytes() for array in arrays.values())
+    path.write_bytes(len(text).to_bytes(8, "little") + text + content)
+
+
+@pytest.mark.parametrize("save", [np.savez, np.savez_compressed, save_safetensors])
+def test_inputs_from_an_archive(tenter, save):
+    a, b = np.arange(6.0).reshape(2, 3), np.asfortranarray(np.ones((2, 3), ">i4"))
+    both, lone = tenter.folder / "les données=1.npz", tenter.new_path(".npz")
+    save(both, other=b, b=b, a=a)
+    save(lone, anything=2 * b)
+    run = functools.partial(tenter.run, difference_model(), {}, "--device", "reference")
+    np.testing.assert_equal(run("--input", both), [a - 1])
+    np.testing.assert_equal(run("--input", f"a={both}", "--input", f"b={lone}"), [a - 2])
+    refusal = functools.partial(tenter.refusal, difference_model(), {}, "--input")
+    assert "no array in it is named after an input" in refusal(lone)
+    both.write_bytes(both.read_bytes()[:-9])
+    assert str(both) in refusal(both)
+
+
+def test_a_changed_byte_in_an_archive_is_noticed(tenter):
+    path = tenter.new_path(".npz")
+    np.savez(path, a=np.full((2, 3), 0x41, np.uint8))
+    path.write_bytes(path.read_bytes().replace(b"AAAAAA", b"AAABAA"))
+    assert "damaged" in tenter.refusal(difference_model(), {}, "--input", path)

@@ -127,3 +127,32 @@ def test_files_that_are_not_models(tenter, tmp_path, content, message):
 def test_paths_that_are_not_files(tenter, tmp_path):
     assert "No such file" in tenter.message_of("inspect", tmp_path / "lost.onnx")
     assert "is a directory" in tenter.message_of("inspect", tmp_path)
+
+
+def test_too_many_nodes_are_refused(tenter, tmp_path):
+    nodes = b"\x0a\x00" * (2**20 + 1)
+    length = bytes([len(nodes) >> shift & 0x7F | 0x80 * (shift < 21) for shift in (0, 7, 14, 21)])
+    (tmp_path / "many.onnx").write_bytes(b"\x3a" + length + nodes)
+    assert "at most 1048576 nodes" in tenter.message_of("inspect", tmp_path / "many.onnx")
+
+
+def test_a_row_beyond_2_gb_of_external_data(tenter, device, tmp_path):
+    """The file is sparse. Its folder has a space and an accent in its name."""
+    rows, width, row = 262144, 8960, 239674
+    folder = tmp_path / "mon modèle"
+    folder.mkdir()
+    wanted = np.arange(width).astype(np.uint8)
+    with (folder / "poids é.bin").open("wb") as file:
+        file.truncate(rows * width)
+        file.seek(row * width)
+        file.write(wanted.tobytes())
+    table = TensorProto(name="table", data_type=TensorProto.UINT8, dims=[rows, width])
+    table.data_location = TensorProto.EXTERNAL
+    table.external_data.add(key="location", value="poids é.bin")
+    m = Builder()
+    m.initializers.append(table)
+    m.output(m.Gather("table", m.input(row)))
+    (folder / "model.onnx").write_bytes(m.model().SerializeToString())
+    np.testing.assert_equal(
+        tenter.run(folder / "model.onnx", m.feeds, "--device", device), [wanted]
+    )

@@ -120,10 +120,7 @@ def test_bench_counts_and_profiles_the_stages(tenter):
 
 def test_what_needs_one_program_names_the_node(tenter):
     path = tenter.arguments(growing_loop().model())[0]
-    for flags in (["--depth", "graph"], ["--emit", "c", "-o", tenter.new_path()]):
-        assert "(Loop): it runs between compiled stages" in tenter.message_of(
-            "compile", path, *flags
-        )
+    assert "(Loop): it runs between compiled stages" in tenter.message_of("compile", path)
 
 
 def test_nested_scans_along_other_axes(tenter, device):

@@ -1,0 +1,10 @@
+# The libFuzzer targets. They need clang, and TENTER_SANITIZE with fuzzer-no-link.
+foreach(name arrays onnx)
+  add_executable(fuzz_${name} ${name}.c)
+  target_link_libraries(fuzz_${name} PRIVATE tenter_objects)
+  target_link_options(fuzz_${name} PRIVATE -fsanitize=fuzzer)
+  set_target_properties(fuzz_${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR})
+  if(NOT TENTER_SANITIZE MATCHES fuzzer)
+    set_target_properties(fuzz_${name} PROPERTIES EXCLUDE_FROM_ALL ON)
+  endif()
+endforeach()
