@@ -97,6 +97,16 @@ static PyObject *check_options(PyObject *Py_UNUSED(module), PyObject *options) {
   return Py_NewRef(Py_None);
 }
 
+static PyObject *inherited_option(PyObject *Py_UNUSED(module), PyObject *arguments) {
+  const char *name, *value;
+  if (!PyArg_ParseTuple(arguments, "s", &name)) return NULL;
+  tn_context *context = context_with(NULL);
+  bool is_read = context && check_status(context, tn_get_option(context, name, &value));
+  PyObject *text = is_read ? text_from(value) : NULL;
+  tn_context_free(context);
+  return text;
+}
+
 static PyObject *list_options(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(arguments)) {
   PyObject *rows = PyList_New(0);
   for (int n = 0; rows && tn_option_at(n); n++) {
@@ -111,6 +121,7 @@ static PyObject *list_options(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(a
 bool add_support(PyObject *module) {
   static PyMethodDef functions[] = {
       {"check_options", check_options, METH_O, NULL},
+      {"inherited_option", inherited_option, METH_VARARGS, NULL},
       {"list_options", list_options, METH_NOARGS, NULL},
       {0},
   };

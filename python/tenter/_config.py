@@ -1,7 +1,6 @@
 """The options of torch.compile's back end. Nothing here needs PyTorch."""
 
 import functools
-import os
 import sys
 from collections.abc import Mapping
 from typing import Any
@@ -59,7 +58,7 @@ class CompilerConfig:
     def __getattr__(self, name: str) -> Any:
         if name not in _fields():
             raise AttributeError(f"a CompilerConfig has no field {name}")
-        return _as_value(name, os.environ.get(f"TENTER_{name.upper()}") or _fields()[name][1])
+        return _as_value(name, _native.inherited_option(name))
 
     def _values(self) -> list[object]:
         return [getattr(self, name) for name in _fields()]

@@ -42,6 +42,7 @@ static const short_name short_names[] = {
     {"EARLY_STOPPING", .option = "early_stopping"},
     {"ONNXLIMIT", .option = "onnx_limit"},
     {"DEBUGONNX", .option = "trace_import"},
+    {"CONSTEVAL", .option = "enable_consteval"}, /* tt-torch's */
     {"LLVMOPT", .option = "llvm_opt"},
     {"OPTLOCAL", .lacks = "tuner"},
     {"KOPT", .lacks = "tuner"},

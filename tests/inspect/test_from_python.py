@@ -63,6 +63,13 @@ def test_options_verify_once_for_each_shape(log):
     assert [message.splitlines()[-1] for _, message in log] == ["op-by-op: all 9 checks pass"] * 2
 
 
+def test_a_config_follows_the_short_names_with_their_prefix(monkeypatch):
+    for name in ["TENTER_CONSTEVAL", "TENTER_TORCH", "DEBUG"]:
+        monkeypatch.setenv(name, "1")
+    config = package.CompilerConfig()
+    assert (config.enable_consteval, config.device, config.debug) == (True, "reference", "0")
+
+
 def test_a_misspelt_variable_is_a_warning(monkeypatch):
     package.set_log(None)
     monkeypatch.setenv("TENTER_DEBUGG", "1")
