@@ -38,29 +38,31 @@ const char *kernel_listing(const kernel *of, arena *memory) {
   return text_string(&out);
 }
 
-static origin_list origins_in(const kernel *of, bool of_views, arena *memory) {
+/* A node also bears the names of its neighbours, where passes have moved or cancelled their views.
+ * The chief operations are those that it was first made for, and all that an anchor stands for. */
+static origin_list origins_in(const kernel *of, bool only_chief, arena *memory) {
   const origin *all = NULL;
   FOR_EACH (next, of->nodes) {
-    if ((node_class(*next) == CLASS_VIEW) != of_views) continue;
-    all = origin_union((*next)->graph, all, node_origin(*next));
+    const origin *own = node_origin(*next);
+    if (only_chief && node_class(*next) == CLASS_VIEW) continue;
+    if (only_chief && node_class(*next) != CLASS_ANCHOR) own = origin_first(own);
+    all = origin_union((*next)->graph, all, own);
   }
   return origin_members(all, memory);
 }
 
-static void note_computed_operations(inspection *job, const kernel *of) {
-  origin_list members = origins_in(of, false, job->memory);
-  FOR_EACH (member, members) *table_place(&job->computed, member, sizeof(origin *)) = *member;
+static void note_chief_operations(inspection *job, const kernel *of) {
+  origin_list chief = origins_in(of, true, job->memory);
+  FOR_EACH (next, chief) *table_place(&job->chief, next, sizeof(origin *)) = *next;
 }
 
-/* A view also bears the names of its neighbours, where passes have moved or merged it. */
 cell_list kernel_operations(const inspection *job, const kernel *of) {
   cell_list names = {0};
-  origin_list computed = origins_in(of, false, job->memory),
-              viewed = origins_in(of, true, job->memory);
-  FOR_EACH (member, computed) PUSH(job->memory, names, TEXT((*member)->name));
-  FOR_EACH (member, viewed) {
-    if (computed.count > 0 && table_find(&job->computed, member, sizeof(origin *))) continue;
-    PUSH(job->memory, names, TEXT((*member)->name));
+  origin_list chief = origins_in(of, true, job->memory), all = origins_in(of, false, job->memory);
+  FOR_EACH (next, chief) PUSH(job->memory, names, TEXT((*next)->name));
+  FOR_EACH (next, all) {
+    if (chief.count > 0 && table_find(&job->chief, next, sizeof(origin *))) continue;
+    PUSH(job->memory, names, TEXT((*next)->name));
   }
   return names;
 }
@@ -88,11 +90,11 @@ static void build_whole(inspection *job, unsigned studies) {
                                           .watcher = of->watcher,
                                           .stop_after = runs ? DEPTH_BINARY : DEPTH_SOURCE,
                                           .keeps_lowered = true});
-  job->computed.memory = job->memory;
+  job->chief.memory = job->memory;
   FOR_EACH (next, job->built->package.main.steps) {
     if (next->kind == STEP_LAUNCH && step_is_taken(&job->built->package.main, next, of->sizes)) {
       PUSH(job->memory, job->launches, next);
-      note_computed_operations(job, launched_kernel(job, next));
+      note_chief_operations(job, launched_kernel(job, next));
     }
   }
   if (!runs) return;

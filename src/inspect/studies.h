@@ -20,7 +20,7 @@ typedef struct inspection {
   compilation *built;
   launch_list launches; /* those that the sizes choose, in order */
   execution *run;       /* NULL unless a study runs code */
-  table computed;       /* the user's operations that some kernel has more of than views */
+  table chief;          /* the user's operations that have a kernel of their own to be listed in */
 } inspection;
 
 /* Runs the whole function once. The watcher may be zeroed. */
