@@ -143,8 +143,19 @@ void add_case_array(const inspection *job, const char *name, const node *x, samp
   PUSH(memory, job->report->case_files, added);
 }
 
+static const char *source_file_name(language spoken) {
+  switch (spoken) {
+    case LANGUAGE_C: return "kernel.c";
+    case LANGUAGE_CUDA: return "kernel.cu";
+    case LANGUAGE_LLVM: return "kernel.ll";
+    case LANGUAGE_OPENCL: return "kernel.cl";
+    case LANGUAGE_METAL: return "kernel.metal";
+  }
+  UNREACHABLE();
+}
+
 void add_case_source(const inspection *job, const rendered_kernel *kernels, int count) {
   const target *machine = job->of->machine;
-  add_case_text(job, machine->language == LANGUAGE_CUDA ? "kernel.cu" : "kernel.c",
+  add_case_text(job, source_file_name(machine->language),
                 render_unit(job->memory, machine, kernels, count));
 }

@@ -13,8 +13,9 @@ typedef struct roofline {
   bool is_measured;
 } roofline;
 
-/* A CPU is measured by two small kernels, in about a tenth of a second. For a GPU, or where `on` is
- * NULL or there is no compiler, the figures are those of a typical machine of the architecture. */
+/* A device that runs C is measured by small kernels, in a tenth of a second. For others, or where
+ * `on` is NULL or there is no compiler, the figures are those of a typical machine of the
+ * architecture. */
 roofline roofline_find(const options *settings, const target *machine, device *on);
 
 typedef struct estimate {
