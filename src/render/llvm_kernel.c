@@ -4,10 +4,6 @@
 
 static void print_block(llvm_printer *to, const block *contents);
 
-static void set_variable(llvm_printer *to, const expr *variable, const char *operand) {
-  *table_place(&to->variables, &variable->id, sizeof variable->id) = operand;
-}
-
 /* ---- Control */
 
 /* Goes on where `condition` holds. Returns the number of the labels. */
@@ -50,8 +46,10 @@ static void print_range(llvm_printer *to, const instruction *loop) {
   text_print(to->out, "  br i1 %s, label %%enter%d, label %%end%d\n", has_trips, n, n);
   text_print(to->out, "enter%d:\n  br label %%loop%d\nloop%d:\n", n, n, n);
   const char *counter = llvm_define(to, "phi i64 [0, %%enter%d], [%%next%d, %%repeat%d]", n, n, n);
-  set_variable(to, loop->variable, counter);
+  to->depth++;
+  llvm_set_variable(to, loop->variable, counter);
   print_block(to, loop->body);
+  to->depth--;
   text_print(to->out, "  br label %%repeat%d\nrepeat%d:\n", n, n);
   text_print(to->out, "  %%next%d = add nuw nsw i64 %s, 1\n", n, counter);
   text_print(to->out, "  %%more%d = icmp ne i64 %%next%d, %s\n", n, n, count);
@@ -60,12 +58,6 @@ static void print_range(llvm_printer *to, const instruction *loop) {
 }
 
 /* ---- Memory. Inputs and weights may lie at any address, and a masked access may start outside. */
-
-static const char *address_of(llvm_printer *to, const instruction *access) {
-  const value *memory = access->operands[0];
-  return llvm_define(to, "getelementptr %s, ptr %s, i64 %s", llvm_type(to, memory->type),
-                     to->values[memory->id], llvm_index(to, access->index));
-}
 
 static const char *masked_function(const llvm_printer *to, const char *deed, value_type type) {
   bool is_real = type.dtype == TN_F32 || type.dtype == TN_F64;
@@ -85,9 +77,9 @@ static const char *load_from(llvm_printer *to, const char *address, const instru
 }
 
 static const char *print_load(llvm_printer *to, const instruction *load) {
-  if (!load->guard) return load_from(to, address_of(to, load), load);
+  if (!load->guard) return load_from(to, llvm_address(to, load), load);
   int n = open_if(to, llvm_guard(to, load->guard));
-  const char *loaded = load_from(to, address_of(to, load), load);
+  const char *loaded = load_from(to, llvm_address(to, load), load);
   open_else(to, n);
   close_if(to, n);
   return llvm_define(to, "phi %s [%s, %%then%d], [zeroinitializer, %%else%d]",
@@ -111,7 +103,7 @@ static void store_at(llvm_printer *to, const char *address, const instruction *s
 
 static void print_store(llvm_printer *to, const instruction *store) {
   int n = store->guard ? open_if(to, llvm_guard(to, store->guard)) : 0;
-  store_at(to, address_of(to, store), store);
+  store_at(to, llvm_address(to, store), store);
   if (!store->guard) return;
   open_else(to, n);
   close_if(to, n);
@@ -184,9 +176,9 @@ static const char *print_instruction(llvm_printer *to, const instruction *at) {
                          at->as.memory.offset_bytes);
     case INSTR_ACCUMULATOR: assign(to, at, operands[0]); break;
     case INSTR_ASSIGN: assign(to, operands[0], operands[1]); break;
-    case INSTR_BLOCK_INDEX: set_variable(to, at->variable, "%block_index"); break;
+    case INSTR_BLOCK_INDEX: llvm_set_variable(to, at->variable, "%block_index"); break;
     case INSTR_LET:
-      set_variable(
+      llvm_set_variable(
           to, at->variable,
           at->index ? llvm_index(to, at->index)
                     : llvm_convert(to, llvm_operand(to, operands[0]), operands[0]->type, TN_I64));
@@ -197,7 +189,7 @@ static const char *print_instruction(llvm_printer *to, const instruction *at) {
     case INSTR_INDEX:
       return llvm_convert(to, llvm_index(to, at->index), index_type, at->type.dtype);
     case INSTR_CONDITION: return llvm_guard(to, at->guard);
-    case INSTR_ADDRESS: return address_of(to, at);
+    case INSTR_ADDRESS: return llvm_address(to, at);
     case INSTR_LOAD: return print_load(to, at);
     case INSTR_STORE: print_store(to, at); break;
     case INSTR_ALU: return llvm_alu(to, at);
@@ -241,7 +233,7 @@ static void unpack_arguments(llvm_printer *to) {
       take_role(to, at);
       const char *place = llvm_define(to, "getelementptr i64, ptr %%arguments, i64 %d", count++);
       to->values[at->id] = llvm_define(to, "load %s, ptr %s", are_sizes ? "i64" : "ptr", place);
-      if (are_sizes) set_variable(to, at->variable, to->values[at->id]);
+      if (are_sizes) llvm_set_variable(to, at->variable, to->values[at->id]);
     }
   }
 }

@@ -77,16 +77,67 @@ static const char *number(const llvm_printer *to, int64_t constant) {
   return format_string(to->code->memory, "%" PRId64, constant);
 }
 
-static const char *sum_of(llvm_printer *to, const expr *sum) {
-  const char *total = NULL;
+typedef struct definition {
+  const char *operand;
+  int depth;
+} definition;
+
+void llvm_set_variable(llvm_printer *to, const expr *variable, const char *operand) {
+  *table_place(&to->variables, &variable->id, sizeof variable->id) =
+      arena_copy(to->code->memory, &(definition){operand, to->depth}, sizeof(definition));
+}
+
+static const definition *definition_of(const llvm_printer *to, const expr *variable) {
+  return table_find(&to->variables, &variable->id, sizeof variable->id);
+}
+
+/* How many loops it cannot be hoisted out of. */
+static int depth_of(const llvm_printer *to, const expr *index) {
+  if (index->kind == EXPR_VARIABLE) return definition_of(to, index)->depth;
+  if (index->kind != EXPR_SUM && index->kind != EXPR_CONSTANT) {
+    return (int)larger(depth_of(to, index->left), depth_of(to, index->right));
+  }
+  int depth = 0;
+  for (int i = 0; i < index->term_count; i++) {
+    depth = (int)larger(depth, depth_of(to, index->terms[i].factor));
+  }
+  return depth;
+}
+
+/* Adds the terms of one depth to `total`, for which NULL is zero. */
+static const char *add_terms(llvm_printer *to, const char *total, const expr *sum, int depth) {
   for (const term *part = sum->terms; part < sum->terms + sum->term_count; part++) {
+    if (depth_of(to, part->factor) != depth) continue;
     const char *next = llvm_index(to, part->factor);
     if (part->coefficient != 1) {
       next = llvm_define(to, "mul nsw i64 %s, %" PRId64, next, part->coefficient);
     }
     total = total ? llvm_define(to, "add nsw i64 %s, %s", total, next) : next;
   }
+  return total;
+}
+
+static const char *sum_of(llvm_printer *to, const expr *sum) {
+  const char *total = NULL;
+  for (int depth = 0; depth <= to->depth; depth++) total = add_terms(to, total, sum, depth);
   return sum->constant ? llvm_define(to, "add nsw i64 %s, %" PRId64, total, sum->constant) : total;
+}
+
+/* A step for each depth leaves an inner loop with pointers that stand still. Left to itself, LLVM
+ * keeps the parts of each sum in registers, runs out of those, and spills vectors too. */
+const char *llvm_address(llvm_printer *to, const instruction *access) {
+  const value *memory = access->operands[0];
+  const char *type = llvm_type(to, memory->type), *address = to->values[memory->id];
+  const expr *rest = access->index;
+  if (rest->kind == EXPR_SUM) {
+    for (int depth = 0; depth <= to->depth; depth++) {
+      const char *step = add_terms(to, NULL, rest, depth);
+      if (step) address = llvm_define(to, "getelementptr %s, ptr %s, i64 %s", type, address, step);
+    }
+    if (rest->constant == 0) return address;
+    rest = expr_constant(rest->pool, rest->constant);
+  }
+  return llvm_define(to, "getelementptr %s, ptr %s, i64 %s", type, address, llvm_index(to, rest));
 }
 
 static const char *division_of(llvm_printer *to, const expr *whole, const char *x, const char *y) {
@@ -103,12 +154,16 @@ static const char *division_of(llvm_printer *to, const expr *whole, const char *
 
 const char *llvm_index(llvm_printer *to, const expr *index) {
   if (index->kind == EXPR_CONSTANT) return number(to, index->constant);
-  if (index->kind == EXPR_VARIABLE) return table_find(&to->variables, &index->id, sizeof index->id);
+  if (index->kind == EXPR_VARIABLE) return definition_of(to, index)->operand;
   if (index->kind == EXPR_SUM) return sum_of(to, index);
   const char *x = llvm_index(to, index->left);
   const char *y = llvm_index(to, index->right);
   if (index->kind == EXPR_PRODUCT) return llvm_define(to, "mul nsw i64 %s, %s", x, y);
-  if (index->kind == EXPR_DIV || index->kind == EXPR_MOD) return division_of(to, index, x, y);
+  if (index->kind == EXPR_DIV || index->kind == EXPR_MOD) {
+    const char *result = division_of(to, index, x, y);
+    /* Strength reduction gives up on a loop in which it can see a division that might trap. */
+    return expr_is_constant(index->right) ? result : llvm_define(to, "freeze i64 %s", result);
+  }
   const char *order = index->kind == EXPR_MIN ? "slt" : "sgt";
   const char *takes_x = llvm_define(to, "icmp %s i64 %s, %s", order, x, y);
   return llvm_define(to, "select i1 %s, i64 %s, i64 %s", takes_x, x, y);

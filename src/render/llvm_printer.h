@@ -11,7 +11,8 @@ typedef struct llvm_printer {
   const lowered_kernel *code;
   names *given;
   const char **values; /* by id: a register or a constant; of an accumulator, its address */
-  table variables;     /* by id: the register of the latest definition */
+  table variables;     /* by id: the latest definition */
+  int depth;           /* of loops around what is being printed */
   const char *role;    /* what new registers are named after */
   int register_count, label_count;
   arena *lasting; /* where `needs` lives */
@@ -34,8 +35,10 @@ const char *llvm_constant(const llvm_printer *to, value_type type, scalar consta
 const char *llvm_operand(llvm_printer *to, const value *x);
 const char *llvm_typed(llvm_printer *to, const value *x); /* "float %x" */
 
+void llvm_set_variable(llvm_printer *to, const expr *variable, const char *operand);
 const char *llvm_index(llvm_printer *to, const expr *index); /* an i64 */
 const char *llvm_guard(llvm_printer *to, const expr *guard); /* an i1 */
+const char *llvm_address(llvm_printer *to, const instruction *access);
 
 /* ---- llvm_values.c */
 

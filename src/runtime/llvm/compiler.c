@@ -23,7 +23,7 @@ enum { PROCESSOR, FEATURES, PASSES };
 
 /* Kernels are vectorised and tiled already, so they need few of the usual passes. */
 static const char OPTIMISING_PASSES[] =
-    "function(sroa,early-cse<memssa>,simplifycfg,instsimplify,reassociate,loop-mssa(licm),"
+    "function(sroa,early-cse<memssa>,simplifycfg,instsimplify,loop-mssa(licm),"
     "loop-unroll<O2;no-partial;no-runtime;no-peeling>,early-cse,loop-mssa(licm),simplifycfg)";
 
 toolchain llvm_find_toolchain(arena *memory, const options *settings, const target *machine) {
