@@ -72,6 +72,14 @@ def test_bfloat16_attention_with_dynamic_sizes_raises_no_alarm(torch_device, log
     assert "intermediates: all" in log[0]
 
 
+def test_dropout_within_attention_raises_no_alarm(torch_device, log):
+    def attend(x):
+        return nn.functional.scaled_dot_product_attention(x, x, x, dropout_p=0.5)
+
+    compiled(attend, verify_intermediates=True)(torch.randn(1, 2, 8, 16, device=torch_device))
+    assert "intermediates: all" in log[0]
+
+
 def test_a_fused_fault_is_named_by_its_fx_node(torch_device, tmp_path):
     if torch_device != "cpu":
         pytest.skip("the fault is planted through the C compiler")

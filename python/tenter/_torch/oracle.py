@@ -52,6 +52,12 @@ def _as_bytes(tensor: Any, dtype: int) -> bytes:
     return bytes(flat.view(torch.uint8).numpy().tobytes())
 
 
+def _has_seed(node: Node) -> bool:
+    """As attention with dropout has. PyTorch would draw other numbers from it than Tenter does."""
+    pairs = zip(node.target._schema.arguments, node.args, strict=False)
+    return any(argument.name == "seed" and given is not None for argument, given in pairs)
+
+
 def _laid_out_like(tensor: Any, traced: Any) -> Any:
     order = memory_order(traced)
     return tensor.permute(order).contiguous().permute([order.index(n) for n in range(len(order))])
@@ -92,7 +98,7 @@ class Oracle:
         outputs: Sequence[Elements | None],
     ) -> list[bytes | None] | None:
         node, names = self._find(name)
-        if is_random(node) or node.target is operator.getitem:
+        if node.target is operator.getitem or is_random(node) or _has_seed(node):
             return None
         widens = is_wide and node.target is not aten.view.dtype
         traced = {read.name: value_of(read) for read in node.all_input_nodes}
