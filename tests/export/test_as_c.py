@@ -21,7 +21,7 @@ from tests.export.networks import (
     sentences,
     shell,
 )
-from tests.onnx.builder import Builder
+from tests.onnx.builder import Builder, onnx_runtime
 from tests.support.models import ROOT
 
 WEIGHTS = "model.weights.safetensors"
@@ -110,6 +110,20 @@ def test_large_inline_weights_are_not_spelled_out(tenter):
     shell("gcc", "-pthread", *folder.glob("*.c"), "-lm", "-o", program, cwd="/")
     shutil.rmtree(folder)
     assert_same(run_sample(tenter, [program], m.feeds), tenter.run(m.model(), m.feeds))
+
+
+@pytest.mark.parametrize("arch", ["", "generic"])
+@pytest.mark.parametrize("lacks", ["kernels", "inputs", "elements"])
+def test_the_barest_models_build_without_warnings(tenter, arch, lacks):
+    m = Builder()
+    if lacks == "inputs":
+        m.output(m.Neg([1.0, 2.0]))
+    else:
+        m.output(m.Identity(m.random(3 if lacks == "kernels" else 0)))
+    folder = export(tenter, m, "c", f"--arch={arch}")
+    shell("clang", *STRICT.split(), "-fsyntax-only", *folder.glob("*.c"))
+    program = make(folder, flags="-O2" if arch else "-Os")
+    assert_same(run_sample(tenter, [program], m.feeds), onnx_runtime(m.model(), m.feeds))
 
 
 def test_users_names_stay_text(tenter):

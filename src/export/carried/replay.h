@@ -42,9 +42,10 @@ static tnx_status bind_sizes(Prefix_instance *self, const program *plan, const t
   for (int input = 0; input < PREFIX_INPUT_COUNT; input++) {
     for (int axis = 0; axis < Prefix_about.inputs[input].rank; axis++) {
       long long given = length_of(inputs, input, axis), wanted = value_of(self, *next++);
-      if (given == wanted) continue;
+      const char *name = Prefix_about.inputs[input].axes[axis].name;
+      if (given == wanted || !name) continue;
       return fail(self, TNX_ERROR_ARGUMENT, "input \"%s\": axis \"%s\" is %lld, but %lld elsewhere",
-                  PORT_NAME(input), Prefix_about.inputs[input].axes[axis].name, given, wanted);
+                  PORT_NAME(input), name, given, wanted);
     }
   }
   return TNX_OK;
