@@ -246,12 +246,13 @@ static void import_or_outline(outliner *job, const onnx_step *step) {
     owner->needs_data = false;
     owner->wanted = NULL;
     if (attempt(try_step, &(trial){owner, step}, &caught) == TN_OK) return;
-    if (!owner->needs_data) raise_again(&caught);
+    bool wants_constants = readings > 0 && caught.status == TN_ERROR_UNSUPPORTED;
+    if (!owner->needs_data && !wants_constants) raise_again(&caught);
     const node *wanted = owner->wanted ? owner->nodes[owner->wanted->number] : NULL;
     if (!wanted || !can_be_read(wanted) || readings > step->inputs.count) {
       raise_error(TN_ERROR_UNSUPPORTED, "%s, so it runs only under the JIT and cannot be exported",
-                  owner->wanted ? "data decides more of it than a length"
-                                : "Tenter's own library does this operator's work");
+                  owner->wanted || readings ? "data decides more of it than a length"
+                                            : "Tenter's own library does this operator's work");
     }
     read_wanted(job, step, owner->wanted);
   }

@@ -153,7 +153,7 @@ def test_the_rest_is_refused_by_name(tenter):
     assert "(Unique): Tenter's own library" in refusal(m.output(m.Unique(m.random(5))))
     m = Builder()
     m.output(m.ReduceSum(m.random(2, 3), m.input([1])))
-    assert "(ReduceSum)" in refusal(m)
+    assert "(ReduceSum): data decides more of it than a length" in refusal(m)
     m, flat, deep = Builder(), Builder(prefix="a"), Builder(prefix="b")
     flat.output(flat.Identity([1.0, 2.0]))
     deep.output(deep.Identity([[1.0, 2.0]]))
