@@ -3,6 +3,8 @@
 #include "binding.h"
 #include "dlpack.h"
 
+#include <sys/mman.h>
+
 /* A context, whose threads and working memory its programs share, taking turns. */
 typedef struct engine_object {
   PyObject base;
@@ -130,6 +132,18 @@ static bool take_inputs(program_object *self, PyObject *tensors, int first, int 
   return true;
 }
 
+/* A large output is usually fresh from the system, and its page faults can cost more than filling
+ * it does. */
+static void ask_for_huge_pages(const tn_strided *output) {
+  enum { HUGE_PAGE_BYTES = 2 << 20 };
+  int64_t count = tn_array_count(&(tn_array){output->dtype, output->rank, output->shape, NULL});
+  size_t size_bytes = (size_t)count * tn_dtype_size(output->dtype);
+  size_t lead_bytes = -(uintptr_t)output->data % HUGE_PAGE_BYTES;
+  if (size_bytes < lead_bytes + HUGE_PAGE_BYTES) return;
+  size_t whole_bytes = (size_bytes - lead_bytes) / HUGE_PAGE_BYTES * HUGE_PAGE_BYTES;
+  madvise((char *)output->data + lead_bytes, whole_bytes, MADV_HUGEPAGE);
+}
+
 static PyObject *allocate_output(program_object *self, int number) {
   const tn_strided *wanted = tn_aten_output(self->program, number);
   PyObject *made = PyObject_CallFunction(PyTuple_GetItem(self->allocators, number), "NN",
@@ -148,6 +162,7 @@ static PyObject *allocate_output(program_object *self, int number) {
     raise_formatted(TN_ERROR_ARGUMENT, "output %d was not allocated as it was asked for", number);
     Py_CLEAR(made);
   }
+  if (made && self->engine->device_kind == DLPACK_CPU) ask_for_huge_pages(&view);
   self->outputs[number] = view.data;
   return made;
 }

@@ -38,6 +38,7 @@ endfunction()
 
 add_mock_test(runtime_drivers)
 add_mock_test(runtime_cuda)
+add_mock_test(aten_programs)
 add_mock_test(gpu_plans CUDA_MOCK_ARCH=sm_90)
 add_mock_test(compile_random_graphs CUDA_MOCK_ARCH=sm_90 TENTER_PRECISION=bf16 TEST_SEED_COUNT=48)
 add_mock_test(eval_jit)

@@ -106,6 +106,10 @@ static inline const shape *result_shape(const aten_call *call) {
 bool wants_result(const aten_call *call, int number);
 void set_result(aten_call *call, int number, const node *value); /* if there is such a result */
 
+static inline const node *flattened(const node *x) {
+  return op_merge_axes(x, 0, node_rank(x));
+}
+
 /* ---- Gradients and randomness */
 
 /* Sets result n, if it is wanted, to the gradient by watched[n]; those may be NULL. */

@@ -11,10 +11,6 @@ static const node *from_start(const node *indices, const expr *length) {
   return op_where(op_less(indices, op_number(indices, 0)), beyond, indices);
 }
 
-static const node *flattened(const node *x) {
-  return op_merge_axes(x, 0, node_rank(x));
-}
-
 static const node *leading_part(const node *x, int axis, const expr *length) {
   return op_slice(x, axis, (slicing){graph_number(x->graph, 0), length, 1});
 }

@@ -87,8 +87,7 @@ static const node *place_of_extreme(aten_call *call) {
   if (is_given(call, "dim")) {
     return op_find_extreme(x, given_integer(call, "dim"), call->entry->reduction, false);
   }
-  const node *place =
-      op_find_extreme(op_merge_axes(x, 0, node_rank(x)), 0, call->entry->reduction, false);
+  const node *place = op_find_extreme(flattened(x), 0, call->entry->reduction, false);
   return op_reshape(place, result_shape(call));
 }
 

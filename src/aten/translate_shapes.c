@@ -22,10 +22,6 @@ static const node *expand(aten_call *call) {
   return op_broadcast_to(given_tensor(call, "self"), result_shape(call));
 }
 
-static const node *flattened(const node *x) {
-  return op_merge_axes(x, 0, node_rank(x));
-}
-
 static const node *resize(aten_call *call) {
   const node *x = flattened(given_tensor(call, "self"));
   const expr *count = shape_size(call->graph->exprs, result_shape(call));
