@@ -34,13 +34,18 @@ static const node *gather(aten_call *call) {
   return op_gather_elements(x, axis, from_start(given_array(call, "index"), node_dim(x, axis)));
 }
 
+/* For each element that a mask selects, how many it selects before that one. */
+static const node *ranks_in(const node *mask) {
+  const node *totals =
+      op_accumulate(op_cast(flattened(mask), TN_I64), 0, (accumulation){.by = ALU_ADD});
+  return op_plus(totals, -1);
+}
+
 static const node *masked_scatter(aten_call *call) {
   const node *source = flattened(given_tensor(call, "source"));
   const node *mask = op_broadcast_to(given_operand(call, "mask", TN_BOOL), result_shape(call));
   if (expr_is(node_dim(source, 0), 0)) return given_tensor(call, "self");
-  const node *counts =
-      op_accumulate(op_cast(flattened(mask), TN_I64), 0, (accumulation){.by = ALU_ADD});
-  const node *taken = op_gather(source, 0, op_reshape(op_plus(counts, -1), mask->shape));
+  const node *taken = op_gather(source, 0, op_reshape(ranks_in(mask), mask->shape));
   return op_where(mask, taken, given_tensor(call, "self"));
 }
 
@@ -131,8 +136,7 @@ static scattering by_slices(const node *x, int axis, const node *indices, const 
 static const node *selected_places(const node *mask, const expr *count) {
   graph *owner = mask->graph;
   mask = op_cast(flattened(mask), TN_BOOL);
-  const node *totals = op_accumulate(op_cast(mask, TN_I64), 0, (accumulation){.by = ALU_ADD});
-  const node *targets = op_where(mask, op_plus(totals, -1), op_size(owner, count));
+  const node *targets = op_where(mask, ranks_in(mask), op_size(owner, count));
   const node *room = node_literal(owner, TN_I64, (scalar){0}, &(shape){1, {expr_plus(count, 1)}});
   return leading_part(op_scatter(room, 0, targets, op_count(owner, node_dim(mask, 0)), false), 0,
                       count);
@@ -236,14 +240,19 @@ static const node *subscript(aten_call *call) {
   return x;
 }
 
-/* x[mask] = one value; or NULL if the call is something else. */
+/* x[mask] = values; or NULL if the call is something else. */
 static const node *put_under_mask(const aten_call *call, const node *x, const node *values) {
   int first = 0;
   const node *mask = lone_mask(call, &first);
-  if (!mask || !expr_is(node_element_count(values), 1)) return NULL;
-  mask = op_unsqueeze(mask, op_axes_from(node_rank(mask), node_rank(x) - first));
-  values = op_single(values, "the value");
-  return op_where(mask, given_flag(call, "accumulate") ? op_add(x, values) : values, x);
+  if (!mask) return NULL;
+  op_check_rank(x, "the input", first + node_rank(mask), MAX_RANK);
+  const node *joined = op_merge_axes(x, first, node_rank(mask));
+  values = op_unsqueeze(values, op_axes_from(0, node_rank(joined) - node_rank(values)));
+  if (expr_is(node_dim(values, first), 0)) return x;
+  if (!expr_is(node_dim(values, first), 1)) values = op_gather(values, first, ranks_in(mask));
+  if (given_flag(call, "accumulate")) values = op_add(joined, values);
+  return op_reshape(op_where(op_along(flattened(mask), first, node_rank(joined)), values, joined),
+                    x->shape);
 }
 
 static const node *put_by_subscripts(aten_call *call) {

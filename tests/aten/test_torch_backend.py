@@ -115,11 +115,15 @@ def test_autocast(torch_device):
     assert_as_close_as_eager(layer, (torch.randn(2, 9, 32, device=torch_device),), trains=True)
 
 
-def test_an_encoder_in_inference_mode(torch_device):
-    layer = nn.TransformerEncoderLayer(32, 4, 48, batch_first=True, device=torch_device).eval()
+@pytest.mark.parametrize("norm_first", [False, True])
+def test_an_encoder_in_inference_mode(torch_device, norm_first):
+    layer = nn.TransformerEncoderLayer(32, 4, 48, batch_first=True, norm_first=norm_first)
+    layer = layer.to(torch_device).eval()
     x = torch.randn(2, 9, 32, device=torch_device)
+    padding = (torch.arange(9) >= torch.tensor([[9], [6]])).to(torch_device) if norm_first else None
     with lowerings() as lowered, torch.inference_mode():
-        assert_close(compiled(layer, consteval_parameters=True)(x), layer(x), rtol=1e-4, atol=1e-4)
+        ours = compiled(layer, consteval_parameters=True)(x, src_key_padding_mask=padding)
+        assert_close(ours, layer(x, src_key_padding_mask=padding), rtol=1e-4, atol=1e-4)
     assert "tenter.attention " in lowered[0].parts[0].description.text
 
 

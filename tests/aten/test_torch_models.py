@@ -11,6 +11,10 @@ pytestmark = pytest.mark.full
 SIZES = [pytest.param(True, id="small"), pytest.param(False, id="whole", marks=pytest.mark.long)]
 
 
+def long_but(names, kept):
+    return [name if name == kept else pytest.param(name, marks=pytest.mark.long) for name in names]
+
+
 def on(device, inputs):
     return tuple(x.to(device) for x in inputs)
 
@@ -24,7 +28,7 @@ def test_results_and_gradients(torch_device, name, small):
 
 
 @pytest.mark.parametrize("small", SIZES)
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", long_but(NAMES, "vit"))
 def test_inference(torch_device, name, small):
     model = make_model(name, small).to(torch_device).eval()
     with lowerings() as lowered:
@@ -32,10 +36,7 @@ def test_inference(torch_device, name, small):
     assert [len(graph.parts) for graph in lowered] == [1]
 
 
-@pytest.mark.parametrize(
-    "name",
-    [TEXT_MODELS[0], *(pytest.param(name, marks=pytest.mark.long) for name in TEXT_MODELS[1:])],
-)
+@pytest.mark.parametrize("name", long_but(TEXT_MODELS, "bert"))
 def test_every_length_needs_one_compilation(torch_device, name):
     model = make_model(name, small=True).to(torch_device).eval()
     fast = compiled(model, dynamic=True)

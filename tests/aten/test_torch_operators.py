@@ -8,7 +8,7 @@ import warnings
 
 import pytest
 import torch
-from judging import compiled, lowerings
+from judging import compiled, in_double, lowerings
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
 
 from tenter._torch.operators import decompositions, name_of, translated
@@ -123,6 +123,9 @@ EXCEPTIONS = {
     "nn.functional.interpolate.bilinear": "on uint8, PyTorch's decomposition may be off by 1",
 }
 
+# Eager mode's own rounding is large: in a norm of one element, and in coordinates of a half type.
+JUDGED_IN_DOUBLE = {"native_layer_norm", "nn.functional.layer_norm", "grid_sampler_2d"}
+
 SAMPLE_COUNTS = {torch.float32: 10} | dict.fromkeys(
     (
         torch.float64,
@@ -135,7 +138,7 @@ SAMPLE_COUNTS = {torch.float32: 10} | dict.fromkeys(
     ),
     2,
 )
-TOLERANCES = {torch.float64: 1e-11, torch.float32: 3e-5, torch.float16: 4e-3, torch.bfloat16: 3e-2}
+TOLERANCES = {torch.float64: 1e-11, torch.float32: 2e-5, torch.float16: 4e-3, torch.bfloat16: 3e-2}
 
 
 def entries():
@@ -244,8 +247,10 @@ def test_samples(torch_device, entry):
             compiled(lambda tensors: whole(tensors), allow_fallback=True), batch.tensors()
         )
     theirs = with_gradients(batch, batch.tensors())
+    if entry.name in JUDGED_IN_DOUBLE:
+        exact = with_gradients(batch, in_double(batch.tensors()))
+        theirs = [value.to(like.dtype) for value, like in zip(exact, theirs, strict=True)]
     lacking = {name: why for graph in lowered for name, why in graph.lacking.items()}
-    print("LACK", entry.full_name, lacking)
     assert not {str(op): lacking[str(op)] for op in CORE if str(op) in lacking}
     for number, (a, b) in enumerate(zip(ours, theirs, strict=True)):
         has_ties = entry.name == "topk" and b.dtype == torch.int64  # the gradients check places

@@ -8,6 +8,7 @@ import torch
 from torch._decomp import _core_aten_decompositions_post_autograd, get_decompositions
 
 from tenter import _native
+from tenter._torch import fast_paths
 
 aten = torch.ops.aten
 
@@ -96,5 +97,5 @@ def _foreach_decompositions() -> dict[Any, Callable[..., Any]]:
 def decompositions() -> dict[Any, Callable[..., Any]]:
     table = _core_aten_decompositions_post_autograd()
     table |= get_decompositions([getattr(aten, name) for name in _FURTHER])
-    table |= _foreach_decompositions()
+    table |= _foreach_decompositions() | fast_paths.DECOMPOSITIONS
     return {op: rule for op, rule in table.items() if name_of(op) not in translated()}
