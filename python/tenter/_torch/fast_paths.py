@@ -46,7 +46,7 @@ def _encoder_layer(x: Any, width: int, heads: int, *rest: Any) -> Any:
     widening, narrowing, (mask, mask_type) = rest[11:13], rest[13:15], (*rest[15:], None, None)[:2]
 
     def attend(y: Any) -> Any:
-        arguments = (y, y, y, width, heads, *projections, mask, False, True, mask_type)
+        arguments: Any = (y, y, y, width, heads, *projections, mask, False, True, mask_type)
         return _multi_head_attention(*arguments)[0]
 
     def feed(y: Any) -> Any:
