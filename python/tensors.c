@@ -170,6 +170,10 @@ static bool is_on_gpu(const tn_tensor *tensor) {
   return strcmp(tn_device_of(tensor), "cuda") == 0;
 }
 
+static bool is_on_host(const tn_tensor *tensor) {
+  return !is_on_gpu(tensor) && strcmp(tn_device_of(tensor), "opencl") != 0;
+}
+
 static Py_ssize_t size_of(const tn_tensor *tensor) {
   return tn_element_count(tensor) * (Py_ssize_t)tn_dtype_size(tn_dtype_of(tensor));
 }
@@ -192,7 +196,7 @@ static PyObject *elements(PyObject *self, PyObject *Py_UNUSED(arguments)) {
   if (!enter_session()) return NULL;
   const void *first;
   tn_tensor *keeper = lend(tensor_of(self), &first);
-  if (!keeper || is_on_gpu(keeper)) return leave_session(keeper ? read_from_gpu(keeper) : NULL);
+  if (!keeper || !is_on_host(keeper)) return leave_session(keeper ? read_from_gpu(keeper) : NULL);
   handle *made = (handle *)handle_for(keeper);
   if (made) {
     made->lent = first ? first : "";

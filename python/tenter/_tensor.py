@@ -139,7 +139,7 @@ class Tensor:
         return f"{self._summary()} (traced)" if _native.is_transforming() else self._handle.format()
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> _arrays.Array:
-        if copy is False and self.device == "cuda":
+        if copy is False and self.device in ("cuda", "opencl"):
             raise ArgumentError("the elements are on a GPU, so NumPy can only have a copy")
         array = self.numpy()
         return array.astype(array.dtype if dtype is None else dtype, copy=bool(copy))
@@ -157,7 +157,8 @@ class Tensor:
     ) -> Any:
         """The elements are ready when this returns, so no stream has anything to wait for."""
         target = self.__dlpack_device__() if dl_device is None else tuple(dl_device)
-        moves = target != self.__dlpack_device__()
+        # OpenCL's buffers have no address to lend, so they go as a copy.
+        moves = target != self.__dlpack_device__() or self.device == "opencl"
         if target not in (_arrays.DLPACK_CPU, _arrays.DLPACK_CUDA) or (moves and copy is False):
             raise BufferError(f"a tensor on {self.device} cannot be lent to DLPack device {target}")
         lent = self._own_copy() if copy else self

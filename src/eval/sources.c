@@ -62,6 +62,9 @@ static device_kind device_named(const tn_context *context, const char *name, are
 static backing *adopt(backing *wrapped, const engine *on, arena *scratch) {
   wrapped->space = on->values->space;
   if (!wrapped->space) return wrapped;
+  if (on->settings.device == DEVICE_OPENCL) {
+    raise_error(TN_ERROR_UNSUPPORTED, "the memory of the device opencl has no addresses to wrap");
+  }
   workspace_wait_for_all(wrapped->space);
   bool is_aligned = wrapped->bytes && (uintptr_t)wrapped->bytes % on->machine.access_bytes == 0;
   return is_aligned ? wrapped : backing_copy(wrapped, on->values, scratch);

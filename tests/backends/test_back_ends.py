@@ -82,9 +82,9 @@ def test_opencl_without_a_device_says_what_to_install(tenter):
 
 
 FORKING = """
-import os, tenter
+import os, numpy, tenter
 x = tenter.Tensor([1.0, 2.0]).to("opencl")
-assert (x * 2).tolist() == [2.0, 4.0]
+assert (x * 2).tolist() == numpy.from_dlpack(x * 2).tolist() == [2.0, 4.0]
 if os.fork() == 0:
     try:
         (x * 2).tolist()
