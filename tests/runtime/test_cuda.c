@@ -185,6 +185,7 @@ static void build(void *bench) {
 static void nvrtc_compiles_without_a_gpu(arena *memory) {
   workbench *bench = workbench_create(memory);
   bench->settings.device = DEVICE_CUDA;
+  bench->settings.arch = "sm_80";
   make_kernel(bench, 0, "y[i] = __shfl_xor_sync(~0u, shared[t], 1) + read_lane_register();");
   make_lookup(bench, 0);
   const char *names[] = {"sm_80", "sm_90a"};
