@@ -44,7 +44,7 @@ static const execution *run_on_host(arena *memory, conversion *job, const export
 
 const void *const *run_set_up(arena *memory, const function *set_up,
                               const export_request *request) {
-  conversion job = {.whole = {set_up->graph}};
+  conversion job = {.whole = {.graph = set_up->graph}};
   FOR_EACH (output, set_up->outputs) {
     if (output->value->op != OP_WEIGHT) PUSH(memory, job.whole.outputs, *output);
   }

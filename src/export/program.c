@@ -229,7 +229,7 @@ void print_program(const bundle *whole, edition *of) {
                       of,
                       memory,
                       value_list_create(memory, &of->source),
-                      .fault_sites = {memory},
+                      .fault_sites = {.memory = memory},
                       .early_work_bytes = fixed_amount(0)};
   of->most_operands = 2;
   place_cells(&to);

@@ -174,7 +174,7 @@ void export_stablehlo(arena *scratch, const export_request *request) {
                        request,
                        request->build(scratch, request->state),
                        .weights = weight_store_create(scratch),
-                       .arguments = {scratch},
+                       .arguments = {.memory = scratch},
                        .body = {scratch, .indent = 2}};
   require_fixed_sizes(scratch, &job.source);
   function set_up = optimise(&job.source.main, request->settings);

@@ -13,8 +13,8 @@ typedef struct stored {
 } stored;
 
 weight_store weight_store_create(arena *memory) {
-  return (weight_store){memory, .entries = {memory}, .by_address = {memory},
-                        .by_content = {memory}};
+  return (weight_store){memory, .entries = {.memory = memory}, .by_address = {.memory = memory},
+                        .by_content = {.memory = memory}};
 }
 
 int64_t constant_bytes(const node *of) {
