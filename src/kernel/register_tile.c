@@ -31,12 +31,6 @@ static void multiply_rows(builder *b, const tile_product *product, int64_t rows,
                                      expr_add(product->first_column, lane_column(b, vector)));
     sums[row][vector] = build_accumulator(b, "acc", zero);
   }
-  build_if(b, product->resumes);
-  FOR_EACH_SUM {
-    build_assign(b, sums[row][vector],
-                 build_load(b, product->sums.memory, places[row][vector], NULL));
-  }
-  build_end(b);
 
   const expr *runs = product->run ? expr_over(product->depth, product->run) : build_number(b, 1);
   const expr *first = expr_times(build_range(b, "run", runs), product->run);
@@ -59,6 +53,13 @@ static void multiply_rows(builder *b, const tile_product *product, int64_t rows,
   build_end(b);
   build_end(b);
 
+  /* Each chunk is summed from zero, so that rounding does not pile up along a great depth. */
+  build_if(b, product->resumes);
+  FOR_EACH_SUM {
+    value *earlier = build_load(b, product->sums.memory, places[row][vector], NULL);
+    build_assign(b, sums[row][vector], build_binary(b, ALU_ADD, earlier, sums[row][vector]));
+  }
+  build_end(b);
   FOR_EACH_SUM build_store(b, product->sums.memory, places[row][vector], sums[row][vector], NULL);
 #undef FOR_EACH_SUM
 }

@@ -15,7 +15,7 @@ typedef struct tile_product {
   value *(*right)(const void *state, const expr *step, const expr *column);
   void (*each_step)(const void *state, const expr *step); /* may be NULL */
   const void *state;
-  /* The tile's place in scratch memory. The sums start from what is there if `resumes` holds. */
+  /* The tile's place in scratch memory. The sums are added to what is there if `resumes` holds. */
   scratch sums;
   const expr *first_row, *first_column, *resumes;
   bool is_paired; /* each i32 of the operands holds two i16 */

@@ -54,16 +54,22 @@ def results_of(module, call, inputs, trains):
 
 def assert_as_close_as_eager(module, inputs, trains, **options):
     """In each tensor Tenter may be 4 times as far from float64 as eager mode is, and a few
-    roundings more. A gradient that should be zero is all rounding, so a typical size counts."""
+    roundings more. A gradient that should be zero is all rounding, so a typical size counts. A ReLU
+    that rounding flips moves a gradient by chance, so there eager's typical distance counts too."""
     exact_module, eager_module = copy.deepcopy(module).double(), copy.deepcopy(module)
     exact = results_of(exact_module, exact_module, in_double(inputs), trains)
     eager = results_of(eager_module, eager_module, inputs, trains)
     ours = results_of(module, compiled(module, **options), inputs, trains)
     assert ours.keys() == exact.keys()
     typical = torch.stack([value.double().norm() for value in exact.values()]).median()
+    gradients = [name for name, _ in module.named_parameters() if name in exact]
+    drifts = [(eager[name] - exact[name]).norm() / exact[name].norm() for name in gradients]
+    drift = torch.stack(drifts).nanmedian() if drifts else 0
     for name, value in exact.items():
         assert ours[name].dtype == eager[name].dtype, name
         error, eager_error = ((x[name].double() - value).norm() for x in (ours, eager))
         size = value.double().norm()
         is_rounding = size < eager_error
+        if name in gradients:
+            eager_error = max(eager_error, drift * size)
         assert error <= 4 * eager_error + 2e-6 * (typical if is_rounding else size), name

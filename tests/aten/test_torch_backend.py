@@ -127,6 +127,12 @@ def test_an_encoder_in_inference_mode(torch_device, norm_first):
     assert "tenter.attention " in lowered[0].parts[0].description.text
 
 
+def test_rounding_does_not_pile_up_in_a_deep_product():
+    left, right = torch.randn(16, 100_000), torch.randn(100_000, 32)
+    exact = left.double() @ right.double()
+    assert (compiled(lambda a, b: a @ b)(left, right) - exact).norm() < 1e-6 * exact.norm()
+
+
 def test_dropout(torch_device):
     fast = compiled(lambda x: (functional.dropout(x, 0.25), functional.dropout(x, 0.25)))
     x = torch.ones(10000, device=torch_device, requires_grad=True)
