@@ -104,9 +104,8 @@ test-gpu: gpu-bundle $(VENV)/has-full
 endif
 test-gpu:
 	@$(BUNDLE)/tenter bench examples/digits/digits.onnx --device cuda --runs 1 >/dev/null
-	@status=0; for program in $(BUNDLE)/tests/*; do \
-	  TENTER_DEVICE=cuda LD_LIBRARY_PATH=$(BUNDLE)$${LD_LIBRARY_PATH:+:$$LD_LIBRARY_PATH} \
-	  $$program || status=1; done; \
+	@export LD_LIBRARY_PATH=$(abspath $(BUNDLE))$${LD_LIBRARY_PATH:+:$$LD_LIBRARY_PATH}; status=0; \
+	  for program in $(BUNDLE)/tests/*; do TENTER_DEVICE=cuda $$program || status=1; done; \
 	  TENTER_BUILD=$(BUNDLE) $(PYTHON) $(PYTEST) -m 'gpu and not long' && exit $$status
 
 clean:

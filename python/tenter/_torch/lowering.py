@@ -90,6 +90,13 @@ def _count_selections(graph: Graph) -> None:
                 mask.meta["val"] = value
 
 
+_INDEXING = (aten.index.Tensor, aten.index_put.default)
+
+
+def _may_be_index(x: torch.Tensor) -> bool:
+    return x.device.type == "cpu" and x.dtype in (torch.int64, torch.int32, torch.bool)
+
+
 def _on_device(x: Any, dtype: torch.dtype, device: torch.device) -> Any:
     return torch.as_tensor(x, dtype=dtype).to(device)
 
@@ -132,9 +139,12 @@ class _Lowering:
         if not results:
             return False
         elsewhere = [x for x in results if x.device != self.engine.device]
-        elsewhere += [
-            x for x in _tensors(*node.all_input_nodes) if x.device != self.engine.device and x.ndim
-        ]
+        if elsewhere and all(map(_may_be_index, [*results, *_tensors(*node.all_input_nodes)])):
+            return False
+        operands = [x for x in _tensors(*node.all_input_nodes) if x.ndim]
+        if node.target in _INDEXING:  # which take their indices from the CPU too
+            operands = [x for x in operands if not (_may_be_index(x) and x.is_contiguous())]
+        elsewhere += [x for x in operands if x.device != self.engine.device]
         if elsewhere and (
             node.target in (aten._to_copy.default, aten.copy_.default)
             or not any(x.ndim for x in elsewhere)
