@@ -47,6 +47,9 @@ add_mock_test(eval_tensors)
 add_mock_test(api_random)
 add_mock_test(api_errors)
 add_mock_test(export_jit)
+add_mock_test(device_streams)
+add_mock_test(device_kernels)
+add_mock_test(device_random_schedules TEST_SEED_COUNT=14)
 
 # The conformance suite and a few random graphs, on the other back ends. tests/backends has more.
 function(add_device_tests suffix device seeds prefix)

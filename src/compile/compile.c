@@ -16,8 +16,8 @@ typedef struct pipeline {
 } pipeline;
 
 /* A text that is headed for the log, if the IR around every pass is wanted; else NULL. */
-static text *pass_listing(const pipeline *run, arena *memory, const char *when, const char *pass) {
-  if (run->request->settings->ir_log_level != IR_LOG_DEBUG) return NULL;
+static text *pass_listing(const options *settings, arena *memory, const char *when, const char *pass) {
+  if (settings->ir_log_level != IR_LOG_DEBUG) return NULL;
   text *out = arena_copy(memory, &(text){.memory = memory}, sizeof(text));
   text_print(out, "==== %s %s\n", when, pass);
   return out;
@@ -76,7 +76,7 @@ static const struct graph_pass {
 static void show_graph(const pipeline *run, const char *when, const char *pass) {
   const options *settings = run->request->settings;
   arena *scratch = arena_create_child(run->memory);
-  text *listing = pass_listing(run, scratch, when, pass);
+  text *listing = pass_listing(settings, scratch, when, pass);
   if (listing) function_print(listing, run->request->main);
   if (listing) log_text(settings->log, TN_LOG_DEBUG, listing);
   arena_destroy(scratch);
@@ -127,12 +127,21 @@ static const struct {
     {"hoist-indices", hoist_indices}, {"remove-dead-code", remove_dead_code},
 };
 
-static void show_lowered(const pipeline *run, const lowered_kernel *code, const char *when,
+static void show_lowered(const options *settings, const lowered_kernel *code, const char *when,
                          const char *pass) {
-  text *listing = pass_listing(run, code->memory, when, pass);
+  text *listing = pass_listing(settings, code->memory, when, pass);
   if (listing) lowered_print(listing, code);
-  if (listing) log_text(run->request->settings->log, TN_LOG_DEBUG, listing);
-  if (run->request->settings->check_ir) lowered_verify(code);
+  if (listing) log_text(settings->log, TN_LOG_DEBUG, listing);
+  if (settings->check_ir) lowered_verify(code);
+}
+
+void run_lowered_passes(lowered_kernel *code, const options *settings) {
+  code->has_native_exp_log = settings->native_exp_log;
+  show_lowered(settings, code, "before", lowered_passes[0].name);
+  for (int i = 0; i < COUNT_OF(lowered_passes); i++) {
+    lowered_passes[i].run(code);
+    show_lowered(settings, code, "after", lowered_passes[i].name);
+  }
 }
 
 static const char *keep_listing(const pipeline *run, const lowered_kernel *code) {
@@ -151,19 +160,33 @@ static void build_kernel(pipeline *run, const kernel *group, const plan *chosen)
   lowered_kernel *code = generate_kernel(scratch, group, chosen, run->request->machine);
   code->name = format_string(run->memory, "%s_%d", kernel_name(group, scratch),
                              run->request->first_kernel_number + number);
-  code->has_native_exp_log = run->request->settings->native_exp_log;
-  show_lowered(run, code, "before", lowered_passes[0].name);
-  for (int i = 0; i < COUNT_OF(lowered_passes); i++) {
-    lowered_passes[i].run(code);
-    show_lowered(run, code, "after", lowered_passes[i].name);
-  }
+  run_lowered_passes(code, run->request->settings);
   PUSH(run->memory, made->entry_points, (entry_point){.name = code->name});
   PUSH(run->memory, run->library->kernels,
        (built_kernel){number, render_kernel(run->memory, code), lowered_sizes(code, run->memory),
                       code->blocks, code->threads, code->shared_bytes, code->order,
                       keep_listing(run, code),
-                      run->request->keeps_lowered ? lowered_count_registers(code) : 0});
+                      run->request->keeps_lowered ? lowered_count_registers(code) : 0, false});
   arena_destroy(scratch);
+}
+
+/* A user's source is a unit by itself, and comes before the others. */
+static void adopt_source(pipeline *run, const node *anchor) {
+  const custom_kernel *own = anchor->as.custom;
+  const target *machine = run->request->machine;
+  package *made = &run->result->package;
+  if ((own->threads > 1 && !machine->warp_size) || own->shared_bytes > machine->shared_bytes) {
+    raise_error(TN_ERROR_ARGUMENT, "%s asks for more threads or shared memory than a block has on %s",
+                own->name, machine->architecture);
+  }
+  built_kernel built = {made->entry_points.count, {.definition = own->source},
+                        .blocks = graph_number(anchor->graph, own->blocks), .threads = own->threads,
+                        .shared_bytes = own->shared_bytes, .listing = "", .is_own_unit = true};
+  for (int i = 0; i < own->number_count; i++)
+    PUSH(run->memory, built.sizes, graph_number(anchor->graph, own->numbers[i]));
+  PUSH(run->memory, made->entry_points, (entry_point){made->sources.count, own->name});
+  PUSH(run->memory, made->sources, own->source);
+  PUSH(run->memory, run->library->kernels, built);
 }
 
 static void build_kernels(pipeline *run, const schedule *planned) {
@@ -174,7 +197,11 @@ static void build_kernels(pipeline *run, const schedule *planned) {
     progress_report(run->request->watcher, "generating kernels", (*next)->id, planned->items.count);
     *table_place(&run->library->first_built, &group, sizeof(kernel *)) =
         arena_copy(run->memory, &run->library->kernels.count, sizeof(int));
-    FOR_EACH (variant, group->plans) build_kernel(run, group, variant);
+    if (kernel_is_source(group)) {
+      adopt_source(run, group->anchor);
+    } else {
+      FOR_EACH (variant, group->plans) build_kernel(run, group, variant);
+    }
   }
 }
 
@@ -183,20 +210,23 @@ static void gather_units(pipeline *run) {
   enum { SMALLEST_UNIT_BYTES = 6000 };
   package *made = &run->result->package;
   int64_t total_bytes = 0;
-  FOR_EACH (next, run->library->kernels) total_bytes += (int64_t)strlen(next->source.definition);
+  int first = made->sources.count;
+  FOR_EACH (next, run->library->kernels)
+    total_bytes += next->is_own_unit ? 0 : (int64_t)strlen(next->source.definition);
   int count = (int)smaller(ceil_divide(total_bytes, SMALLEST_UNIT_BYTES),
-                           smaller(build_parallelism(), run->library->kernels.count));
+                           smaller(build_parallelism(), run->library->kernels.count - first));
   struct unit {
     LIST(rendered_kernel) kernels;
     size_t size_bytes;
   } *units = NEW_ARRAY(run->memory, struct unit, count);
   FOR_EACH (next, run->library->kernels) {
+    if (next->is_own_unit) continue;
     int shortest = 0;
     for (int i = 1; i < count; i++)
       shortest = units[i].size_bytes < units[shortest].size_bytes ? i : shortest;
     PUSH(run->memory, units[shortest].kernels, next->source);
     units[shortest].size_bytes += strlen(next->source.definition);
-    made->entry_points.items[next->entry_point].unit = shortest;
+    made->entry_points.items[next->entry_point].unit = first + shortest;
   }
   for (int i = 0; i < count; i++) {
     PUSH(run->memory, made->sources,

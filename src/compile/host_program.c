@@ -48,8 +48,11 @@ static expr_list size_arguments(translation *job, const kernel *of, expr_list pa
 static void add_launches(translation *job, const item *from, const kernel_library *library) {
   const kernel *of = from->kernel;
   launch call = {0};
-  FOR_EACH (read, of->reads)
+  bool is_source = kernel_is_source(of); /* which takes an input as often as it is given */
+  for (int i = 0; i < (is_source ? of->anchor->input_count : of->reads.count); i++) {
+    const binding *read = is_source ? kernel_find_read(of, of->anchor->inputs[i]) : &of->reads.items[i];
     PUSH(job->memory, call.slots, job->slots[read->buffer->alias_group->id]);
+  }
   FOR_EACH (write, of->writes)
     PUSH(job->memory, call.slots, job->slots[write->buffer->alias_group->id]);
   node_list gathers = kernel_gathers(of, job->memory);

@@ -17,12 +17,15 @@ typedef struct built_kernel {
   launch_order order;
   const char *listing; /* of its lowered IR, if that is wanted */
   int registers;       /* likewise */
+  bool is_own_unit; /* its source is a whole file */
 } built_kernel;
 
 typedef struct kernel_library {
   LIST(built_kernel) kernels; /* by entry point */
   table first_built;          /* a twin -> the entry point of its first plan; the rest follow */
 } kernel_library;
+
+void run_lowered_passes(lowered_kernel *code, const options *settings);
 
 program build_host_program(const schedule *planned, const kernel_library *library);
 

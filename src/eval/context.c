@@ -70,6 +70,7 @@ void tn_context_free(tn_context *context) {
   if (!context) return;
   arena_destroy(context->module_memory);
   store_destroy(context->tensors);
+  arena_destroy(context->device_memory);
   arena_destroy(context->memory);
   arena_destroy(context->report_memory);
   free(context);

@@ -15,6 +15,8 @@ struct tn_context {
   failure error;
   arena *report_memory;
   tensor_store *tensors;
+  struct device_store *devices; /* NULL until the device API or a user's kernel needs it */
+  arena *device_memory;
   arena *module_memory; /* the parent of each module tree's; NULL until there is one */
 };
 

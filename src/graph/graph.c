@@ -87,6 +87,7 @@ static void spell_attributes(const node *of, int64_t words[ATTRIBUTE_WORDS]) {
     case OP_INPUT:
     case OP_PREPARED: SPELL(as->number); break;
     case OP_WEIGHT: SPELL((intptr_t)as->weight); break;
+    case OP_CUSTOM: SPELL((intptr_t)as->custom); break;
     case OP_LITERAL: SPELL(as->literal.integer); break;
     case OP_SIZE: SPELL(as->size->id); break;
     case OP_ALU: SPELL(as->alu); break;

@@ -48,7 +48,8 @@ typedef enum op_class {
   X(CONTRACT, "contract", ANCHOR)    \
   X(CONVOLVE, "convolve", ANCHOR)    \
   X(ATTENTION, "attention", ANCHOR)  \
-  X(ATTENTION_PART, "attention_part", ANCHOR)
+  X(ATTENTION_PART, "attention_part", ANCHOR) \
+  X(CUSTOM, "custom", ANCHOR)
 
 typedef enum op {
 #define X(id, name, class) OP_##id,
@@ -119,6 +120,19 @@ typedef struct mark {
   const gradient_rule *rule; /* of a call; one that has none is recomputed */
 } mark;
 
+/* What a user's kernel stores of one tensor. Its address is its identity, as with a weight. */
+typedef struct custom_kernel {
+  const char *name; /* of the tensor; or of the function in `source` */
+  int launches;
+  /* Either a definition (see src/compute), whose inputs the tensors that it stores earlier follow: */
+  const char *definition, *schedule;
+  int input_count;
+  /* Or a whole source file: */
+  const char *source;
+  int64_t blocks, shared_bytes, numbers[MAX_USER_RANK];
+  int threads, number_count;
+} custom_kernel;
+
 typedef union attributes {
   int number;           /* INPUT, PREPARED */
   const weight *weight; /* WEIGHT */
@@ -166,6 +180,7 @@ typedef union attributes {
   convolution convolve;
   attention attention;
   mark mark;
+  const custom_kernel *custom;
 } attributes;
 
 typedef struct graph graph;
@@ -362,6 +377,9 @@ const node *node_attention_part(const node *const *inputs, attention_part which,
 
 /* An ATTENTION or an ATTENTION_PART in simpler nodes, which do hold the matrix of scores. */
 const node *spell_out_attention(const node *whole);
+
+/* Its inputs are stored, row-major, and nothing is fused with it. */
+const node *node_custom(graph *owner, const custom_kernel *kernel, node_list inputs, tn_dtype dtype, const shape *dims);
 
 /* ---- Permutations */
 

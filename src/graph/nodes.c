@@ -400,3 +400,7 @@ const node *node_attention_part(const node *const *inputs, attention_part which,
               .input_count = which == PART_SLOPE_SUM ? SLOPE_INPUTS : ATTENTION_INPUTS,
               .as.part = {scale, which});
 }
+
+const node *node_custom(graph *owner, const custom_kernel *kernel, node_list inputs, tn_dtype dtype, const shape *dims) {
+  return MAKE(owner, OP_CUSTOM, dtype, dims, .input_count = inputs.count, .inputs = inputs.items, .as.custom = kernel);
+}

@@ -78,6 +78,7 @@ static void print_attributes(text *out, const function *whole, const node *of) {
       break;
     case OP_REDUCE: print_axis_set(out, as->reduce.axes); break;
     case OP_SCAN: text_print(out, " axis=%d", as->scan.axis); break;
+    case OP_CUSTOM: text_print(out, " %s", quoted_string(out->memory, as->custom->name)); break;
     case OP_SORT:
       text_print(out, " axis=%d%s", as->sort.axis, as->sort.descending ? " descending" : "");
       break;

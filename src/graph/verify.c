@@ -11,6 +11,7 @@ static int expected_input_count(const node *of) {
   if (of->op == OP_ATTENTION_PART && of->as.part.which == PART_SLOPE_SUM) return SLOPE_INPUTS;
   if (of->op == OP_ATTENTION || of->op == OP_ATTENTION_PART) return ATTENTION_INPUTS;
   if (of->op == OP_MARK) return (int)larger(of->input_count, 1);
+  if (of->op == OP_CUSTOM) return of->input_count;
   if (of->op == OP_SCATTER) return 3;
   return of->op == OP_GATHER || of->op == OP_CONTRACT || of->op == OP_CONVOLVE ? 2 : 1;
 }
@@ -47,6 +48,7 @@ static const node *construct_again(const node *of) {
     case OP_GATHER: return node_gather(in[0], as->axis, in[1]);
     case OP_REDUCE: return node_reduce(in[0], as->reduce.alu, as->reduce.axes);
     case OP_SCAN: return node_scan(in[0], as->scan.alu, as->scan.axis);
+    case OP_CUSTOM: return of;
     case OP_SORT: return node_sort(in[0], as->sort.axis, as->sort.descending);
     case OP_SCATTER:
       return as->scatter.adds

@@ -94,6 +94,9 @@ tn_dtype memory_dtype(tn_dtype dtype);
 value *to_memory(builder *b, value *computed, tn_dtype dtype);
 value *from_memory(builder *b, value *loaded, tn_dtype dtype);
 
+/* A cast. One to a half type rounds, though the value stays wide. */
+value *build_rounding(builder *b, value *x, tn_dtype dtype);
+
 /* One of the plan's shared buffers, which has two axes. `memory` is NULL if the plan lacks it. */
 typedef struct scratch {
   value *memory;
@@ -103,6 +106,9 @@ scratch declare_scratch(emitter *e, const char *name);
 value *scratch_load(builder *b, scratch from, const expr *row, const expr *column,
                     const expr *guard);
 void scratch_store(builder *b, scratch to, const expr *row, const expr *column, value *stored);
+
+/* Shares a block's or a thread's index out among the loops that are bound to it. */
+void define_counters(builder *b, const nest *all, mapping which, const expr *index);
 
 /* Appends the position that a flat index has within `count` axes of `dims`, from `first` on. */
 void append_unflattened(position *to, const shape *dims, int first, int count, const expr *flat);

@@ -23,8 +23,7 @@ static value *literal(builder *b, tn_dtype dtype, scalar number) {
   return build_constant(b, (value_type){dtype_widened(dtype), 1}, number);
 }
 
-/* A cast to a half type rounds, though the value stays wide. */
-static value *convert(builder *b, value *x, tn_dtype dtype) {
+value *build_rounding(builder *b, value *x, tn_dtype dtype) {
   x = build_cast(b, x, dtype_widened(dtype));
   return dtype_is_half(dtype) ? from_memory(b, to_memory(b, x, dtype), dtype) : x;
 }
@@ -56,7 +55,7 @@ static value *evaluate_elementwise(emitter *e, const node *x, const position *at
     value *quick = is_coarse ? math_coarse(e->b, x->as.alu, operands) : NULL;
     return quick ? quick : build_alu(e->b, x->as.alu, operands);
   }
-  if (x->op == OP_CAST) return convert(e->b, operands[0], x->dtype);
+  if (x->op == OP_CAST) return build_rounding(e->b, operands[0], x->dtype);
   if (x->op == OP_BARRIER) return operands[0];
   value *bits = to_memory(e->b, operands[0], x->inputs[0]->dtype);
   return from_memory(e->b, build_bitcast(e->b, bits, x->dtype), x->dtype);

@@ -415,8 +415,7 @@ static void do_row(const cursor *at) {
   }
 }
 
-/* Shares a block's or a thread's index out among the loops that are bound to it. */
-static void define_counters(builder *b, const nest *all, mapping which, const expr *index) {
+void define_counters(builder *b, const nest *all, mapping which, const expr *index) {
   for (int i = all->loops.count - 1; i >= 0; i--) {
     const loop *next = &all->loops.items[i];
     if (next->mapping != which) continue;

@@ -293,6 +293,7 @@ static known_value element(const evaluator *memo, step *doing, const node *x, in
     case OP_UNPACK:
     case OP_CONTRACT:
     case OP_CONVOLVE:
+    case OP_CUSTOM:
     case OP_SORT:
     case OP_SCATTER:
     case OP_ATTENTION_PART:

@@ -6,6 +6,7 @@
 
 void evaluate_reduce(const evaluation *step);
 void evaluate_scan(const evaluation *step);
+void evaluate_custom(const evaluation *step);
 void evaluate_sort(const evaluation *step);
 void evaluate_contract(const evaluation *step);
 void evaluate_convolve(const evaluation *step);

@@ -189,6 +189,7 @@ static array evaluate_node(evaluation *step, const reference_request *request, a
     case OP_GATHER: return fill(step, evaluate_gather, memory);
     case OP_REDUCE: return fill(step, evaluate_reduce, memory);
     case OP_SCAN: return fill(step, evaluate_scan, memory);
+    case OP_CUSTOM: return fill(step, evaluate_custom, memory);
     case OP_SORT: return fill(step, evaluate_sort, memory);
     case OP_SCATTER: return fill(step, evaluate_scatter, memory);
     case OP_CONTRACT: return fill(step, evaluate_contract, memory);

@@ -228,6 +228,8 @@ static const helper helpers[] = {
     UNARY("quick_exp2", "ex2.approx.ftz.f32"),
     UNARY("quick_log2", "lg2.approx.f32"),
     UNARY("quick_tanh", "tanh.approx.f32"),
+    {"atomic_add", .source = "#define $N(to, x) atomicAdd(($T *)(to), x)\n"},
+    EFFECT("prefetch", "const void *address", "prefetch.global.L2 [%0];", "\"l\"(address)"),
     FROM_LIBRARY("erf", "erf"),
     COMMON_MATHEMATICS(FROM_LIBRARY),
     {0},

@@ -38,7 +38,7 @@ static axis_set axes_run_along(const node *anchor) {
 
 /* Nothing joins after a barrier, nor after an anchor that works in its own output. */
 static bool ends_its_group(const node *x) {
-  return x->op == OP_BARRIER || x->op == OP_SORT || x->op == OP_SCATTER;
+  return x->op == OP_BARRIER || x->op == OP_SORT || x->op == OP_SCATTER || x->op == OP_CUSTOM;
 }
 
 static void start_group(fusion *state, const node *anchor) {
@@ -55,6 +55,8 @@ static void start_group(fusion *state, const node *anchor) {
   note->latest = note->home->number;
   if (anchor->op == OP_ATTENTION || anchor->op == OP_ATTENTION_PART)
     state->notes[anchor->inputs[QUERIES]->id].attends = note->home;
+  for (int i = 0; anchor->op == OP_CUSTOM && i < anchor->input_count; i++)
+    state->notes[anchor->inputs[i]->id].is_stored = true;
 }
 
 /* Within a row kernel, a further reduction of the same rows, or the way back from one. */

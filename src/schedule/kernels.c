@@ -17,6 +17,10 @@ int kernel_find_overwrite(const kernel *in, const binding *read) {
   return -1;
 }
 
+bool kernel_is_source(const kernel *of) {
+  return of->anchor && of->anchor->op == OP_CUSTOM && of->anchor->as.custom->source;
+}
+
 node_list kernel_gathers(const kernel *of, arena *memory) {
   node_list gathers = {0};
   FOR_EACH (next, of->nodes) {

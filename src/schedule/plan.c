@@ -81,6 +81,11 @@ static plan choose_only_plan(const kernel *of, const schedule_request *request) 
 void plan_kernel(kernel *planned, const schedule_request *request) {
   const target *machine = request->machine;
   graph *owner = planned->writes.items[0].value->graph;
+  if (planned->anchor && planned->anchor->op == OP_CUSTOM) {
+    for (int i = 0; i < planned->anchor->as.custom->launches; i++)
+      PUSH(owner->memory, planned->plans, (plan){.generator = GENERATOR_CUSTOM});
+    return;
+  }
   if (machine->warp_size) planned->index_dtype = choose_index_dtype(planned, owner);
   if (machine->warp_size && planned->anchor && planned->anchor->op == OP_CONTRACT) {
     plan_tiled_contraction(planned, request);

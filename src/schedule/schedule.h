@@ -31,6 +31,7 @@ struct kernel {
   tn_dtype index_dtype;
   const node *companion; /* a part of attention that is made from the anchor's scores, or NULL */
   const kernel *twin; /* the first kernel that differs from it only in its buffers; maybe itself */
+  struct tuning_site *tuning; /* what the tuner asks of its planner, or NULL; see tuning.h */
 };
 
 typedef enum item_kind { ITEM_KERNEL, ITEM_TRANSFER, ITEM_SYNC, ITEM_CALLBACK } item_kind;
@@ -69,6 +70,7 @@ typedef struct schedule_request {
   const destination *destinations; /* one for each output, if the program is resident; else NULL */
   bool forbids_in_place;           /* every update goes through a temporary */
   bool forbids_winograd;
+  struct tuning *tuning; /* may be NULL */
 } schedule_request;
 
 /* A graph pass: prepares convolutions of few channels for a CPU's vectors. */
@@ -109,6 +111,9 @@ const binding *kernel_find_read(const kernel *in, const node *value);
 
 /* The place of the write that overwrites what `read` reads, or -1. */
 int kernel_find_overwrite(const kernel *in, const binding *read);
+
+/* Whether a user wrote it in the target's own language. */
+bool kernel_is_source(const kernel *of);
 
 /* The gathers and scatters in a kernel, in order. Each can fail a run. */
 node_list kernel_gathers(const kernel *of, arena *memory);

@@ -37,7 +37,7 @@ static void count_arithmetic(workload *total, const node *x, double needed, cons
   if (products > 0 && x->op != OP_CONTRACT) {
     others = elements(x->inputs[SCORE_BIAS], sizes);
     cost = alu_ops[ALU_EXP].cost;
-  } else if (products == 0 && node_class(x) == CLASS_ANCHOR) {
+  } else if (products == 0 && node_class(x) == CLASS_ANCHOR && x->op != OP_CUSTOM) {
     others = elements(x->inputs[x->input_count - 1], sizes);
   }
   total->flops += products + others;

@@ -159,6 +159,7 @@ inline T atomicExch(T *address, V value) {
   return old;
 }
 
+inline void prefetch(const void *) {}
 inline void __threadfence_block() {}
 inline void __threadfence() {}
 inline void __threadfence_system() {}

@@ -1,0 +1,162 @@
+#include "compute/definition.h"
+
+enum { DEEPEST_FORMULA = 256, LARGEST_FORMULA = 4096 };
+
+static const formula *keep(formula draft) {
+  draft.depth = draft.node_count = 1;
+  for (int i = 0; i < draft.operand_count; i++) {
+    draft.depth = (int)larger(draft.depth, draft.operands[i]->depth + 1);
+    draft.node_count += draft.operands[i]->node_count;
+  }
+  if (draft.depth > DEEPEST_FORMULA || draft.node_count > LARGEST_FORMULA) {
+    raise_error(TN_ERROR_UNSUPPORTED, "a formula has more than %d levels or %d operations",
+                DEEPEST_FORMULA, LARGEST_FORMULA);
+  }
+  return arena_copy(draft.exprs->memory, &draft, sizeof draft);
+}
+
+const formula *formula_index(const expr *index) {
+  return keep((formula){FORMULA_INDEX, TN_I64, index->pool, .is_weak = true, .index = index});
+}
+
+const formula *formula_real(expr_pool *exprs, double number) {
+  return keep((formula){FORMULA_NUMBER, TN_F64, exprs, .is_weak = true, .number.real = number});
+}
+
+const formula *formula_total(expr_pool *exprs, tn_dtype dtype) {
+  return keep((formula){FORMULA_TOTAL, dtype, .exprs = exprs});
+}
+
+const formula *formula_read(stage *source, const position *at) {
+  if (at->rank != source->dims.rank) {
+    raise_error(TN_ERROR_ARGUMENT, "%s has %d axes, but is read with %d indices", source->name,
+                source->dims.rank, at->rank);
+  }
+  formula read = {FORMULA_READ, dtype_widened(source->dtype), source->owner->exprs,
+                  .source = source, .at = *at};
+  for (int axis = 0; axis < at->rank; axis++)
+    read.inside = expr_both(read.inside, expr_within(at->dims[axis], source->dims.dims[axis]));
+  return keep(read);
+}
+
+const formula *formula_cast(const formula *x, tn_dtype dtype) {
+  if (x->dtype == dtype && !x->is_weak) return x;
+  formula cast = {FORMULA_CAST, dtype_widened(dtype), x->exprs, .rounded = dtype};
+  if (x->kind == FORMULA_NUMBER) {
+    cast.kind = FORMULA_NUMBER;
+    cast.number = scalar_cast(x->number, x->dtype, dtype);
+  } else {
+    cast.operands[cast.operand_count++] = x;
+  }
+  return keep(cast);
+}
+
+const formula *formula_firm(const formula *x) {
+  return x->is_weak ? formula_cast(x, x->kind == FORMULA_INDEX ? TN_I64 : TN_F32) : x;
+}
+
+/* ---- Arithmetic */
+
+/* Arithmetic on indices gives an index, where the simplifier has such an operation. */
+static const expr *combine_indices(alu_op alu, const expr *x, const expr *y) {
+  bool divides = alu == ALU_DIV || alu == ALU_REM;
+  if (divides && y->bounds.min < 1) {
+    raise_error(TN_ERROR_ARGUMENT, "an index is divided by %s, which may not be positive",
+                expr_string(y));
+  }
+  if (divides) return alu == ALU_DIV ? expr_div(x, y) : expr_mod(x, y);
+  if (alu == ALU_NEG) return expr_times(x, -1);
+  if (alu == ALU_ABS) return expr_max(x, expr_times(x, -1));
+  if (alu == ALU_ADD || alu == ALU_SUB) return alu == ALU_ADD ? expr_add(x, y) : expr_sub(x, y);
+  if (alu == ALU_MIN || alu == ALU_MAX) return alu == ALU_MIN ? expr_min(x, y) : expr_max(x, y);
+  return alu == ALU_MUL ? expr_mul(x, y) : NULL;
+}
+
+static tn_dtype common_dtype(alu_op alu, const formula *x, const formula *y) {
+  if (!x->is_weak && !y->is_weak && x->dtype != y->dtype) {
+    raise_error(TN_ERROR_ARGUMENT, "%s is given %s and %s; cast one, as in %s(...)",
+                alu_ops[alu].name, tn_dtype_name(x->dtype), tn_dtype_name(y->dtype),
+                tn_dtype_name(x->dtype));
+  }
+  const formula *firmer = x->is_weak ? y : x;
+  bool is_real = (x->is_weak && x->dtype == TN_F64) || (y->is_weak && y->dtype == TN_F64);
+  if (firmer->is_weak) return is_real || alu_ops[alu].dtypes == FLOATING ? TN_F32 : TN_I64;
+  return is_real && !dtype_is(firmer->dtype, FLOATING) ? TN_F32 : firmer->dtype;
+}
+
+const formula *formula_alu(alu_op alu, const formula *const *operands) {
+  int count = alu_ops[alu].operand_count;
+  int first = alu == ALU_WHERE;
+  const formula *x = operands[first], *y = operands[count - 1];
+  if (x->kind == FORMULA_INDEX && y->kind == FORMULA_INDEX) {
+    const expr *index = combine_indices(alu, x->index, y->index);
+    if (index) return formula_index(index);
+  }
+  if (alu == ALU_NEG && x->is_weak) return formula_real(x->exprs, -x->number.real);
+  if (alu == ALU_WHERE && operands[0]->dtype != TN_BOOL) {
+    raise_error(TN_ERROR_ARGUMENT, "the condition of where is %s, not bool",
+                tn_dtype_name(operands[0]->dtype));
+  }
+  tn_dtype dtype = common_dtype(alu, x, y);
+  if (!dtype_is(dtype, alu_ops[alu].dtypes)) {
+    raise_error(TN_ERROR_ARGUMENT, "%s does not take %s", alu_ops[alu].name, tn_dtype_name(dtype));
+  }
+  formula made = {FORMULA_ALU, alu_ops[alu].traits & COMPARES ? TN_BOOL : dtype, x->exprs,
+                  .alu = alu, .operand_count = count};
+  for (int i = 0; i < count; i++)
+    made.operands[i] = i < first ? operands[i] : formula_cast(operands[i], dtype);
+  return keep(made);
+}
+
+const formula *formula_binary(alu_op alu, const formula *x, const formula *y) {
+  return formula_alu(alu, (const formula *[]){x, y, y});
+}
+
+/* ---- Rewriting */
+
+static const expr *moved_index(const expr *index, const position *axes, const position *point) {
+  return index ? position_substitute(&(position){1, {index}}, axes, point).dims[0] : NULL;
+}
+
+/* Its reads also happen only where `guard` holds. */
+static const formula *move(const formula *x, const position *axes, const position *point,
+                           const expr *guard) {
+  formula made = *x;
+  for (int i = 0; i < x->operand_count; i++)
+    made.operands[i] = move(x->operands[i], axes, point, guard);
+  made.index = moved_index(x->index, axes, point);
+  if (x->kind == FORMULA_READ) {
+    made.at = position_substitute(&x->at, axes, point);
+    made.inside = expr_both(guard, expr_nonnegative(moved_index(x->inside, axes, point)));
+  }
+  return keep(made);
+}
+
+const formula *formula_moved(const formula *x, const position *axes, const position *point) {
+  return x ? move(x, axes, point, NULL) : NULL;
+}
+
+static const formula *inlined(const formula *read) {
+  const stage *source = read->source;
+  const formula *element = move(source->result, &source->axes, &read->at, read->inside);
+  if (!read->inside) return element;
+  const formula *zero = formula_index(expr_constant(read->exprs, 0));
+  const formula *is_inside = formula_binary(ALU_LE, zero, formula_index(read->inside));
+  return formula_alu(ALU_WHERE, (const formula *[]){is_inside, element, zero});
+}
+
+const formula *formula_redirected(const formula *x, const stage *source, stage *other) {
+  if (!x) return NULL;
+  if (x->source == source && !other) return inlined(x);
+  formula made = *x;
+  if (x->source == source) made.source = other;
+  for (int i = 0; i < x->operand_count; i++)
+    made.operands[i] = formula_redirected(x->operands[i], source, other);
+  return keep(made);
+}
+
+void formula_collect_reads(const formula *x, const stage *source, formula_list *reads) {
+  if (!x) return;
+  if (x->source == source) PUSH(x->exprs->memory, *reads, x);
+  for (int i = 0; i < x->operand_count; i++) formula_collect_reads(x->operands[i], source, reads);
+}
