@@ -2,6 +2,7 @@
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "cli.h"
 
@@ -58,6 +59,24 @@ static outcome command_cache(invocation *call) {
   return print_report(call, tn_clear_cache(call->context, &report), &report);
 }
 
+static outcome load_model(invocation *call);
+
+/* A word with a colon that names no file is one operation. */
+static outcome command_tune(invocation *call) {
+  const char *report = "";
+  if (!call->operand)
+    return print_report(call, tn_describe_tuning(call->context, &report), &report);
+  if (strchr(call->operand, ':') && access(call->operand, F_OK) != 0) {
+    watch_progress(call->context);
+    watch_signals(call->context);
+    return print_report(call, tn_tune_operation(call->context, call->operand, &report), &report);
+  }
+  outcome result = load_model(call);
+  if (result == DONE) result = start_runner(call);
+  if (result == DONE) result = check_runner(call, tn_runner_tune(call->runner, &report));
+  return result == DONE ? print_report(call, TN_OK, &report) : result;
+}
+
 static const char model_operand[] = "MODEL";
 
 static const command commands[] = {
@@ -74,6 +93,8 @@ static const command commands[] = {
     {"compile", command_compile, model_operand,
      TAKES(INPUT) | TAKES(DEPTH) | TAKES(JSON) | TAKES(CSV) | TAKES(EMIT) | TAKES(OUTPUT),
      "print one stage of compilation, or export a model"},
+    {"tune", command_tune, "[MODEL|OP]", TAKES(INPUT),
+     "search for faster plans, or list those that are stored"},
     {"devices", command_devices, NULL, 0, "list what models can run on"},
     {"options", command_options, NULL, 0, "list the options with their variables and defaults"},
     {"cache", command_cache, "[clear]", 0, "describe or empty the cache of compiled kernels"},

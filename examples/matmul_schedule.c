@@ -1,7 +1,8 @@
 /* Takes a matrix product from its plain definition to near the built-in generator's speed, and
  * times each stage of the schedule. docs/kernels.md tells the story.
  *
- *     matmul_schedule [SIZE [SECONDS]]      the matrices' side, and the time for each measurement */
+ *     matmul_schedule [SIZE [SECONDS]]      the matrices' side, and the time for each measurement
+ */
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -19,9 +20,10 @@ static const struct lesson {
     {"the definition", ""},
     {"tiles", "tile(i, j, 6, 16, down, across, row, column); reorder(p, row, column)"},
     {"vectors", "split(column, 8, half, lane); vectorize(lane)"},
-    {"registers", "unroll(row); unroll(half); split(p, 384, chunk, step);"
-                  "split(down, 43, band, tile); reorder(chunk, across, tile);"
-                  "cache_write(tile, registers)"},
+    {"registers",
+     "unroll(row); unroll(half); split(p, 384, chunk, step);"
+     "split(down, 43, band, tile); reorder(chunk, across, tile);"
+     "cache_write(tile, registers)"},
     {"a packed panel", "cache_read(b, across, shared, panel)"},
     {"all cores", "parallel(band)"},
 };
@@ -75,7 +77,8 @@ static tn_tensor *small_integers(const course *run, unsigned step) {
   size_t count = (size_t)(run->size * run->size);
   float *elements = malloc(count * sizeof *elements);
   for (size_t i = 0; elements && i < count; i++) elements[i] = (float)(i * step % 1009 % 9) - 4;
-  tn_tensor *made = tn_from_array(run->context, &(tn_array){TN_F32, 2, (int64_t[]){run->size, run->size}, elements});
+  tn_tensor *made = tn_from_array(
+      run->context, &(tn_array){TN_F32, 2, (int64_t[]){run->size, run->size}, elements});
   free(elements);
   return made;
 }
@@ -98,7 +101,8 @@ int main(int argc, char **argv) {
     check(&run, tn_kernel_schedule(run.kernel, next->steps));
     double speed = gigaflops(&run);
     int is_right = tn_item(tn_max(tn_abs(tn_subtract(run.c, expected)), TN_ALL_AXES)) == 0;
-    printf("%-16s %8.1f GFLOP/s %4.0f%%  %s\n", next->title, speed, 100 * speed / built_in, is_right ? "right" : "WRONG");
+    printf("%-16s %8.1f GFLOP/s %4.0f%%  %s\n", next->title, speed, 100 * speed / built_in,
+           is_right ? "right" : "WRONG");
     wrong += !is_right;
   }
   tn_context_free(run.context);

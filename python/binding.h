@@ -117,6 +117,7 @@ bool add_work(PyObject *module);
 bool add_arrays(PyObject *module);
 bool add_aten(PyObject *module);
 bool add_exports(PyObject *module);
+bool add_kernels(PyObject *module);
 bool add_models(PyObject *module);
 bool add_reports(PyObject *module);
 bool add_session(PyObject *module);

@@ -87,7 +87,8 @@ typedef struct tn_rows {
 TN_API tn_status tn_stream_copy_rows(tn_stream *stream, tn_buffer *to, tn_buffer *from,
                                      tn_rows rows);
 
-/* The callback is called on a thread of Tenter's, even after a failure, and must not call Tenter. */
+/* The callback is called on a thread of Tenter's, even after a failure, and must not call Tenter.
+ */
 typedef void tn_stream_callback(void *user);
 TN_API tn_status tn_stream_call(tn_stream *stream, tn_stream_callback *callback, void *user);
 

@@ -51,8 +51,8 @@ typedef struct tn_argument {
 } tn_argument;
 
 /* Checks the arguments, each of which must be there once, and queues the work. */
-TN_API tn_status tn_stream_launch(tn_stream *stream, const tn_entry *entry, const tn_argument *arguments,
-                           int count);
+TN_API tn_status tn_stream_launch(tn_stream *stream, const tn_entry *entry,
+                                  const tn_argument *arguments, int count);
 
 /* ---- Kernels as operations on tensors. To give one a gradient, call it from the `forward` of
  * tn_custom_gradient. */

@@ -15,8 +15,8 @@
 #include "tenter/aten.h"
 #include "tenter/checkpoint.h"
 #include "tenter/context.h"
-#include "tenter/export.h"
 #include "tenter/device.h"
+#include "tenter/export.h"
 #include "tenter/jit.h"
 #include "tenter/kernel.h"
 #include "tenter/model.h"
@@ -25,6 +25,7 @@
 #include "tenter/runner.h"
 #include "tenter/tensor.h"
 #include "tenter/transform.h"
+#include "tenter/tune.h"
 #include "tenter/types.h"
 
 #endif

@@ -10,9 +10,8 @@ static const char PREFIX[] = "TENTER_";
 
 typedef struct short_name {
   const char *name;
-  const char *option; /* NULL if Tenter lacks what it controls */
-  const char *value;  /* what it sets when it is on; NULL hands its own value over */
-  const char *lacks;
+  const char *option;
+  const char *value; /* what it sets when it is on; NULL hands its own value over */
 } short_name;
 
 static const short_name short_names[] = {
@@ -44,9 +43,9 @@ static const short_name short_names[] = {
     {"DEBUGONNX", .option = "trace_import"},
     {"CONSTEVAL", .option = "enable_consteval"}, /* tt-torch's */
     {"LLVMOPT", .option = "llvm_opt"},
-    {"OPTLOCAL", .lacks = "tuner"},
-    {"KOPT", .lacks = "tuner"},
-    {"KCACHE", .lacks = "tuner"},
+    {"KOPT", .option = "tune", "plans"},
+    {"OPTLOCAL", .option = "tune", "launches"},
+    {"KCACHE", .option = "tuning_cache"},
 };
 
 static const char *const option_names[] = {
@@ -66,7 +65,6 @@ static const char *variable_for(arena *memory, const char *name) {
 typedef struct inheritance {
   options *settings;
   arena *memory;
-  text *warnings;
   const char *variable, *value;
   const short_name *meaning;
 } inheritance;
@@ -74,12 +72,9 @@ typedef struct inheritance {
 static void apply(void *state) {
   const inheritance *job = state;
   const short_name *meaning = job->meaning;
-  bool hands_over = meaning->option && !meaning->value;
+  bool hands_over = !meaning->value;
   if (!hands_over && !read_on_or_off(job->memory, meaning->name, job->value)) return;
-  if (!meaning->option) {
-    text_print(job->warnings, "%s is not available, since Tenter has no %s; it is ignored\n",
-               job->variable, meaning->lacks);
-  } else if (!option_is_given(job->settings, meaning->option)) {
+  if (!option_is_given(job->settings, meaning->option)) {
     options_set(job->settings, job->memory, meaning->option,
                 hands_over ? job->value : meaning->value);
   }
@@ -115,7 +110,7 @@ static void warn_of_unknown_variable(arena *memory, const char *entry, text *war
 options options_create(arena *memory) {
   options settings = options_default(memory);
   text warnings = {.memory = memory};
-  inheritance job = {&settings, memory, .warnings = &warnings};
+  inheritance job = {&settings, .memory = memory};
   for (int n = 0; n < COUNT_OF(option_names); n++) {
     inherit(job, variable_for(memory, option_names[n]), &(short_name){.option = option_names[n]});
   }
@@ -131,12 +126,9 @@ options options_create(arena *memory) {
 }
 
 void options_read_short_names(options *settings, arena *memory) {
-  text warnings = {.memory = memory};
-  text_append(&warnings, settings->warnings);
-  inheritance job = {settings, memory, .warnings = &warnings};
+  inheritance job = {settings, .memory = memory};
   for (int n = 0; n < COUNT_OF(short_names); n++)
     inherit(job, short_names[n].name, &short_names[n]);
-  settings->warnings = text_string(&warnings);
 }
 
 void options_give_warnings(options *settings) {

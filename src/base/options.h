@@ -59,10 +59,10 @@ typedef LIST(dim_range) dim_ranges;
   X(kernel_cache, SWITCH, bool, "on|off", "on", "keep compiled kernels on disk")                   \
   X(opt, CHOICE, int, "0|1|2|3|4", "4",                                                            \
     "0 fuses nothing; 1 elementwise operations; 2 all kernels; 3 also rewrites; 4 also attention") \
-  X(tune, CHOICE, tuning_scope, "off|launches|plans", "off", \
-    "before a model's first run, search for faster launch sizes, or whole plans") \
-  X(tune_seconds, COUNT, int64_t, "N", "60", "how long the tuner may search") \
-  X(tuning_cache, SWITCH, bool, "on|off", "on", "keep the tuner's results on disk, and use them") \
+  X(tune, CHOICE, tuning_scope, "off|launches|plans", "off",                                       \
+    "before a model's first run, search for faster launch sizes, or whole plans")                  \
+  X(tune_seconds, COUNT, int64_t, "N", "60", "how long the tuner may search")                      \
+  X(tuning_cache, SWITCH, bool, "on|off", "on", "keep the tuner's results on disk, and use them")  \
   X(native_exp_log, SWITCH, bool, "on|off", "off",                                                 \
     "use the device's quick, approximate exp and log")                                             \
   X(winograd, SWITCH, bool, "on|off", "on",                                                        \

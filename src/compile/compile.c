@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "compile/stage.h"
+#include "compile/tuning_file.h"
 #include "graph/passes.h"
 #include "kernel/generate.h"
 
@@ -16,7 +17,8 @@ typedef struct pipeline {
 } pipeline;
 
 /* A text that is headed for the log, if the IR around every pass is wanted; else NULL. */
-static text *pass_listing(const options *settings, arena *memory, const char *when, const char *pass) {
+static text *pass_listing(const options *settings, arena *memory, const char *when,
+                          const char *pass) {
   if (settings->ir_log_level != IR_LOG_DEBUG) return NULL;
   text *out = arena_copy(memory, &(text){.memory = memory}, sizeof(text));
   text_print(out, "==== %s %s\n", when, pass);
@@ -176,12 +178,17 @@ static void adopt_source(pipeline *run, const node *anchor) {
   const target *machine = run->request->machine;
   package *made = &run->result->package;
   if ((own->threads > 1 && !machine->warp_size) || own->shared_bytes > machine->shared_bytes) {
-    raise_error(TN_ERROR_ARGUMENT, "%s asks for more threads or shared memory than a block has on %s",
-                own->name, machine->architecture);
+    raise_error(TN_ERROR_ARGUMENT,
+                "%s asks for more threads or shared memory than a block has on %s", own->name,
+                machine->architecture);
   }
-  built_kernel built = {made->entry_points.count, {.definition = own->source},
-                        .blocks = graph_number(anchor->graph, own->blocks), .threads = own->threads,
-                        .shared_bytes = own->shared_bytes, .listing = "", .is_own_unit = true};
+  built_kernel built = {made->entry_points.count,
+                        {.definition = own->source},
+                        .blocks = graph_number(anchor->graph, own->blocks),
+                        .threads = own->threads,
+                        .shared_bytes = own->shared_bytes,
+                        .listing = "",
+                        .is_own_unit = true};
   for (int i = 0; i < own->number_count; i++)
     PUSH(run->memory, built.sizes, graph_number(anchor->graph, own->numbers[i]));
   PUSH(run->memory, made->entry_points, (entry_point){made->sources.count, own->name});
@@ -239,6 +246,11 @@ static void gather_units(pipeline *run) {
 
 static void build_schedules(pipeline *run) {
   compilation *built = run->result;
+  const compile_request *request = run->request;
+  const char *path =
+      request->tuning ? NULL : tuning_path(run->memory, request->settings, request->machine);
+  run->scheduling.tuning =
+      request->tuning ? request->tuning : tuning_from(run->memory, tuning_read(run->memory, path));
   built->main_plan = schedule_one(run, &built->main, false);
   built->set_up_plan = schedule_one(run, &built->set_up, true);
   if (run->request->settings->graph) save_picture(run->request->settings, built);

@@ -17,7 +17,7 @@ typedef struct compile_request {
   bool keeps_lowered;              /* each built kernel then has its listing and registers */
   int *stages_done;        /* if not NULL, it counts them: which tells how far a failure got */
   int first_kernel_number; /* keeps apart the names of kernels that share a file */
-  struct tuning *tuning; /* NULL takes what the tuner has stored for the device */
+  struct tuning *tuning;   /* NULL takes what the tuner has stored for the device */
 } compile_request;
 
 typedef struct compilation {

@@ -50,7 +50,8 @@ static void add_launches(translation *job, const item *from, const kernel_librar
   launch call = {0};
   bool is_source = kernel_is_source(of); /* which takes an input as often as it is given */
   for (int i = 0; i < (is_source ? of->anchor->input_count : of->reads.count); i++) {
-    const binding *read = is_source ? kernel_find_read(of, of->anchor->inputs[i]) : &of->reads.items[i];
+    const binding *read =
+        is_source ? kernel_find_read(of, of->anchor->inputs[i]) : &of->reads.items[i];
     PUSH(job->memory, call.slots, job->slots[read->buffer->alias_group->id]);
   }
   FOR_EACH (write, of->writes)

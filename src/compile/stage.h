@@ -17,7 +17,7 @@ typedef struct built_kernel {
   launch_order order;
   const char *listing; /* of its lowered IR, if that is wanted */
   int registers;       /* likewise */
-  bool is_own_unit; /* its source is a whole file */
+  bool is_own_unit;    /* its source is a whole file */
 } built_kernel;
 
 typedef struct kernel_library {

@@ -14,15 +14,19 @@ static void add_launch(user_unit *unit, user_function *to, const stage *launched
     const stage *tensor = whole->stages.items[i];
     if (tensor->place != PLACE_GLOBAL || tensor->bits) continue;
     bool is_own = !tensor->is_input && !tensor->is_output;
-    memory_attributes attributes = {is_own ? SLOT_ALIGNMENT : (int)larger(tensor->alignment_bytes, dtype_bytes(tensor->dtype)),
-                                    .is_written = i == number};
-    memories[i] = build_global(b, i == number ? "out" : "in", memory_dtype(tensor->dtype), to->spans[i], attributes);
+    memory_attributes attributes = {
+        is_own ? SLOT_ALIGNMENT : (int)larger(tensor->alignment_bytes, dtype_bytes(tensor->dtype)),
+        .is_written = i == number};
+    memories[i] = build_global(b, i == number ? "out" : "in", memory_dtype(tensor->dtype),
+                               to->spans[i], attributes);
     PUSH(unit->memory, made.tensors, i);
   }
   generate_stage(b, launched, memories);
   lowered_kernel *code = builder_finish(b);
-  code->name = format_string(unit->memory, "%s_%s_%d", whole->name, launched->name, unit->kernels.count);
-  code->summary = launched == whole->stages.items[number] ? "a user's kernel" : "zeros, for atomic sums";
+  code->name =
+      format_string(unit->memory, "%s_%s_%d", whole->name, launched->name, unit->kernels.count);
+  code->summary =
+      launched == whole->stages.items[number] ? "a user's kernel" : "zeros, for atomic sums";
   run_lowered_passes(code, unit->settings);
   made.sizes = lowered_sizes(code, unit->memory);
   PUSH(unit->memory, unit->kernels, render_kernel(unit->memory, code));

@@ -59,7 +59,8 @@ bool stage_is_launched(const stage *of) {
   return !of->is_input && of->place == PLACE_GLOBAL;
 }
 
-definition *definition_for_nodes(graph *owner, const char *source, const node *const *inputs, int count) {
+definition *definition_for_nodes(graph *owner, const char *source, const node *const *inputs,
+                                 int count) {
   const shape **shapes = NEW_ARRAY(owner->memory, const shape *, count + 1);
   for (int i = 0; i < count; i++) shapes[i] = inputs[i]->shape;
   return definition_parse(owner->exprs, source, shapes, count);

@@ -2,7 +2,8 @@
  * which loops and which memory it is computed. Both are text (docs/kernels.md), and are read afresh
  * for each use, so that sizes that are known by then are constants.
  *
- * Everything lives in the arena of the expressions. A fault in the text raises TN_ERROR_ARGUMENT. */
+ * Everything lives in the arena of the expressions. A fault in the text raises TN_ERROR_ARGUMENT.
+ */
 #ifndef TENTER_COMPUTE_DEFINITION_H
 #define TENTER_COMPUTE_DEFINITION_H
 
@@ -110,7 +111,8 @@ definition *definition_parse(expr_pool *exprs, const char *source, const shape *
                              int shape_count);
 
 /* With the sizes of these inputs. */
-definition *definition_for_nodes(graph *owner, const char *source, const node *const *inputs, int count);
+definition *definition_for_nodes(graph *owner, const char *source, const node *const *inputs,
+                                 int count);
 
 /* Applies a schedule, or raises why it is illegal. Some faults show only when code is generated.
  * A definition with an empty axis has no work to share out, and keeps its plain loops. */

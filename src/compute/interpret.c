@@ -21,7 +21,8 @@ static int64_t index_value(const interpreter *state, const expr *index) {
   if (!index->left) {
     int64_t sum = index->constant;
     for (const term *next = index->terms; next != index->terms + index->term_count; next++)
-      sum = saturating_add(sum, saturating_multiply(next->coefficient, index_value(state, next->factor)));
+      sum = saturating_add(
+          sum, saturating_multiply(next->coefficient, index_value(state, next->factor)));
     return sum;
   }
   int64_t x = index_value(state, index->left), y = index_value(state, index->right);
@@ -59,7 +60,8 @@ static scalar formula_value(const interpreter *state, const formula *x) {
 static int64_t count_points(const interpreter *state, int first, int end) {
   int64_t count = 1;
   for (int axis = first; axis < end; axis++)
-    count = saturating_multiply(count, expr_evaluate(state->of->axes.dims[axis]->limit, state->sizes));
+    count =
+        saturating_multiply(count, expr_evaluate(state->of->axes.dims[axis]->limit, state->sizes));
   return count;
 }
 
@@ -86,14 +88,15 @@ static scalar reduce_point(interpreter *state) {
 
 void definition_interpret(const definition *whole, const char *name, const void *const *inputs,
                           const int64_t *sizes, void *result) {
-  interpreter state = {sizes, .arrays = NEW_ARRAY(whole->memory, const void *, whole->stages.count)};
+  interpreter state = {sizes,
+                       .arrays = NEW_ARRAY(whole->memory, const void *, whole->stages.count)};
   for (int number = 0; number < whole->input_count; number++) state.arrays[number] = inputs[number];
   for (int number = whole->input_count; number < whole->stages.count; number++) {
     const stage *of = state.of = whole->stages.items[number];
     bool is_wanted = strcmp(of->name, name) == 0;
     int64_t count = count_points(&state, 0, of->dims.rank);
-    void *array = is_wanted ? result
-                            : arena_allocate(whole->memory, (size_t)count, tn_dtype_size(of->dtype));
+    void *array =
+        is_wanted ? result : arena_allocate(whole->memory, (size_t)count, tn_dtype_size(of->dtype));
     for (int64_t flat = 0; flat < count; flat++) {
       go_to(&state, 0, of->dims.rank, flat);
       if (of->summand) state.total = reduce_point(&state);

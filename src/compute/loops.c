@@ -46,14 +46,16 @@ static void apply_step(stage *in, const schedule_step *step) {
   named_loop *const *loops = step->loops;
   switch (step->change) {
     case CHANGE_SPLIT: {
-      split_loops made = nest_split(&in->loops, require_serial(in, loops[0])->counter, step->factor);
+      split_loops made =
+          nest_split(&in->loops, require_serial(in, loops[0])->counter, step->factor);
       loops[1]->counter = made.outer;
       loops[2]->counter = made.inner;
       return;
     }
     case CHANGE_FUSE:
       if (require_serial(in, loops[0])->reduces != require_serial(in, loops[1])->reduces) {
-        REFUSE("%s and %s cannot be fused: only one of them reduces", loops[0]->name, loops[1]->name);
+        REFUSE("%s and %s cannot be fused: only one of them reduces", loops[0]->name,
+               loops[1]->name);
       }
       loops[2]->counter = nest_fuse(&in->loops, loops[0]->counter, loops[1]->counter);
       return;
@@ -65,7 +67,8 @@ static void apply_step(stage *in, const schedule_step *step) {
 /* ---- The default schedule */
 
 static const expr *fuse_first(nest *in, int count) {
-  for (int i = 1; i < count; i++) nest_fuse(in, in->loops.items[0].counter, in->loops.items[1].counter);
+  for (int i = 1; i < count; i++)
+    nest_fuse(in, in->loops.items[0].counter, in->loops.items[1].counter);
   return in->loops.items[0].counter;
 }
 
@@ -117,13 +120,18 @@ static void check_loop(const stage *in, const loop *next, const target *machine)
   if (next->mapping == TO_BLOCK && in->site)
     REFUSE("%s cannot be parallel: %s is computed within one block", name, in->name);
   if (next->mapping == TO_BLOCK && next->reduces && !(in->plans & (BY_ATOMIC | BY_GRID)))
-    REFUSE("%s reduces, so its blocks must meet: first give %s the plan grid or atomic", name, in->name);
+    REFUSE("%s reduces, so its blocks must meet: first give %s the plan grid or atomic", name,
+           in->name);
   if (next->mapping != TO_THREAD) return;
-  if (!machine->warp_size) REFUSE("%s is bound to threads, but a block has only one on this device", name);
-  if (in->place == PLACE_REGISTERS) REFUSE("%s is bound to threads, which share no registers", name);
+  if (!machine->warp_size)
+    REFUSE("%s is bound to threads, but a block has only one on this device", name);
+  if (in->place == PLACE_REGISTERS)
+    REFUSE("%s is bound to threads, which share no registers", name);
   if (next->reduces && !(in->plans & (BY_SHUFFLE | BY_SHARED)))
-    REFUSE("%s reduces, so its threads must meet: first give %s the plan shuffle or shared", name, in->name);
-  if (stage_threads(in) > MOST_THREADS) REFUSE("%s has more than %d threads in a block", in->name, MOST_THREADS);
+    REFUSE("%s reduces, so its threads must meet: first give %s the plan shuffle or shared", name,
+           in->name);
+  if (stage_threads(in) > MOST_THREADS)
+    REFUSE("%s has more than %d threads in a block", in->name, MOST_THREADS);
 }
 
 static bool runs_in_order(const loop *next) {
@@ -153,12 +161,14 @@ static void place_caches(stage *of) {
       if (!next->reduces && next->mapping == TO_SERIAL) next->mapping = TO_UNROLLED;
     }
   }
-  if (depths[PLACE_REGISTERS] < 0 && of->summand) depths[PLACE_REGISTERS] = default_register_depth(of);
+  if (depths[PLACE_REGISTERS] < 0 && of->summand)
+    depths[PLACE_REGISTERS] = default_register_depth(of);
   if (depths[PLACE_REGISTERS] >= 0 && depths[PLACE_REGISTERS] < depths[PLACE_SHARED])
     REFUSE("the registers that cache %s must be inside its cache in shared memory", of->name);
 }
 
-/* Where a reducing loop is outside a cache, each of its trips leaves a total in what lies beyond. */
+/* Where a reducing loop is outside a cache, each of its trips leaves a total in what lies beyond.
+ */
 static void check_caches(const stage *of) {
   int in_shared = of->cache_depth[PLACE_SHARED], in_registers = of->cache_depth[PLACE_REGISTERS];
   for (int depth = 0; depth < of->loops.loops.count; depth++) {
@@ -170,7 +180,8 @@ static void check_caches(const stage *of) {
         !expr_is_constant(next->extent))
       REFUSE("%s is inside a cache, so it needs a constant number of trips; split it", name);
     if (!next->reduces || !runs_in_order(next) || depth >= in_registers) continue;
-    if (of->plans & BY_WELFORD) REFUSE("welford needs %s inside the registers that hold the total", name);
+    if (of->plans & BY_WELFORD)
+      REFUSE("welford needs %s inside the registers that hold the total", name);
     bool reaches_tensor = in_shared < 0 || depth < in_shared;
     if (reaches_tensor && of->result->kind != FORMULA_TOTAL && !(of->plans & BY_GRID))
       REFUSE("%s would leave unfinished totals in %s; use cache_write outside it", name, of->name);
@@ -191,8 +202,10 @@ static void check_plans(const stage *of, const target *machine) {
            of->site ? "is computed within one" : "uses welford");
   if (of->plans & BY_SHUFFLE && machine->warp_size < 2) REFUSE("this device has no shuffles");
   if (!(of->plans & BY_ATOMIC)) return;
-  if (machine->language != LANGUAGE_C && machine->language != LANGUAGE_CUDA) REFUSE("this device has no atomic sums; use grid");
-  bool is_addable = of->dtype == TN_F32 || of->dtype == TN_F64 || of->dtype == TN_I32 || of->dtype == TN_U32;
+  if (machine->language != LANGUAGE_C && machine->language != LANGUAGE_CUDA)
+    REFUSE("this device has no atomic sums; use grid");
+  bool is_addable =
+      of->dtype == TN_F32 || of->dtype == TN_F64 || of->dtype == TN_I32 || of->dtype == TN_U32;
   if (of->reducer != ALU_ADD || of->result->kind != FORMULA_TOTAL || !is_addable)
     REFUSE("atomic needs %s to be a bare sum of f32, f64, i32 or u32; use grid", of->name);
 }
@@ -208,7 +221,8 @@ void make_nest(stage *of, const shape *extents, const target *machine) {
   }
   of->loops = nest_create(of->owner->memory, &counters, reduced);
   FOR_EACH (step, of->loop_steps) apply_step(of, *step);
-  bool is_bare = !of->loop_steps.count && !of->cached_at[PLACE_SHARED] && !of->cached_at[PLACE_REGISTERS];
+  bool is_bare =
+      !of->loop_steps.count && !of->cached_at[PLACE_SHARED] && !of->cached_at[PLACE_REGISTERS];
   if (is_bare && (of->is_automatic || of->site)) schedule_by_default(of, machine);
   place_caches(of);
   FOR_EACH (next, of->loops.loops) check_loop(of, next, machine);

@@ -135,9 +135,9 @@ static const struct reducer {
   const char *name;
   alu_op alu;
   bool averages, centres;
-} reducers[] = {{"sum", .alu = ALU_ADD}, {"prod", .alu = ALU_MUL},
-                {"max", .alu = ALU_MAX}, {"min", .alu = ALU_MIN},
-                {"var", ALU_ADD, true, true},  {"mean", ALU_ADD, .averages = true}};
+} reducers[] = {{"sum", .alu = ALU_ADD},      {"prod", .alu = ALU_MUL},
+                {"max", .alu = ALU_MAX},      {"min", .alu = ALU_MIN},
+                {"var", ALU_ADD, true, true}, {"mean", ALU_ADD, .averages = true}};
 
 static const formula *parse_reduction(parser *p, const struct reducer *kind) {
   stage *of = p->defining;
@@ -324,7 +324,9 @@ static void parse_input(parser *p) {
   bool is_array = scanner_accepts(&p->in, "[");
   while (is_array && !scanner_accepts(&p->in, "]")) {
     if (dims.rank) scanner_expect(&p->in, ",");
-    shape_append(&dims, parse_length(p, name, given && dims.rank < given->rank ? given->dims[dims.rank] : NULL));
+    shape_append(
+        &dims,
+        parse_length(p, name, given && dims.rank < given->rank ? given->dims[dims.rank] : NULL));
   }
   if (given && given->rank != dims.rank) {
     raise_error(TN_ERROR_ARGUMENT, "%s has %d axes, but is given %d", name, dims.rank, given->rank);
@@ -381,7 +383,8 @@ static void parse_tensor(parser *p) {
     parse_axis(p);
   }
   shape dims = {0};
-  for (int axis = 0; axis < axes.axes.rank; axis++) shape_append(&dims, axes.axes.dims[axis]->limit);
+  for (int axis = 0; axis < axes.axes.rank; axis++)
+    shape_append(&dims, axes.axes.dims[axis]->limit);
   stage *made = p->defining = definition_insert(whole, whole->stages.count, name, TN_F32, &dims);
   made->axes = axes.axes;
   made->names = axes.names;

@@ -111,7 +111,8 @@ static box find_box(const stage *source, formula_list reads, const named_loop *s
   for (int axis = 0; axis < source->dims.rank; axis++) {
     const expr *first = bound_reads(reads, axis, site, in_each_thread, false);
     const expr *last = bound_reads(reads, axis, site, in_each_thread, true);
-    int64_t length = first && last ? saturating_add(expr_sub(last, first)->bounds.max, 1) : INT64_MAX;
+    int64_t length =
+        first && last ? saturating_add(expr_sub(last, first)->bounds.max, 1) : INT64_MAX;
     bool is_cut = length > MOST_ELEMENTS || length / 16 > source->dims.dims[axis]->bounds.max;
     if (is_cut) length = source->dims.dims[axis]->bounds.max;
     found.is_cut |= is_cut;
@@ -146,7 +147,8 @@ static void move_to_loops(stage *of) {
 static void arrange_within(stage *of, const target *machine) {
   const stage *host = of->site->owner;
   if (host->place == PLACE_NOWHERE) {
-    raise_error(TN_ERROR_ARGUMENT, "%s is placed in %s, which is inlined or unused", of->name, host->name);
+    raise_error(TN_ERROR_ARGUMENT, "%s is placed in %s, which is inlined or unused", of->name,
+                host->name);
   }
   formula_list reads = {0};
   FOR_EACH (reader, of->owner->stages) {
@@ -166,7 +168,8 @@ static void add_plain_axes(stage *to, const shape *extents) {
 
 static void add_clearing(stage *of, const target *machine) {
   stage *clearing = of->clearing = NEW(of->owner->memory, stage);
-  *clearing = (stage){of->owner, of->name, of->dtype, of->dims, of->strides, of->offset, .slots = 1};
+  *clearing =
+      (stage){of->owner, of->name, of->dtype, of->dims, of->strides, of->offset, .slots = 1};
   add_plain_axes(clearing, &of->dims);
   clearing->result = formula_cast(formula_real(of->owner->exprs, 0), of->dtype);
   make_nest(clearing, &of->dims, machine);
@@ -184,9 +187,9 @@ static void split_across_blocks(stage *of, const target *machine) {
   }
   shape dims = {1, {count}};
   shape_extend(&dims, &of->dims, 0, of->dims.rank);
-  stage *parts = definition_insert(whole, stage_number(of),
-                                   format_string(whole->memory, "%s_parts", of->name),
-                                   of->summand->dtype, &dims);
+  stage *parts =
+      definition_insert(whole, stage_number(of), format_string(whole->memory, "%s_parts", of->name),
+                        of->summand->dtype, &dims);
   stage fresh = *parts, old = *of;
   *parts = old;
   parts->result = formula_total(whole->exprs, fresh.dtype);
@@ -202,8 +205,16 @@ static void split_across_blocks(stage *of, const target *machine) {
   parts->is_output = false;
   FOR_EACH (known, parts->names) (*known)->owner = parts;
 
-  *of = (stage){whole, old.name, old.dtype, old.dims, old.strides, old.offset, old.alignment_bytes,
-                .is_output = old.is_output, .reducer = old.reducer, .slots = 1};
+  *of = (stage){whole,
+                old.name,
+                old.dtype,
+                old.dims,
+                old.strides,
+                old.offset,
+                old.alignment_bytes,
+                .is_output = old.is_output,
+                .reducer = old.reducer,
+                .slots = 1};
   shape extents = old.dims;
   shape_append(&extents, count);
   add_plain_axes(of, &extents);

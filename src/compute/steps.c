@@ -105,8 +105,9 @@ static void add_step(schedule_step draft) {
   owner->is_automatic = false;
   for (int i = 1; i < draft.loop_count; i++) {
     if (draft.loops[i]->owner != owner) {
-      raise_error(TN_ERROR_ARGUMENT, "%s is a loop of %s, but %s is one of %s", draft.loops[0]->name,
-                  owner->name, draft.loops[i]->name, draft.loops[i]->owner->name);
+      raise_error(TN_ERROR_ARGUMENT, "%s is a loop of %s, but %s is one of %s",
+                  draft.loops[0]->name, owner->name, draft.loops[i]->name,
+                  draft.loops[i]->owner->name);
     }
     for (int j = 0; j < i; j++) {
       if (draft.loops[j] != draft.loops[i]) continue;
@@ -134,17 +135,20 @@ static void read_fuse(reader *r) {
   named_loop *outer = take_loop(r);
   named_loop *inner = take_loop(r);
   outer->is_gone = inner->is_gone = true;
-  add_step((schedule_step){CHANGE_FUSE, {outer, inner, take_new_loop(r, outer->owner)}, .loop_count = 3});
+  add_step((schedule_step){
+      CHANGE_FUSE, {outer, inner, take_new_loop(r, outer->owner)}, .loop_count = 3});
 }
 
 static void read_tile(reader *r) {
   schedule_step splits[2] = {{CHANGE_SPLIT, .loop_count = 3}, {CHANGE_SPLIT, .loop_count = 3}};
   schedule_step order = {CHANGE_ORDER, .loop_count = 4};
   for (int i = 0; i < 2; i++) splits[i].loops[0] = take_loop(r);
-  if (splits[0].loops[0] == splits[1].loops[0]) raise_error(TN_ERROR_ARGUMENT, "a loop is given twice");
+  if (splits[0].loops[0] == splits[1].loops[0])
+    raise_error(TN_ERROR_ARGUMENT, "a loop is given twice");
   for (int i = 0; i < 2; i++) splits[i].factor = take_factor(r, splits[i].loops[0]);
   for (int i = 0; i < 4; i++)
-    order.loops[i] = splits[i % 2].loops[1 + i / 2] = take_new_loop(r, splits[i % 2].loops[0]->owner);
+    order.loops[i] = splits[i % 2].loops[1 + i / 2] =
+        take_new_loop(r, splits[i % 2].loops[0]->owner);
   add_step(splits[0]);
   add_step(splits[1]);
   add_step(order);
@@ -206,7 +210,8 @@ static stage *take_intermediate(reader *r) {
 static void read_inline(reader *r) {
   stage *gone = take_intermediate(r);
   if (gone->summand) {
-    raise_error(TN_ERROR_ARGUMENT, "%s is a reduction, which needs loops; use compute_at", gone->name);
+    raise_error(TN_ERROR_ARGUMENT, "%s is a reduction, which needs loops; use compute_at",
+                gone->name);
   }
   FOR_EACH (next, r->whole->stages) redirect(*next, gone, NULL);
   gone->place = PLACE_NOWHERE;
@@ -278,14 +283,22 @@ static const struct {
   const char *name;
   void (*read)(reader *r);
 } known_steps[] = {
-    {"split", read_split},           {"fuse", read_fuse},
-    {"tile", read_tile},             {"reorder", read_reorder},
-    {"parallel", read_parallel},     {"vectorize", read_vectorize},
-    {"unroll", read_unroll},         {"bind", read_bind},
-    {"auto", read_auto},             {"inline", read_inline},
-    {"compute_at", read_compute_at}, {"cache_read", read_cache_read},
-    {"cache_write", read_cache_write}, {"prefetch", read_prefetch},
-    {"pipeline", read_pipeline},     {"reduce", read_reduce},
+    {"split", read_split},
+    {"fuse", read_fuse},
+    {"tile", read_tile},
+    {"reorder", read_reorder},
+    {"parallel", read_parallel},
+    {"vectorize", read_vectorize},
+    {"unroll", read_unroll},
+    {"bind", read_bind},
+    {"auto", read_auto},
+    {"inline", read_inline},
+    {"compute_at", read_compute_at},
+    {"cache_read", read_cache_read},
+    {"cache_write", read_cache_write},
+    {"prefetch", read_prefetch},
+    {"pipeline", read_pipeline},
+    {"reduce", read_reduce},
 };
 
 static void read_step(void *state) {
@@ -318,8 +331,9 @@ void definition_schedule(definition *whole, const char *steps, const target *mac
     if (scanner_accepts(&r.in, ";") || attempt(read_step, &r, &caught) == TN_OK) continue;
     int length = (int)strcspn(start, ")\n");
     length = (int)smaller(length + (start[length] == ')'), LONGEST_QUOTE);
-    raise_within(&caught, "%s",
-                 printable_string(whole->memory, format_string(whole->memory, "%.*s", length, start)));
+    raise_within(
+        &caught, "%s",
+        printable_string(whole->memory, format_string(whole->memory, "%.*s", length, start)));
   }
   arrange_stages(whole, machine);
 }

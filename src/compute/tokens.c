@@ -10,7 +10,8 @@
 enum { LONGEST_WORD = 64 };
 
 static const char *skip_blanks(const char *at) {
-  for (at += strspn(at, " \t\r\n"); *at == '#'; at += strspn(at, " \t\r\n")) at += strcspn(at, "\n");
+  for (at += strspn(at, " \t\r\n"); *at == '#'; at += strspn(at, " \t\r\n"))
+    at += strcspn(at, "\n");
   return at;
 }
 

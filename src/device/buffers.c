@@ -9,11 +9,13 @@ int64_t buffer_bytes(const tn_buffer *of) {
 }
 
 static bool spans_overlap(const char *a, int64_t a_bytes, const char *b, int64_t b_bytes) {
-  return (uintptr_t)a < (uintptr_t)b + (uintptr_t)b_bytes && (uintptr_t)b < (uintptr_t)a + (uintptr_t)a_bytes;
+  return (uintptr_t)a < (uintptr_t)b + (uintptr_t)b_bytes &&
+         (uintptr_t)b < (uintptr_t)a + (uintptr_t)a_bytes;
 }
 
 bool buffers_overlap(const tn_buffer *a, const tn_buffer *b) {
-  return a->block == b->block && spans_overlap(a->address, buffer_bytes(a), b->address, buffer_bytes(b));
+  return a->block == b->block &&
+         spans_overlap(a->address, buffer_bytes(a), b->address, buffer_bytes(b));
 }
 
 /* ---- Life */
@@ -49,15 +51,16 @@ static void fill_buffer(void *object, void *state) {
 
 static void place_view(tn_buffer *view, const tn_buffer *whole, int64_t offset_bytes) {
   if (offset_bytes < 0 || saturating_add(offset_bytes, buffer_bytes(view)) > buffer_bytes(whole)) {
-    raise_error(TN_ERROR_ARGUMENT, "%" PRId64 " bytes from %" PRId64 " on do not lie within a buffer of %" PRId64,
+    raise_error(TN_ERROR_ARGUMENT,
+                "%" PRId64 " bytes from %" PRId64 " on do not lie within a buffer of %" PRId64,
                 buffer_bytes(view), offset_bytes, buffer_bytes(whole));
   }
   view->block = whole->block;
   view->is_pinned = whole->is_pinned;
   view->address = whole->address + offset_bytes;
   if ((uintptr_t)view->address % tn_dtype_size(view->dtype)) {
-    raise_error(TN_ERROR_ARGUMENT, "an offset of %" PRId64 " bytes is not on a boundary of %s", offset_bytes,
-                tn_dtype_name(view->dtype));
+    raise_error(TN_ERROR_ARGUMENT, "an offset of %" PRId64 " bytes is not on a boundary of %s",
+                offset_bytes, tn_dtype_name(view->dtype));
   }
 }
 
@@ -82,7 +85,8 @@ static void create_buffer(arena *scratch, void *state) {
 tn_status tn_buffer_create(tn_device *device, tn_dtype dtype, int64_t count, tn_memory where,
                            tn_buffer **buffer) {
   if (buffer) *buffer = NULL;
-  buffer_request request = {{.device = device, .dtype = dtype, .count = count}, where, .result = buffer};
+  buffer_request request = {
+      {.device = device, .dtype = dtype, .count = count}, where, .result = buffer};
   return device_enter(device, "buffer", create_buffer, &request);
 }
 
@@ -91,7 +95,9 @@ tn_status tn_buffer_view(tn_buffer *whole, int64_t offset_bytes, tn_dtype dtype,
   if (buffer) *buffer = NULL;
   if (!whole) return TN_ERROR_ARGUMENT;
   buffer_request request = {{.device = whole->device, .dtype = dtype, .count = count},
-                            .whole = whole, .offset_bytes = offset_bytes, .result = buffer};
+                            .whole = whole,
+                            .offset_bytes = offset_bytes,
+                            .result = buffer};
   return device_enter(whole->device, "view", create_buffer, &request);
 }
 
@@ -148,19 +154,24 @@ static void copy_and_wait(arena *scratch, void *state) {
   device_drain(on);
   device_report_fault(on);
   job->work.memory = scratch;
-  if (job->request.size_bytes) PUSH(scratch, job->work.commands, copy_command(scratch, job->request));
+  if (job->request.size_bytes)
+    PUSH(scratch, job->work.commands, copy_command(scratch, job->request));
   device_perform(on->opened, run_copy, job);
 }
 
 tn_status tn_buffer_write(tn_buffer *buffer, const void *elements, size_t size_bytes) {
   if (!buffer) return TN_ERROR_ARGUMENT;
-  host_copy job = {buffer, elements, .request = {buffer->address, elements, (int64_t)size_bytes, buffer->is_pinned, true}};
+  host_copy job = {
+      buffer, elements,
+      .request = {buffer->address, elements, (int64_t)size_bytes, buffer->is_pinned, true}};
   return device_enter(buffer->device, "write", copy_and_wait, &job);
 }
 
 tn_status tn_buffer_read(tn_buffer *buffer, void *elements, size_t size_bytes) {
   if (!buffer) return TN_ERROR_ARGUMENT;
-  host_copy job = {buffer, elements, .request = {elements, buffer->address, (int64_t)size_bytes, true, buffer->is_pinned}};
+  host_copy job = {
+      buffer, elements,
+      .request = {elements, buffer->address, (int64_t)size_bytes, true, buffer->is_pinned}};
   return device_enter(buffer->device, "read", copy_and_wait, &job);
 }
 
@@ -177,7 +188,8 @@ static int64_t check_rows(const tn_buffer *in, const char *role, tn_rows rows, i
   int64_t end = saturating_add(saturating_multiply(rows.count - 1, stride), rows.width);
   if (stride >= 0 && end <= in->count) return end * dtype_bytes(in->dtype);
   raise_error(TN_ERROR_ARGUMENT,
-              "%" PRId64 " rows of %" PRId64 ", %" PRId64 " apart, do not lie within the %" PRId64 " elements of `%s`",
+              "%" PRId64 " rows of %" PRId64 ", %" PRId64 " apart, do not lie within the %" PRId64
+              " elements of `%s`",
               rows.count, rows.width, stride, in->count, role);
 }
 
@@ -213,17 +225,20 @@ static void queue_copy(arena *scratch, void *state) {
   int64_t bytes = dtype_bytes(to->dtype);
   LIST(command) copies = {0};
   for (int64_t row = 0; row < rows.count; row++) {
-    copy_request one = {to->address + row * rows.to_stride * bytes, from->address + row * rows.from_stride * bytes,
-                        rows.width * bytes, to->is_pinned, from->is_pinned};
+    copy_request one = {to->address + row * rows.to_stride * bytes,
+                        from->address + row * rows.from_stride * bytes, rows.width * bytes,
+                        to->is_pinned, from->is_pinned};
     PUSH(scratch, copies, copy_command(scratch, one));
   }
   stream_submit(job->stream, copies.items, copies.count);
 }
 
 tn_status tn_stream_copy(tn_stream *stream, tn_buffer *to, tn_buffer *from) {
-  return device_enter(stream_device(stream), "copy", queue_copy, &(queued_copy){stream, to, from, NULL});
+  return device_enter(stream_device(stream), "copy", queue_copy,
+                      &(queued_copy){stream, to, from, NULL});
 }
 
 tn_status tn_stream_copy_rows(tn_stream *stream, tn_buffer *to, tn_buffer *from, tn_rows rows) {
-  return device_enter(stream_device(stream), "copy", queue_copy, &(queued_copy){stream, to, from, &rows});
+  return device_enter(stream_device(stream), "copy", queue_copy,
+                      &(queued_copy){stream, to, from, &rows});
 }

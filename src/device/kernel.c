@@ -15,7 +15,8 @@ static void fill_kernel(void *object, void *state) {
   tn_kernel *made = object;
   const kernel_request *request = state;
   arena *memory = made->self.memory;
-  const definition *read = definition_parse(expr_pool_create(request->scratch), request->source, NULL, 0);
+  const definition *read =
+      definition_parse(expr_pool_create(request->scratch), request->source, NULL, 0);
   *made = (tn_kernel){made->self,
                       request->context,
                       format_string(memory, "%s", read->name),
@@ -30,12 +31,14 @@ static void define_kernel(arena *scratch, void *state) {
   require_argument(request->source, "definition");
   require_argument(request->result, "kernel");
   request->scratch = scratch;
-  *request->result = handle_create(&device_store_of(request->context)->handles, sizeof(tn_kernel), fill_kernel, request);
+  *request->result = handle_create(&device_store_of(request->context)->handles, sizeof(tn_kernel),
+                                   fill_kernel, request);
 }
 
 tn_status tn_kernel_define(tn_context *context, const char *definition, tn_kernel **kernel) {
   if (kernel) *kernel = NULL;
-  return context_enter(context, "definition", define_kernel, &(kernel_request){context, .source = definition, .result = kernel});
+  return context_enter(context, "definition", define_kernel,
+                       &(kernel_request){context, .source = definition, .result = kernel});
 }
 
 void tn_kernel_free(tn_kernel *kernel) {
@@ -59,13 +62,15 @@ static void add_steps(arena *scratch, void *state) {
   const kernel_request *request = state;
   text *schedule = &request->kernel->schedule;
   require_argument(request->source, "steps");
-  source_of(scratch, request->kernel, format_string(scratch, "%s%s", text_string(schedule), request->source));
+  source_of(scratch, request->kernel,
+            format_string(scratch, "%s%s", text_string(schedule), request->source));
   text_print(schedule, "%s\n", request->source);
 }
 
 tn_status tn_kernel_schedule(tn_kernel *kernel, const char *steps) {
   if (!kernel) return TN_ERROR_ARGUMENT;
-  return context_enter(kernel->context, kernel->name, add_steps, &(kernel_request){.kernel = kernel, .source = steps});
+  return context_enter(kernel->context, kernel->name, add_steps,
+                       &(kernel_request){.kernel = kernel, .source = steps});
 }
 
 static void write_source(text *out, const void *state) {

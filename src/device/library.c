@@ -41,8 +41,10 @@ static const tn_entry *find_entry(const tn_library *in, const char *name) {
 static void add_entry(void *state) {
   library_request *job = state;
   const tn_kernel *kernel = job->adding;
-  if (find_entry(job->made, kernel->name)) raise_error(TN_ERROR_ARGUMENT, "two kernels have this name");
-  user_function function = user_unit_add(&job->unit, kernel->definition, text_string(&kernel->schedule));
+  if (find_entry(job->made, kernel->name))
+    raise_error(TN_ERROR_ARGUMENT, "two kernels have this name");
+  user_function function =
+      user_unit_add(&job->unit, kernel->definition, text_string(&kernel->schedule));
   PUSH(job->unit.memory, job->made->entries,
        {job->made, function, NEW_ARRAY(job->unit.memory, void *, function.launches.count)});
 }
@@ -54,7 +56,8 @@ static void load_entries(void *state) {
   FOR_EACH (entry, job->made->entries) {
     for (int i = 0; i < entry->function.launches.count; i++) {
       const lowered_kernel *code = entry->function.launches.items[i].code;
-      entry->kernels[i] = on->driver->find_kernel(on->context, module, code->name, code->shared_bytes);
+      entry->kernels[i] =
+          on->driver->find_kernel(on->context, module, code->name, code->shared_bytes);
     }
   }
 }
@@ -85,9 +88,11 @@ static void build_library(arena *scratch, void *state) {
   *job->result = handle_create(&job->device->others, sizeof(tn_library), fill_library, job);
 }
 
-tn_status tn_library_build(tn_device *device, tn_kernel *const *kernels, int count, tn_library **library) {
+tn_status tn_library_build(tn_device *device, tn_kernel *const *kernels, int count,
+                           tn_library **library) {
   if (library) *library = NULL;
-  return device_enter(device, NULL, build_library, &(library_request){device, kernels, count, .result = library});
+  return device_enter(device, NULL, build_library,
+                      &(library_request){device, kernels, count, .result = library});
 }
 
 void tn_library_free(tn_library *library) {
@@ -108,12 +113,14 @@ static void look_up(arena *scratch, void *state) {
   require_argument(job->result, "entry");
   *job->result = find_entry(job->library, job->name);
   if (*job->result) return;
-  raise_error(TN_ERROR_ARGUMENT, "the library has no kernel named %s", quoted_string(scratch, job->name));
+  raise_error(TN_ERROR_ARGUMENT, "the library has no kernel named %s",
+              quoted_string(scratch, job->name));
 }
 
 tn_status tn_library_find(tn_library *library, const char *name, const tn_entry **entry) {
   if (entry) *entry = NULL;
-  return device_enter(library ? library->device : NULL, NULL, look_up, &(lookup){library, name, entry});
+  return device_enter(library ? library->device : NULL, NULL, look_up,
+                      &(lookup){library, name, entry});
 }
 
 /* ---- Launching */
@@ -140,9 +147,11 @@ static void check_names(arena *scratch, const launching *job) {
     const stage *tensor = definition_find(job->defined, name);
     bool is_known = tensor && is_array_argument(tensor);
     FOR_EACH (size, job->defined->sizes) is_known |= strcmp((*size)->name, name) == 0;
-    if (!is_known) raise_error(TN_ERROR_ARGUMENT, "it has no argument %s", quoted_string(scratch, name));
+    if (!is_known)
+      raise_error(TN_ERROR_ARGUMENT, "it has no argument %s", quoted_string(scratch, name));
     for (int j = 0; j < i; j++) {
-      if (strcmp(job->arguments[j].name, name) == 0) raise_error(TN_ERROR_ARGUMENT, "%s is given twice", name);
+      if (strcmp(job->arguments[j].name, name) == 0)
+        raise_error(TN_ERROR_ARGUMENT, "%s is given twice", name);
     }
   }
 }
@@ -166,10 +175,11 @@ static int64_t take_number(const launching *job, const expr *size) {
                     : given->integer >= size->bounds.min && given->integer <= size->bounds.max;
   if (fits) return given->integer;
   if (input) {
-    raise_error(TN_ERROR_ARGUMENT, "%s is %" PRId64 ", which is no %s", size->name, given->integer, tn_dtype_name(input->dtype));
+    raise_error(TN_ERROR_ARGUMENT, "%s is %" PRId64 ", which is no %s", size->name, given->integer,
+                tn_dtype_name(input->dtype));
   }
-  raise_error(TN_ERROR_ARGUMENT, "%s is %" PRId64 ", but must be from %" PRId64 " to 2^40", size->name,
-              given->integer, size->bounds.min);
+  raise_error(TN_ERROR_ARGUMENT, "%s is %" PRId64 ", but must be from %" PRId64 " to 2^40",
+              size->name, given->integer, size->bounds.min);
 }
 
 static const tn_buffer *take_buffer(const launching *job, const stage *of) {
@@ -178,19 +188,23 @@ static const tn_buffer *take_buffer(const launching *job, const stage *of) {
   int64_t needed = expr_evaluate(job->entry->function.spans[stage_number(of)], job->sizes);
   require_same_device(on, given->device, of->name);
   if (given->dtype != of->dtype || given->count < needed) {
-    raise_error(TN_ERROR_ARGUMENT, "%s needs %" PRId64 " elements of %s, but its buffer has %" PRId64 " of %s",
-                of->name, needed, tn_dtype_name(of->dtype), given->count, tn_dtype_name(given->dtype));
+    raise_error(TN_ERROR_ARGUMENT,
+                "%s needs %" PRId64 " elements of %s, but its buffer has %" PRId64 " of %s",
+                of->name, needed, tn_dtype_name(of->dtype), given->count,
+                tn_dtype_name(given->dtype));
   }
   if (given->is_pinned && !on->machine.shares_host_memory) {
     raise_error(TN_ERROR_ARGUMENT, "%s is in the host's memory; copy it to the device", of->name);
   }
   if (of->alignment_bytes && (uintptr_t)given->address % (uintptr_t)of->alignment_bytes) {
-    raise_error(TN_ERROR_ARGUMENT, "%s is declared aligned, but does not start on a boundary of %d bytes",
-                of->name, of->alignment_bytes);
+    raise_error(TN_ERROR_ARGUMENT,
+                "%s is declared aligned, but does not start on a boundary of %d bytes", of->name,
+                of->alignment_bytes);
   }
   for (int i = 0; i < stage_number(of) && of->is_output; i++) {
     if (!job->buffers[i] || !buffers_overlap(job->buffers[i], given)) continue;
-    raise_error(TN_ERROR_ARGUMENT, "the output %s overlaps %s", of->name, job->defined->stages.items[i]->name);
+    raise_error(TN_ERROR_ARGUMENT, "the output %s overlaps %s", of->name,
+                job->defined->stages.items[i]->name);
   }
   return given;
 }
@@ -206,11 +220,14 @@ static void place_tensors(arena *scratch, launching *job) {
       job->buffers[i] = take_buffer(job, of);
     } else if (stage_is_launched(of)) {
       int64_t elements = expr_evaluate(job->entry->function.spans[i], job->sizes);
-      scratch_bytes = offset_after(scratch_bytes, smaller(saturating_multiply(elements, dtype_bytes(of->dtype)), ABSURD_BYTES));
+      scratch_bytes = offset_after(
+          scratch_bytes,
+          smaller(saturating_multiply(elements, dtype_bytes(of->dtype)), ABSURD_BYTES));
     }
   }
   char *start = stream_scratch(job->stream, larger(scratch_bytes, 1));
-  for (int i = 0; i < count; i++) job->addresses[i] = job->buffers[i] ? job->buffers[i]->address : start + offsets[i];
+  for (int i = 0; i < count; i++)
+    job->addresses[i] = job->buffers[i] ? job->buffers[i]->address : start + offsets[i];
 }
 
 static command command_for(arena *scratch, const launching *job, int number) {
@@ -219,9 +236,10 @@ static command command_for(arena *scratch, const launching *job, int number) {
   LIST(argument) arguments = {0};
   FOR_EACH (tensor, from->tensors) PUSH(scratch, arguments, {job->addresses[*tensor]});
   FOR_EACH (size, from->sizes) PUSH(scratch, arguments, {.size = job->sizes[(*size)->size_number]});
-  return (command){COMMAND_LAUNCH, -1, arguments.items, arguments.count,
-                   .launch = {job->entry->kernels[number], code->name, expr_evaluate(code->blocks, job->sizes),
-                              code->threads, code->shared_bytes, code->order}};
+  return (command){
+      COMMAND_LAUNCH, -1, arguments.items, arguments.count,
+      .launch = {job->entry->kernels[number], code->name, expr_evaluate(code->blocks, job->sizes),
+                 code->threads, code->shared_bytes, code->order}};
 }
 
 static void launch_entry(arena *scratch, void *state) {
@@ -236,7 +254,8 @@ static void launch_entry(arena *scratch, void *state) {
   job->addresses = NEW_ARRAY(scratch, char *, defined->stages.count);
   FOR_EACH (size, defined->sizes) job->sizes[(*size)->size_number] = take_number(job, *size);
   FOR_EACH (rule, defined->rules) {
-    if (expr_evaluate(rule->condition, job->sizes) < 0) raise_error(TN_ERROR_ARGUMENT, "%s", rule->meaning);
+    if (expr_evaluate(rule->condition, job->sizes) < 0)
+      raise_error(TN_ERROR_ARGUMENT, "%s", rule->meaning);
   }
   place_tensors(scratch, job);
   int count = job->entry->function.launches.count;
@@ -245,7 +264,8 @@ static void launch_entry(arena *scratch, void *state) {
   stream_submit(job->stream, commands, count);
 }
 
-tn_status tn_stream_launch(tn_stream *stream, const tn_entry *entry, const tn_argument *arguments, int count) {
-  return device_enter(stream_device(stream), entry ? entry->function.defined->name : NULL, launch_entry,
-                      &(launching){stream, entry, arguments, .count = count});
+tn_status tn_stream_launch(tn_stream *stream, const tn_entry *entry, const tn_argument *arguments,
+                           int count) {
+  return device_enter(stream_device(stream), entry ? entry->function.defined->name : NULL,
+                      launch_entry, &(launching){stream, entry, arguments, .count = count});
 }

@@ -93,7 +93,8 @@ static void take_shift(tn_stream *stream) {
   task *first = job.first;
   while (first->awaited && !first->awaited->has_passed) pthread_cond_wait(&on->changed, &on->lock);
   for (ring *link = first->self.link.next;
-       first->commands.count && link != &stream->tasks && task_at(link)->commands.count; link = link->next) {
+       first->commands.count && link != &stream->tasks && task_at(link)->commands.count;
+       link = link->next) {
     job.count++;
   }
   bool runs = first->commands.count && on->fault.status == TN_OK;
@@ -289,7 +290,8 @@ static void queue_barrier(arena *scratch, void *state) {
     add_task(RING_MEMBER(link, tn_stream, self.link), (task){.passed = LAST(points)});
   }
   FOR_RING (link, on->streams) {
-    FOR_EACH (point, points) add_task(RING_MEMBER(link, tn_stream, self.link), (task){.awaited = *point});
+    FOR_EACH (point, points)
+      add_task(RING_MEMBER(link, tn_stream, self.link), (task){.awaited = *point});
   }
 }
 
@@ -310,13 +312,14 @@ static void record_event(arena *scratch, void *state) {
   (void)scratch;
   const stream_request *request = state;
   require_argument(request->pointer, "event");
-  *(tn_event **)request->pointer =
-      handle_create(&request->stream->device->others, sizeof(tn_event), fill_event, request->stream);
+  *(tn_event **)request->pointer = handle_create(&request->stream->device->others, sizeof(tn_event),
+                                                 fill_event, request->stream);
 }
 
 tn_status tn_event_record(tn_stream *stream, tn_event **event) {
   if (event) *event = NULL;
-  return device_enter(stream_device(stream), NULL, record_event, &(stream_request){.stream = stream, .pointer = event});
+  return device_enter(stream_device(stream), NULL, record_event,
+                      &(stream_request){.stream = stream, .pointer = event});
 }
 
 void tn_event_free(tn_event *event) {
@@ -332,7 +335,8 @@ static void queue_wait(arena *scratch, void *state) {
 }
 
 tn_status tn_stream_wait(tn_stream *stream, tn_event *event) {
-  return device_enter(stream_device(stream), NULL, queue_wait, &(stream_request){.stream = stream, .event = event});
+  return device_enter(stream_device(stream), NULL, queue_wait,
+                      &(stream_request){.stream = stream, .event = event});
 }
 
 int tn_event_has_passed(tn_event *event) {

@@ -20,34 +20,34 @@ typedef enum op_class {
 } op_class;
 
 /* X(id, name, class) */
-#define OPS(X)                       \
-  X(INPUT, "input", STORED)          \
-  X(WEIGHT, "weight", STORED)        \
-  X(PREPARED, "prepared", STORED)    \
-  X(LITERAL, "literal", GENERATED)   \
-  X(SIZE, "size", GENERATED)         \
-  X(IOTA, "iota", GENERATED)         \
-  X(ALU, "alu", ELEMENTWISE)         \
-  X(CAST, "cast", ELEMENTWISE)       \
-  X(BITCAST, "bitcast", ELEMENTWISE) \
-  X(BARRIER, "barrier", ELEMENTWISE) \
-  X(MARK, "mark", ELEMENTWISE)       \
-  X(RESHAPE, "reshape", VIEW)        \
-  X(PERMUTE, "permute", VIEW)        \
-  X(EXPAND, "expand", VIEW)          \
-  X(SLICE, "slice", VIEW)            \
-  X(WINDOW, "window", VIEW)          \
-  X(UNPACK, "unpack", VIEW)          \
-  X(PAD, "pad", SELECTION)           \
-  X(CONCAT, "concat", SELECTION)     \
-  X(GATHER, "gather", SELECTION)     \
-  X(REDUCE, "reduce", ANCHOR)        \
-  X(SCAN, "scan", ANCHOR)            \
-  X(SORT, "sort", ANCHOR)            \
-  X(SCATTER, "scatter", ANCHOR)      \
-  X(CONTRACT, "contract", ANCHOR)    \
-  X(CONVOLVE, "convolve", ANCHOR)    \
-  X(ATTENTION, "attention", ANCHOR)  \
+#define OPS(X)                                \
+  X(INPUT, "input", STORED)                   \
+  X(WEIGHT, "weight", STORED)                 \
+  X(PREPARED, "prepared", STORED)             \
+  X(LITERAL, "literal", GENERATED)            \
+  X(SIZE, "size", GENERATED)                  \
+  X(IOTA, "iota", GENERATED)                  \
+  X(ALU, "alu", ELEMENTWISE)                  \
+  X(CAST, "cast", ELEMENTWISE)                \
+  X(BITCAST, "bitcast", ELEMENTWISE)          \
+  X(BARRIER, "barrier", ELEMENTWISE)          \
+  X(MARK, "mark", ELEMENTWISE)                \
+  X(RESHAPE, "reshape", VIEW)                 \
+  X(PERMUTE, "permute", VIEW)                 \
+  X(EXPAND, "expand", VIEW)                   \
+  X(SLICE, "slice", VIEW)                     \
+  X(WINDOW, "window", VIEW)                   \
+  X(UNPACK, "unpack", VIEW)                   \
+  X(PAD, "pad", SELECTION)                    \
+  X(CONCAT, "concat", SELECTION)              \
+  X(GATHER, "gather", SELECTION)              \
+  X(REDUCE, "reduce", ANCHOR)                 \
+  X(SCAN, "scan", ANCHOR)                     \
+  X(SORT, "sort", ANCHOR)                     \
+  X(SCATTER, "scatter", ANCHOR)               \
+  X(CONTRACT, "contract", ANCHOR)             \
+  X(CONVOLVE, "convolve", ANCHOR)             \
+  X(ATTENTION, "attention", ANCHOR)           \
   X(ATTENTION_PART, "attention_part", ANCHOR) \
   X(CUSTOM, "custom", ANCHOR)
 
@@ -124,7 +124,8 @@ typedef struct mark {
 typedef struct custom_kernel {
   const char *name; /* of the tensor; or of the function in `source` */
   int launches;
-  /* Either a definition (see src/compute), whose inputs the tensors that it stores earlier follow: */
+  /* Either a definition (see src/compute), whose inputs the tensors that it stores earlier follow:
+   */
   const char *definition, *schedule;
   int input_count;
   /* Or a whole source file: */
@@ -379,7 +380,8 @@ const node *node_attention_part(const node *const *inputs, attention_part which,
 const node *spell_out_attention(const node *whole);
 
 /* Its inputs are stored, row-major, and nothing is fused with it. */
-const node *node_custom(graph *owner, const custom_kernel *kernel, node_list inputs, tn_dtype dtype, const shape *dims);
+const node *node_custom(graph *owner, const custom_kernel *kernel, node_list inputs, tn_dtype dtype,
+                        const shape *dims);
 
 /* ---- Permutations */
 

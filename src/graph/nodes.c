@@ -401,6 +401,8 @@ const node *node_attention_part(const node *const *inputs, attention_part which,
               .as.part = {scale, which});
 }
 
-const node *node_custom(graph *owner, const custom_kernel *kernel, node_list inputs, tn_dtype dtype, const shape *dims) {
-  return MAKE(owner, OP_CUSTOM, dtype, dims, .input_count = inputs.count, .inputs = inputs.items, .as.custom = kernel);
+const node *node_custom(graph *owner, const custom_kernel *kernel, node_list inputs, tn_dtype dtype,
+                        const shape *dims) {
+  return MAKE(owner, OP_CUSTOM, dtype, dims, .input_count = inputs.count, .inputs = inputs.items,
+              .as.custom = kernel);
 }

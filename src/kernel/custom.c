@@ -12,7 +12,8 @@ void generate_custom(emitter *e) {
   int input = 0;
   for (int number = 0; number < stage_number(launched); number++) {
     if (whole->stages.items[number]->place != PLACE_GLOBAL) continue;
-    memories[number] = e->reads[kernel_find_read(e->group, x->inputs[input++]) - e->group->reads.items];
+    memories[number] =
+        e->reads[kernel_find_read(e->group, x->inputs[input++]) - e->group->reads.items];
   }
   memories[stage_number(launched)] = e->writes[0];
   bool clears = launched->clearing && e->plan == e->group->plans.items;

@@ -60,7 +60,8 @@ static guard_range range_of(const stage_cursor *at, const expr *guard, int depth
   if (!may_branch_on(at, guard)) return (guard_range){NULL};
   expr_list running = running_counters(at, depth);
   guard = cursor_index(at, guard);
-  guard_range range = {index_bound(guard, running, false), .most = index_bound(guard, running, true)};
+  guard_range range = {index_bound(guard, running, false),
+                       .most = index_bound(guard, running, true)};
   for (int i = depth; i < at->of->loops.loops.count; i++) {
     const loop *next = loop_at(at, i);
     range.spans_serial_loop |= next->mapping == TO_SERIAL && expr_uses(guard, next->counter);
@@ -91,14 +92,16 @@ static const expr *clip_trips(stage_cursor *at, int depth) {
 /* ---- Loops */
 
 static bool grows_tree(const stage_cursor *at, int depth) {
-  return at->of->plans & BY_TREE && at->tile && at->task == TASK_COMPUTE && loop_at(at, depth)->reduces;
+  return at->of->plans & BY_TREE && at->tile && at->task == TASK_COMPUTE &&
+         loop_at(at, depth)->reduces;
 }
 
 /* In a tree, each half of the trips has totals of its own. */
 static void unroll_trips(const stage_cursor *at, int depth, int64_t first, int64_t end) {
   charge_work(at->launch);
   if (end - first == 1) {
-    enter_depth(with_pin(*at, loop_at(at, depth)->counter, build_number(at->launch->b, first)), depth + 1);
+    enter_depth(with_pin(*at, loop_at(at, depth)->counter, build_number(at->launch->b, first)),
+                depth + 1);
     return;
   }
   int64_t cuts[] = {first, first + (end - first) / 2, end};
@@ -139,7 +142,8 @@ static void run_serial_loop(stage_cursor at, int depth) {
   FOR_EACH (next, at.of->owner->stages) {
     if (!is_placed_at(&at, (*next)->site, depth) || (*next)->slots == 1) continue;
     barrier(&at);
-    for (int trip = 0; trip < (*next)->slots - 1; trip++) fill_slot(&at, *next, build_number(b, trip));
+    for (int trip = 0; trip < (*next)->slots - 1; trip++)
+      fill_slot(&at, *next, build_number(b, trip));
   }
   build_range_over(b, loop_at(&at, depth)->counter, clip_trips(&at, depth), 0);
   stage_cursor inner = at;
@@ -221,7 +225,8 @@ static void compute_placed(stage_cursor *at, int depth) {
     }
     if (must_wait && placed->feeds_sibling) barrier(at);
     must_wait &= !placed->feeds_sibling;
-    at->ready = arena_copy(b->memory, &(ready_stage){placed, inner.registers, at->ready}, sizeof(ready_stage));
+    at->ready = arena_copy(b->memory, &(ready_stage){placed, inner.registers, at->ready},
+                           sizeof(ready_stage));
   }
   if (must_wait) barrier(at);
   FOR_EACH (wish, at->of->prefetches) {
@@ -280,8 +285,9 @@ static void enter_depth(stage_cursor at, int depth) {
 static void compute_stage(stage_cursor outside) {
   builder *b = outside.launch->b;
   const stage *of = outside.of;
-  stage_cursor at = {outside.launch, of, TASK_COMPUTE, outside.pinned, outside.ready,
-                     .registers = outside.registers};
+  stage_cursor at = {outside.launch, of,
+                     TASK_COMPUTE,   outside.pinned,
+                     outside.ready,  .registers = outside.registers};
   FOR_EACH (guard, of->loops.guards) PUSH(b->memory, at.guards, *guard);
   const expr *has_work = expr_less(at.launch->thread, build_number(b, stage_threads(of)));
   if (has_work && of->place != PLACE_REGISTERS) PUSH(b->memory, at.guards, has_work);

@@ -17,14 +17,16 @@ static tn_dtype total_dtype(const stage *of) {
 }
 
 static total merged(builder *b, const stage *of, total x, total y) {
-  if (!(of->plans & BY_WELFORD)) return (total){{build_binary(b, of->reducer, x.parts[0], y.parts[0])}};
+  if (!(of->plans & BY_WELFORD))
+    return (total){{build_binary(b, of->reducer, x.parts[0], y.parts[0])}};
   value *count = build_binary(b, ALU_ADD, x.parts[COUNT], y.parts[COUNT]);
   value *some = build_binary(b, ALU_MAX, count, build_real(b, total_dtype(of), 1));
   value *gap = build_binary(b, ALU_SUB, y.parts[MEAN], x.parts[MEAN]);
   value *shift = build_binary(b, ALU_MUL, gap, build_binary(b, ALU_DIV, y.parts[COUNT], some));
   value *squares = build_binary(b, ALU_ADD, x.parts[SQUARES], y.parts[SQUARES]);
-  return (total){{count, build_binary(b, ALU_ADD, x.parts[MEAN], shift),
-                  build_multiply_add(b, build_binary(b, ALU_MUL, gap, x.parts[COUNT]), shift, squares)}};
+  return (total){
+      {count, build_binary(b, ALU_ADD, x.parts[MEAN], shift),
+       build_multiply_add(b, build_binary(b, ALU_MUL, gap, x.parts[COUNT]), shift, squares)}};
 }
 
 static total merged_if(builder *b, const stage *of, const expr *guard, total x, total y) {
@@ -43,7 +45,8 @@ static void assign_total(builder *b, const stage *of, total to, total from) {
 static bool spans_cache(const stage *of, int depth, stage_place cache) {
   const loop *next = &of->loops.loops.items[depth];
   if (next->reduces || next->mapping == TO_BLOCK) return false;
-  if (cache == PLACE_REGISTERS) return next->mapping == TO_UNROLLED && depth >= of->cache_depth[cache];
+  if (cache == PLACE_REGISTERS)
+    return next->mapping == TO_UNROLLED && depth >= of->cache_depth[cache];
   return next->mapping == TO_THREAD || depth >= of->cache_depth[cache];
 }
 
@@ -76,14 +79,17 @@ total *create_tile(const stage_cursor *at) {
   const stage *of = at->of;
   int64_t count = cache_elements(of, PLACE_REGISTERS);
   if (count > MOST_REGISTERS) {
-    raise_error(TN_ERROR_ARGUMENT, "%s would take more than %d registers", of->name, MOST_REGISTERS);
+    raise_error(TN_ERROR_ARGUMENT, "%s would take more than %d registers", of->name,
+                MOST_REGISTERS);
   }
   value_type type = {total_dtype(of), b->lanes};
-  value *start = build_constant(b, type, of->summand ? alu_identity(of->reducer, type.dtype) : (scalar){0});
+  value *start =
+      build_constant(b, type, of->summand ? alu_identity(of->reducer, type.dtype) : (scalar){0});
   total *tile = NEW_ARRAY(b->memory, total, count);
   for (int64_t element = 0; element < count; element++) {
     charge_work(at->launch);
-    for (int i = 0; i < part_count(of); i++) tile[element].parts[i] = build_accumulator(b, "acc", start);
+    for (int i = 0; i < part_count(of); i++)
+      tile[element].parts[i] = build_accumulator(b, "acc", start);
   }
   return tile;
 }
@@ -129,7 +135,8 @@ static total across_block(const stage_cursor *at, total x, int64_t step, int64_t
   value *parts = stage_scratch(at, "parts", dtype, threads * pitch);
   const expr *thread = at->launch->thread;
   const expr *rank = expr_modulo(expr_over(thread, step), count);
-  const expr *own = expr_tiled(thread, pitch, x.parts[0]->type.lanes > 1 ? b->lane : build_number(b, 0));
+  const expr *own =
+      expr_tiled(thread, pitch, x.parts[0]->type.lanes > 1 ? b->lane : build_number(b, 0));
   build_sync(b, SYNC_BARRIER, SCOPE_BLOCK);
   for (int64_t half = power_of_two_above(count) / 2; half >= 1; half /= 2) {
     const expr *gives = expr_within(expr_plus(rank, -half), build_number(b, half));
@@ -154,10 +161,11 @@ static void check_shuffles(const builder *b, const stage *of, int64_t step, int6
       b->code->threads % warp_size == 0) {
     return;
   }
-  raise_error(TN_ERROR_ARGUMENT,
-              "shuffles need a multiple of %d threads, and powers of two for the threads of %s from "
-              "the reducing ones inwards; use the plan shared",
-              warp_size, of->name);
+  raise_error(
+      TN_ERROR_ARGUMENT,
+      "shuffles need a multiple of %d threads, and powers of two for the threads of %s from "
+      "the reducing ones inwards; use the plan shared",
+      warp_size, of->name);
 }
 
 static total across_threads(const stage_cursor *at, total x) {
@@ -171,7 +179,8 @@ static total across_threads(const stage_cursor *at, total x) {
     if (!next->reduces) continue;
     if (of->plans & BY_SHUFFLE) {
       check_shuffles(b, of, step, span);
-      for (; step < smaller(span, b->code->machine->warp_size); step *= 2) x = across_warp(b, of, x, step);
+      for (; step < smaller(span, b->code->machine->warp_size); step *= 2)
+        x = across_warp(b, of, x, step);
     }
     if (step < span) x = across_block(at, x, step, span / step);
   }
@@ -232,7 +241,8 @@ static void pass_on(const stage_cursor *at, value *sum, int depth) {
 static void compute_point(const stage_cursor *at) {
   builder *b = at->launch->b;
   const stage *of = at->of;
-  value *x = cursor_evaluate(at, of->summand ? of->summand : of->result, cursor_mask(at, true, true), NULL);
+  value *x = cursor_evaluate(at, of->summand ? of->summand : of->result,
+                             cursor_mask(at, true, true), NULL);
   if (!at->tile) {
     pass_on(at, x, 0);
     return;
@@ -241,7 +251,8 @@ static void compute_point(const stage_cursor *at) {
   total one = {{x}};
   if (of->plans & BY_WELFORD)
     one = (total){{build_real(b, x->type.dtype, 1), x, build_real(b, x->type.dtype, 0)}};
-  assign_total(b, of, held, of->summand ? merged_if(b, of, cursor_mask(at, false, true), held, one) : one);
+  assign_total(b, of, held,
+               of->summand ? merged_if(b, of, cursor_mask(at, false, true), held, one) : one);
 }
 
 static void drain_register(const stage_cursor *at) {

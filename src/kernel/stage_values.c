@@ -29,7 +29,8 @@ const expr *cursor_mask(const stage_cursor *at, bool with_spatial, bool with_red
 void charge_work(stage_launch *launch) {
   enum { MOST_OPERATIONS = 50000 };
   if (++launch->work <= MOST_OPERATIONS) return;
-  raise_error(TN_ERROR_UNSUPPORTED, "the kernel unrolls to more than %d operations", MOST_OPERATIONS);
+  raise_error(TN_ERROR_UNSUPPORTED, "the kernel unrolls to more than %d operations",
+              MOST_OPERATIONS);
 }
 
 /* ---- Memory */
@@ -90,17 +91,21 @@ static value **find_register(builder *b, value **registers, const stage *of, con
   offset = index_in_lane(b, offset, lane);
   if (!expr_is_constant(offset)) {
     raise_error(TN_ERROR_ARGUMENT,
-                "%s is in registers, so the loops that read it must be unrolled or vectorized", of->name);
+                "%s is in registers, so the loops that read it must be unrolled or vectorized",
+                of->name);
   }
   bool exists = offset->constant >= 0 && offset->constant < box_slot_elements(of);
   return exists ? &registers[offset->constant] : NULL;
 }
 
-static void add_atomically(builder *b, value *memory, const expr *offset, value *x, const expr *mask) {
+static void add_atomically(builder *b, value *memory, const expr *offset, value *x,
+                           const expr *mask) {
   if (x->type.dtype == TN_I32) x = build_bitcast(b, x, TN_U32);
-  for (int lane = 0; lane < (expr_uses(offset, b->lane) || expr_uses(mask, b->lane) ? b->lanes : 1); lane++) {
+  for (int lane = 0; lane < (expr_uses(offset, b->lane) || expr_uses(mask, b->lane) ? b->lanes : 1);
+       lane++) {
     build_if(b, guard_in_lane(b, mask, lane));
-    value *operands[] = {build_address(b, memory, index_in_lane(b, offset, lane)), build_extract(b, x, lane)};
+    value *operands[] = {build_address(b, memory, index_in_lane(b, offset, lane)),
+                         build_extract(b, x, lane)};
     build_custom(b, (custom_call){INTRINSIC_ATOMIC_ADD, 0}, operands[1]->type, operands, 2);
     build_end(b);
   }
@@ -153,9 +158,10 @@ static value *read_box(const stage_cursor *at, const formula *read, const expr *
   }
   const expr *offset = element_offset(at, source, &read->at);
   const expr *guard = source->held.is_cut ? expr_both(mask, inside) : NULL;
-  value *element = from->registers
-                       ? read_registers(b, from, offset)
-                       : from_memory(b, build_load(b, memory_of(at, source), offset, guard), source->dtype);
+  value *element =
+      from->registers
+          ? read_registers(b, from, offset)
+          : from_memory(b, build_load(b, memory_of(at, source), offset, guard), source->dtype);
   return build_where(b, build_condition(b, inside), element, build_integer(b, read->dtype, 0));
 }
 
@@ -166,14 +172,16 @@ static value *read_element(const stage_cursor *at, const formula *read, const ex
   if (source->bits) return read_argument(b, source);
   if (source->site) return read_box(at, read, inside, mask);
   const expr *offset = element_offset(at, source, &read->at);
-  return from_memory(b, build_load(b, memory_of(at, source), offset, expr_both(mask, inside)), source->dtype);
+  return from_memory(b, build_load(b, memory_of(at, source), offset, expr_both(mask, inside)),
+                     source->dtype);
 }
 
 value *cursor_evaluate(const stage_cursor *at, const formula *x, const expr *mask, value *sum) {
   builder *b = at->launch->b;
   value *operands[3] = {NULL};
   charge_work(at->launch);
-  for (int i = 0; i < x->operand_count; i++) operands[i] = cursor_evaluate(at, x->operands[i], mask, sum);
+  for (int i = 0; i < x->operand_count; i++)
+    operands[i] = cursor_evaluate(at, x->operands[i], mask, sum);
   switch (x->kind) {
     case FORMULA_INDEX: return build_index(b, cursor_index(at, x->index), TN_I64);
     case FORMULA_NUMBER: return build_constant(b, (value_type){x->dtype, 1}, x->number);

@@ -9,7 +9,7 @@
   X86_INTRINSICS(X)                                                                 \
   WARP_INTRINSICS(X)                                                                \
   WARP_MATRIX_INTRINSICS(X)                                                         \
-  WARPGROUP_INTRINSICS(X) \
+  WARPGROUP_INTRINSICS(X)                                                           \
   X(ATOMIC_ADD, "atomic_add") /* address, f32, f64 or u32: what was there */
 
 /* With HAS_AVX2, on whole registers. */

@@ -107,6 +107,15 @@ static tn_report *inspect_stages(tn_runner *runner, unsigned studies, arena *scr
 
 /* ---- The ways in */
 
+subject runner_subject(tn_runner *runner, arena *scratch) {
+  model_require_graph(runner->model);
+  require_kernels(&runner->model->settings);
+  if (has_stages(runner->model, scratch)) {
+    raise_error(TN_ERROR_UNSUPPORTED, "it runs in stages that depend on its data");
+  }
+  return describe_subject(runner, TN_STUDY_PROFILE, scratch);
+}
+
 typedef struct inquiry {
   tn_runner *runner;
   unsigned studies;

@@ -41,9 +41,11 @@ struct tn_model {
 
   _Atomic(variant *) general; /* set once, and read without the lock */
   atomic_bool has_stages;     /* it turned out not to be one program */
+  atomic_bool was_tuned;
   atomic_int compilations, sources_built;
 
   atomic_int locked_by; /* the process that is compiling, or 0; guards what follows */
+  struct tuning *tuned; /* choices that are not on disk, or NULL */
   arena *device_memory;
   device *device; /* opened by the first compilation, and shared by all */
   target machine;

@@ -95,6 +95,7 @@ static void inspect_new_sizes(tn_runner *runner, arena *scratch) {
 static void follow_new_shapes(tn_runner *runner, arena *scratch) {
   model_check_supported(runner->model, scratch);
   runner_bind_sizes(runner, scratch);
+  if (runner->model->settings.tune && !runner->gpu_input_count) runner_tune_as_asked(runner);
   if (options_ask_for_inspection(&runner->model->settings)) inspect_new_sizes(runner, scratch);
   if (runner->variant ? !variant_serves(runner->variant, runner->sizes) : !runner->flow) {
     drop_variant(runner);

@@ -68,6 +68,12 @@ void runner_invent_inputs(tn_runner *runner, arena *scratch);
 /* inspect.c: as inspect_as_asked. */
 void runner_inspect_as_asked(tn_runner *runner, arena *scratch);
 
+/* The model as one function, on the runner's inputs, with its device open. */
+struct subject runner_subject(tn_runner *runner, arena *scratch);
+
+/* tune.c: obeys option `tune`, once for each model. */
+void runner_tune_as_asked(tn_runner *runner);
+
 /* Runs the reference interpreter. The results live in `memory`. */
 const void *const *runner_interpret(tn_runner *runner, arena *memory);
 

@@ -38,7 +38,8 @@ const executable *model_compile(tn_model *model, function *main, const compilati
                                                                    .settings = &model->settings,
                                                                    .machine = &model->machine,
                                                                    .watcher = model->watcher,
-                                                                   .stop_after = DEPTH_BINARY});
+                                                                   .stop_after = DEPTH_BINARY,
+                                                                   .tuning = model->tuned});
   for (int unit = 0; unit < made->package.sources.count; unit++) {
     atomic_fetch_add(&model->sources_built, !made->binaries[unit].was_cached);
   }

@@ -5,7 +5,8 @@
 void evaluate_custom(const evaluation *step) {
   const custom_kernel *own = step->node->as.custom;
   if (own->source) {
-    raise_error(TN_ERROR_UNSUPPORTED, "%s is source code, which the reference cannot run", own->name);
+    raise_error(TN_ERROR_UNSUPPORTED, "%s is source code, which the reference cannot run",
+                own->name);
   }
   expr_pool *exprs = expr_pool_create(step->scratch);
   const shape **shapes = NEW_ARRAY(step->scratch, const shape *, own->input_count);
@@ -19,5 +20,6 @@ void evaluate_custom(const evaluation *step) {
   }
   const definition *whole = definition_parse(exprs, own->definition, shapes, own->input_count);
   /* What only the schedule brings, such as the parts of a sum, is not read here. */
-  if (definition_find(whole, own->name)) definition_interpret(whole, own->name, inputs, NULL, step->result.bytes);
+  if (definition_find(whole, own->name))
+    definition_interpret(whole, own->name, inputs, NULL, step->result.bytes);
 }

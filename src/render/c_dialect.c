@@ -175,12 +175,13 @@ static const helper helpers[] = {
     {"vacate", VACATE(REGISTERS_TO_15("v") REGISTERS_TO_31("v")), .features = HAS_NEON},
     {"vacate", .source = VACATE("")},
     {"atomic_add", .source = "static $T $N(void *to, $T x) {\n"
-       "  $E old, sum;\n"
-       "  __atomic_load(($E *)to, &old, __ATOMIC_RELAXED);\n"
-       "  do sum = old + x;\n"
-       "  while (!__atomic_compare_exchange(($E *)to, &old, &sum, 1, __ATOMIC_RELAXED, __ATOMIC_RELAXED));\n"
-       "  return old;\n"
-       "}\n"},
+                             "  $E old, sum;\n"
+                             "  __atomic_load(($E *)to, &old, __ATOMIC_RELAXED);\n"
+                             "  do sum = old + x;\n"
+                             "  while (!__atomic_compare_exchange(($E *)to, &old, &sum, 1, "
+                             "__ATOMIC_RELAXED, __ATOMIC_RELAXED));\n"
+                             "  return old;\n"
+                             "}\n"},
     {"prefetch", .source = "#define $N(address) __builtin_prefetch(address, 0, 2)\n"},
 
     {"sqrt", SQUARE_ROOT("vsqrtps %1, %0", "v"), DTYPE_BIT(TN_F32), 4, 64, .features = HAS_AVX512},

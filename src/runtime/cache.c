@@ -28,7 +28,7 @@ static trailer trailer_for(digest key, const void *bytes, size_t size_bytes) {
   return (trailer){digest_add(key, bytes, size_bytes), size_bytes, FORMAT_VERSION};
 }
 
-static const char *find_folder(arena *memory, const options *settings) {
+const char *cache_folder(arena *memory, const options *settings) {
   const char *caches = getenv("XDG_CACHE_HOME"), *home = getenv("HOME");
   if (settings->cache_dir && settings->cache_dir[0]) {
     return format_string(memory, "%s", settings->cache_dir);
@@ -40,7 +40,7 @@ static const char *find_folder(arena *memory, const options *settings) {
 cache cache_open(arena *memory, const options *settings) {
   if (settings->cache_limit_mb <= 0 || !settings->kernel_cache) return (cache){0};
   int64_t limit_mb = smaller(settings->cache_limit_mb, INT64_MAX >> 20);
-  return (cache){find_folder(memory, settings), limit_mb << 20};
+  return (cache){cache_folder(memory, settings), limit_mb << 20};
 }
 
 static char *entry_path(arena *memory, const cache *store, digest key) {
@@ -74,7 +74,7 @@ binary cache_find(arena *memory, const cache *store, digest key) {
   return found;
 }
 
-static void create_folders_above(char *path) {
+void create_folders_above(char *path) {
   for (char *slash = strchr(path + 1, '/'); slash; slash = strchr(slash + 1, '/')) {
     *slash = '\0';
     mkdir(path, S_IRWXU);
@@ -158,7 +158,7 @@ void cache_trim(arena *memory, const cache *store) {
 }
 
 cache_report cache_describe(arena *memory, const options *settings) {
-  const char *folder = find_folder(memory, settings);
+  const char *folder = cache_folder(memory, settings);
   arena *scratch = arena_create_child(memory);
   listing held = list_entries(scratch, folder);
   arena_destroy(scratch);
@@ -166,7 +166,7 @@ cache_report cache_describe(arena *memory, const options *settings) {
 }
 
 cache_report cache_clear(arena *memory, const options *settings) {
-  cache_report deleted = {.folder = find_folder(memory, settings)};
+  cache_report deleted = {.folder = cache_folder(memory, settings)};
   arena *scratch = arena_create_child(memory);
   listing held = list_entries(scratch, deleted.folder);
   FOR_EACH (entry, held.entries) {

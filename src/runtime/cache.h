@@ -10,6 +10,10 @@ typedef struct cache {
   int64_t limit_bytes;
 } cache;
 
+/* Whether or not kernels are kept there; NULL if neither the options nor the environment say. */
+const char *cache_folder(arena *memory, const options *settings);
+void create_folders_above(char *path);
+
 cache cache_open(arena *memory, const options *settings);
 
 /* Its bytes are NULL unless a whole entry is there. */

@@ -14,7 +14,7 @@
   X(THREAD_CONTRACTION, thread_contraction)       /* a GPU's plain arithmetic */               \
   X(WARP_CONTRACTION, warp_contraction)           /* with HAS_WARP_MATRIX */                   \
   X(WARPGROUP_CONTRACTION, warpgroup_contraction) /* with HAS_WARPGROUP_MATRIX */              \
-  X(WARP_ATTENTION, warp_attention) \
+  X(WARP_ATTENTION, warp_attention)                                                            \
   X(CUSTOM, custom) /* a user's schedule; each plan is one of its launches, and all run */
 
 typedef enum generator {

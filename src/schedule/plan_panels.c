@@ -4,6 +4,7 @@
 #include "graph/views.h"
 #include "schedule/matrix.h"
 #include "schedule/panels.h"
+#include "schedule/tuning.h"
 
 enum { MOST_TILE_ROWS = 12 };
 
@@ -153,9 +154,10 @@ static bool packs_right(const plan *made, const node *product) {
 /* A block's share of the left operand fills less than half of the second-level cache, and leaves
  * the rest to the panels and the sums. Each block packs for itself, so it is wider when there is a
  * left operand to pack, and taller when there is a right one. */
-static void choose_blocks(plan *made, const node *product, bool packs_left, int64_t run,
+static void choose_blocks(plan *made, const kernel *of, bool packs_left, int64_t run,
                           const target *machine) {
   enum { MOST_ROWS = 264, FEWEST_ROWS = 48, ROWS_PER_CHUNK = 340, SHALLOW_DEPTH = 256 };
+  const node *product = of->anchor;
   int64_t cache = machine->l2_bytes / dtype_bytes(dtype_widened(product->dtype));
   tiled_axis *rows = &made->axes[ROWS];
   tiled_axis *columns = &made->axes[COLUMNS];
@@ -165,10 +167,11 @@ static void choose_blocks(plan *made, const node *product, bool packs_left, int6
   bool is_one_tile = rows->extent->bounds.max <= rows->thread && !packs_right(made, product);
   int64_t most_depth =
       is_one_tile ? cache / 4 / rows->thread : clamp(cache / ROWS_PER_CHUNK, 256, 768);
-  tile_depth(depth, run, is_across ? 256 : most_depth);
+  tile_depth(depth, run, tuned(of, KNOB_DEPTH, is_across ? 256 : most_depth));
 
   int64_t most_rows = clamp(cache * 2 / 5 / depth->block, FEWEST_ROWS, MOST_ROWS);
   if (packs_right(made, product) && !is_across) most_rows = MOST_ROWS;
+  most_rows = tuned(of, KNOB_ROWS, clamp(rows->extent->bounds.max, 1, most_rows));
   rows->block = round_up(clamp(rows->extent->bounds.max, 1, most_rows), rows->thread);
   const expr *panels = expr_ceil_over(columns->extent, columns->thread);
   int64_t most_panels = larger(1, (packs_left ? 256 : 128) / columns->thread);
@@ -177,6 +180,7 @@ static void choose_blocks(plan *made, const node *product, bool packs_left, int6
                      expr_estimate(rows->extent) >= 2 * (int64_t)FEWEST_ROWS;
   if (made->is_shallow)
     most_panels = clamp(cache / 8 / larger(1, depth->block), 128, 512) / columns->thread;
+  most_panels = tuned(of, KNOB_COLUMNS, most_panels);
   bool has_rows_enough =
       made->is_shallow && rows->extent->bounds.min >= (int64_t)machine->processors * FEWEST_ROWS;
   columns->block =
@@ -184,6 +188,7 @@ static void choose_blocks(plan *made, const node *product, bool packs_left, int6
                                          : panels_per_block(panels, most_panels, machine));
   made->columns_outermost =
       expr_estimate(depth->extent) > cache / 4 / larger(1, expr_estimate(columns->extent));
+  if (tuned_setting(of, KNOB_ORDER)) made->columns_outermost = !made->columns_outermost;
 }
 
 void add_scratch(plan *to, const node *anchor, const char *name, int64_t rows, int64_t columns) {
@@ -225,9 +230,9 @@ plan plan_panel_contraction(const kernel *of, const schedule_request *request) {
   rows->thread = smaller(tile.rows, larger(1, rows->extent->bounds.max));
   columns->vector = depth->vector = tile.lanes;
   columns->thread = tile.vectors * tile.lanes;
-  if (!request->forbids_winograd && suits_winograd(of, &made))
+  if (!request->forbids_winograd && suits_winograd(of, &made) && !tuned_setting(of, KNOB_DIRECT))
     return plan_winograd(of, made, machine);
-  choose_blocks(&made, product, packs_left, run, machine);
+  choose_blocks(&made, of, packs_left, run, machine);
 
   /* Sums stay in scratch memory from one chunk of the depth to the next. */
   bool is_chunked = depth->extent->bounds.max > depth->block;

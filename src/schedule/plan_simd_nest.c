@@ -1,6 +1,7 @@
 /* Loop nests for a CPU: vectors along the cheapest axis, and blocks of a few microseconds. */
 #include "graph/patterns.h"
 #include "schedule/planners.h"
+#include "schedule/tuning.h"
 
 enum { BLOCK_WORK = 1 << 15, FEWEST_LANES = 4 };
 
@@ -238,7 +239,7 @@ static void vectorize(plan *made, const kernel *of, access_list accesses,
 }
 
 /* The inner normal loops stay serial until they hold enough work; the rest become blocks. */
-static void parallelize(plan *made, double work_per_point, expr_pool *pool) {
+static void parallelize(plan *made, const kernel *of, double work_per_point, expr_pool *pool) {
   nest *loops = &made->loops;
   int whole_loops = made->transposed.value ? 3 : 0; /* a tile's, whose counters must stay */
   double work = work_per_point * reduction_trips(loops);
@@ -250,7 +251,7 @@ static void parallelize(plan *made, double work_per_point, expr_pool *pool) {
   for (int i = loops->loops.count - 1; i >= 0; i--) {
     loop next = loops->loops.items[i];
     if (next.reduces || next.mapping != TO_SERIAL) continue;
-    int64_t trips = is_full ? 1 : (int64_t)(BLOCK_WORK / work);
+    int64_t trips = is_full ? 1 : (int64_t)((double)tuned(of, KNOB_LAUNCH, BLOCK_WORK) / work);
     if (next.extent->bounds.max <= trips || whole_loops > 0) {
       whole_loops--;
       work *= (double)larger(1, next.extent->bounds.max);
@@ -277,6 +278,6 @@ plan plan_simd_nest(const kernel *of, const schedule_request *request) {
   plan made = {.generator = GENERATOR_NEST, .loops = coalesced_nest(of, &accesses)};
   vectorize(&made, of, accesses, request);
   made.is_streamed = !request->is_set_up && may_outgrow_caches(of) && !made.transposed.value;
-  parallelize(&made, arithmetic_of(of) + accesses.count, accesses.items[0].offset->pool);
+  parallelize(&made, of, arithmetic_of(of) + accesses.count, accesses.items[0].offset->pool);
   return made;
 }

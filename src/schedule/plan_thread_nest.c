@@ -6,6 +6,7 @@
 #include <math.h>
 
 #include "schedule/planners.h"
+#include "schedule/tuning.h"
 
 enum { RESIDENT_THREADS = 2048 };
 enum { BLOCK_THREADS = 128, MOST_THREADS = 512, MOST_UNROLLED = 8, MOST_THREAD_LANES = 8 };
@@ -158,7 +159,7 @@ plan plan_thread_nest(const kernel *of, const target *machine) {
   if (of->anchor && of->anchor->op == OP_SCATTER) made.split = count_owners(of, loops, machine);
   int64_t neighbours =
       rows_are_contiguous ? 1 : smaller(NEIGHBOURS, most_threads(machine) / sharing);
-  int64_t rows = larger(BLOCK_THREADS / sharing, neighbours);
+  int64_t rows = larger(tuned(of, KNOB_LAUNCH, BLOCK_THREADS) / sharing, neighbours);
   const expr *all_rows = fuse_all(loops, false);
   if (all_rows && rows > 1) {
     split_loops parts = nest_split(loops, all_rows, rows);

@@ -1,6 +1,7 @@
 /* When a contraction is a convolution that Winograd's algorithm computes faster, and its blocks. */
 #include "schedule/matrix.h"
 #include "schedule/panels.h"
+#include "schedule/tuning.h"
 
 enum { MOST_CHANNELS = 1024 };
 
@@ -79,14 +80,15 @@ plan plan_winograd(const kernel *of, plan direct, const target *machine) {
   squares->extent = count_squares(product);
   squares->thread = smaller(squares->thread, squares->extent->bounds.max);
   depth->extent = node_dim(product->inputs[0], -1);
-  depth->thread = depth->block = even_part(depth->extent, MOST_DEPTH, 4);
+  depth->thread = depth->block = even_part(depth->extent, tuned(of, KNOB_DEPTH, MOST_DEPTH), 4);
   columns->block = round_up(columns->extent->constant, columns->thread);
 
   int64_t pitch = round_up(depth->extent->constant, 2 * depth->vector) + depth->vector;
   int64_t square_bytes = WINOGRAD_POINTS * pitch * (int64_t)sizeof(float);
   int64_t room = machine->shared_bytes * 2 / 3 / square_bytes / squares->thread * squares->thread;
-  int64_t most =
-      smaller(room, clamp(machine->l2_bytes / square_bytes, FEWEST_SQUARES, MOST_SQUARES));
+  int64_t most = smaller(
+      room,
+      tuned(of, KNOB_ROWS, clamp(machine->l2_bytes / square_bytes, FEWEST_SQUARES, MOST_SQUARES)));
   squares->block = round_up(smaller(squares->extent->bounds.max, most), squares->thread);
 
   /* The odd row keeps the points of one patch out of each other's cache sets. */

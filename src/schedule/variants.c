@@ -1,7 +1,10 @@
 /* One plan cannot serve every size. The candidates are priced at a ladder of sizes, and the
  * cheapest path up the ladder is found, with a toll on each change of plan since each must be
  * compiled. */
+#include <math.h>
+
 #include "schedule/planners.h"
+#include "schedule/tuning.h"
 
 enum { MOST_RUNGS = 40, MOST_CANDIDATES = 64 };
 
@@ -52,6 +55,19 @@ static void price_rung(rung *at, int height, const plan_contest *contest) {
   }
 }
 
+/* For sizes that are fixed: the candidate that the tuner asks for, by its rank. One that the cost
+ * model finds much slower than the best is not worth a trial, and gives way to that. */
+static int ranked_candidate(const kernel *planned, const rung *only, int count) {
+  double costs[MOST_CANDIDATES] = {0};
+  for (int i = 0; i < count; i++) costs[i] = only->totals[i];
+  int best = cheapest(costs, count), chosen = best;
+  for (int rank = tuned_setting(planned, KNOB_TILE); rank > 0; rank--) {
+    costs[chosen] = INFINITY;
+    chosen = cheapest(costs, count);
+  }
+  return costs[chosen] <= 2 * only->totals[best] ? chosen : best;
+}
+
 void choose_variants(kernel *planned, const plan_contest *contest) {
   graph *owner = planned->anchor->graph;
   ENSURE(contest->candidates.count > 0 && contest->candidates.count <= MOST_CANDIDATES);
@@ -68,6 +84,7 @@ void choose_variants(kernel *planned, const plan_contest *contest) {
   }
 
   int chosen = cheapest(ladder[count - 1].totals, contest->candidates.count);
+  if (count == 1) chosen = ranked_candidate(planned, ladder, contest->candidates.count);
   const expr *is_not_above = NULL;
   for (int i = count - 1; i >= 0; i--) {
     if (i > 0 && ladder[i].came_from[chosen] == chosen) continue;

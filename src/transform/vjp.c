@@ -150,7 +150,9 @@ static void pull_node(const backward_pass *pass, const node *y, share g) {
     case OP_ATTENTION: apply(pass, pull_attention, y, g); break;
     case OP_ATTENTION_PART: pull_attention_part(pass, y, g.value); break;
     case OP_CUSTOM:
-      raise_error(TN_ERROR_UNSUPPORTED, "the kernel that computes %s has no gradient; give it a custom one", y->as.custom->name);
+      raise_error(TN_ERROR_UNSUPPORTED,
+                  "the kernel that computes %s has no gradient; give it a custom one",
+                  y->as.custom->name);
     case OP_INPUT:
     case OP_WEIGHT:
     case OP_PREPARED:

@@ -153,7 +153,9 @@ static const node *map_node(const batching *pass, const node *y, const node **in
     case OP_SCAN: return node_scan(in[0], as->scan.alu, as->scan.axis + 1);
     case OP_SORT: return node_sort(in[0], as->sort.axis + 1, as->sort.descending);
     case OP_CUSTOM:
-      raise_error(TN_ERROR_UNSUPPORTED, "the kernel that computes %s cannot be batched; give it a batch axis", as->custom->name);
+      raise_error(TN_ERROR_UNSUPPORTED,
+                  "the kernel that computes %s cannot be batched; give it a batch axis",
+                  as->custom->name);
     case OP_SCATTER:
       return node_scatter(in[0], as->scatter.axis + 1, in[1], in[2], as->scatter.adds);
     case OP_CONTRACT: return map_contract(pass, y);

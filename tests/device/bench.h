@@ -40,7 +40,8 @@ static inline bench open_bench(arena *memory) {
   return made;
 }
 
-static inline tn_buffer *buffer_of(const bench *on, tn_dtype dtype, int64_t count, const void *elements) {
+static inline tn_buffer *buffer_of(const bench *on, tn_dtype dtype, int64_t count,
+                                   const void *elements) {
   tn_buffer *made = NULL;
   succeeds(on, tn_buffer_create(on->device, dtype, count, TN_MEMORY_DEVICE, &made));
   if (elements) succeeds(on, tn_buffer_write(made, elements, (size_t)count * tn_dtype_size(dtype)));

@@ -2,8 +2,10 @@
 #include "device/bench.h"
 #include "tenter/transform.h"
 
-#define MATMUL "matmul(a: f32[m, k], b: f32[k, n]) -> c  c[i < m, j < n] = sum(p < k: a[i, p] * b[p, j])"
-#define SPREAD "spread(x: f32[m, k]) -> v  t[r < m, s < k] = x[r, s] + 1000  v[i < m] = var(p < k: t[i, p])"
+#define MATMUL \
+  "matmul(a: f32[m, k], b: f32[k, n]) -> c  c[i < m, j < n] = sum(p < k: a[i, p] * b[p, j])"
+#define SPREAD \
+  "spread(x: f32[m, k]) -> v  t[r < m, s < k] = x[r, s] + 1000  v[i < m] = var(p < k: t[i, p])"
 #define TOTAL "total(x: f32[m, k]) -> y  y[i < m] = sum(p < k: x[i, p])"
 
 static void faulty_definitions_are_explained(arena *memory) {
@@ -11,7 +13,8 @@ static void faulty_definitions_are_explained(arena *memory) {
       {"f(x: f32[n]) -> y\ny[i < n] = z[i]", "line 2, column 13: z is not defined"},
       {"f(x: f32[n]) -> y  y[i < n] = y[i - 1]", "y is not defined before this"},
       {"f(x: f32[n], k: i32[n]) -> y  y[i < n] = x[i] + k[i]", "add is given f32 and i32"},
-      {"f(x: f32[n], k: i32[n]) -> y  y[i < n] = x[k[i]]", "made of loops, sizes and whole numbers"},
+      {"f(x: f32[n], k: i32[n]) -> y  y[i < n] = x[k[i]]",
+       "made of loops, sizes and whole numbers"},
       {"f(x: f32[n]) -> y  y[i < n] = x[i, i]", "x has 1 axes, but is read with 2"},
       {"f(x: f32[n]) -> y  y[i < n] = sum(p < i: x[p])", "depends on a loop"},
       {"f(x: f32[n]) -> y  y = sum(p < n: x[p]) + sum(q < n: x[q])", "has one reduction"},
@@ -42,7 +45,9 @@ static void illegal_schedules_are_refused_with_the_reason(arena *memory) {
       {MATMUL, "cache_write(i, registers)", "c.j is inside a cache in registers"},
       {MATMUL, "cache_read(a, i, shared, row)", "depends on the sizes"},
       {MATMUL, "split(p, 4, o, l); cache_read(a, o, registers, four)", "must be unrolled"},
-      {MATMUL, "split(p, 1000000, o, l); split(j, 16, x, y); reorder(o, y); cache_read(b, o, shared, s)", "bytes of shared memory"},
+      {MATMUL,
+       "split(p, 1000000, o, l); split(j, 16, x, y); reorder(o, y); cache_read(b, o, shared, s)",
+       "bytes of shared memory"},
       {MATMUL, "cache_write(j, registers); split(j, 2, o, l)", "that loop must stay"},
       {MATMUL, "inline(c)", "c is an output"},
       {MATMUL, "reduce(c, welford)", "a plan for var"},
@@ -79,7 +84,8 @@ static const step_case step_cases[] = {
     {MATMUL, TILED "reorder(pi, ji)", "vectorize(ji)", false},
     {MATMUL, TILED, "unroll(pi)", false},
     {MATMUL, TILED, "cache_write(jo, shared)", false},
-    {MATMUL, TILED "unroll(ii); reorder(pi, ji); vectorize(ji)", "cache_write(jo, registers)", false},
+    {MATMUL, TILED "unroll(ii); reorder(pi, ji); vectorize(ji)", "cache_write(jo, registers)",
+     false},
     {MATMUL, TILED "unroll(pi)", "cache_read(a, ii, registers, row)", false},
     {MATMUL, TILED, "prefetch(b, po, 2)", false},
     {MATMUL, TILED STAGED, "pipeline(sa, 3)", false},
@@ -88,15 +94,17 @@ static const step_case step_cases[] = {
     {SPREAD, "", "inline(t)", false},
     {SPREAD, "inline(t)", "compute_at(v_mean, i, registers)", false},
     {SPREAD, "split(p, 8, o, l); vectorize(l)", "reduce(v, welford)", false},
-    {SPREAD, "reduce(v, welford); reduce(v, shared); split(p, 64, o, l); bind(l, thread)", "reduce(v, shuffle)", true},
+    {SPREAD, "reduce(v, welford); reduce(v, shared); split(p, 64, o, l); bind(l, thread)",
+     "reduce(v, shuffle)", true},
     {TOTAL, "split(p, 8, o, l); unroll(l)", "reduce(y, tree)", false},
     {TOTAL, "split(p, 8, o, l)", "reduce(y, grid); parallel(o)", false},
     {TOTAL, "split(p, 8, o, l); reduce(y, grid); parallel(o)", "reduce(y, atomic)", false},
     {TOTAL, "split(p, 12, o, l); reduce(y, shared)", "bind(l, thread)", true}};
 
-static tn_tensor *small_integers(tn_context *context, arena *memory, int64_t rows, int64_t columns) {
+static tn_tensor *small_integers(tn_context *context, arena *memory, int64_t rows,
+                                 int64_t columns) {
   uint64_t seed = (uint64_t)rows;
-  float *elements = NEW_ARRAY(memory, float, rows * columns);
+  float *elements = NEW_ARRAY(memory, float, rows *columns);
   for (int64_t i = 0; i < rows * columns; i++) elements[i] = (float)random_between(&seed, -4, 4);
   return tn_from_array(context, &(tn_array){TN_F32, 2, (int64_t[]){rows, columns}, elements});
 }
@@ -116,7 +124,8 @@ static void assert_close(arena *memory, tn_tensor *actual, tn_tensor *expected) 
 
 static void each_step_changes_the_code_and_not_the_answer(arena *memory) {
   bench on = open_bench(memory);
-  tn_tensor *a = small_integers(on.context, memory, 7, 75), *b = small_integers(on.context, memory, 75, 11);
+  tn_tensor *a = small_integers(on.context, memory, 7, 75),
+            *b = small_integers(on.context, memory, 75, 11);
   tn_tensor *results[COUNT_OF(step_cases)], *expected[COUNT_OF(step_cases)];
   int count = 0;
   for (const step_case *next = step_cases; next < step_cases + COUNT_OF(step_cases); next++) {
@@ -130,30 +139,39 @@ static void each_step_changes_the_code_and_not_the_answer(arena *memory) {
     if (strcmp(before, source) == 0) fail_msg("%s changes nothing", next->step);
     int inputs = next->definition[0] == 'm' ? 2 : 1;
     results[count] = applied(kernel, (tn_list){(tn_tensor *[]){a, b}, inputs});
-    expected[count++] = applied(kernel, (tn_list){(tn_tensor *[]){tn_to_device(a, "reference"), tn_to_device(b, "reference")}, inputs});
+    expected[count++] = applied(kernel, (tn_list){(tn_tensor *[]){tn_to_device(a, "reference"),
+                                                                  tn_to_device(b, "reference")},
+                                                  inputs});
     tn_kernel_free(kernel);
   }
   succeeds(&on, tn_evaluate(on.context, (tn_list){results, count}));
   for (int i = 0; i < count; i++) assert_close(memory, results[i], expected[i]);
-  assert_close(memory, expected[0], tn_matmul(tn_to_device(a, "reference"), tn_to_device(b, "reference")));
+  assert_close(memory, expected[0],
+               tn_matmul(tn_to_device(a, "reference"), tn_to_device(b, "reference")));
 }
 
 static void a_library_takes_strides_offsets_and_scalars(arena *memory) {
   bench on = open_bench(memory);
   tn_kernel *kernels[] = {
-      kernel_of(&on, "axpy(x: f32[m, n] strides(1, pitch) offset(skip), a: f32, b: i8) -> y strides(4, 2) offset(1)"
-                     "  y[i < m, j < n] = a * x[i, j] + f32(b)", "auto(y)"),
+      kernel_of(&on,
+                "axpy(x: f32[m, n] strides(1, pitch) offset(skip), a: f32, b: i8) -> y strides(4, "
+                "2) offset(1)"
+                "  y[i < m, j < n] = a * x[i, j] + f32(b)",
+                "auto(y)"),
       kernel_of(&on, "step(x: f32[n] aligned) -> y  y[i < n - 1] = x[i + 1] - x[i]", "")};
   tn_library *library = NULL;
   const tn_entry *axpy = NULL, *step = NULL;
-  is_refused(&on, tn_library_build(on.device, (tn_kernel *[]){kernels[0], kernels[0]}, 2, &library), "two kernels");
+  is_refused(&on, tn_library_build(on.device, (tn_kernel *[]){kernels[0], kernels[0]}, 2, &library),
+             "two kernels");
   succeeds(&on, tn_library_build(on.device, kernels, 2, &library));
   is_refused(&on, tn_library_find(library, "gemm", &axpy), "no kernel named \"gemm\"");
   succeeds(&on, tn_library_find(library, "axpy", &axpy));
   succeeds(&on, tn_library_find(library, "step", &step));
-  tn_buffer *x = buffer_of(&on, TN_F32, 6, (float[]){9, 2, 4, 9, 6, 8}), *y = buffer_of(&on, TN_F32, 8, (float[8]){0});
-  tn_argument given[] = {{"x", .buffer = x},  {"y", .buffer = y},      {"m", .integer = 2},    {"n", .integer = 2},
-                         {"a", .real = 0.5}, {"pitch", .integer = 3}, {"skip", .integer = 1}, {"b", .integer = -1}};
+  tn_buffer *x = buffer_of(&on, TN_F32, 6, (float[]){9, 2, 4, 9, 6, 8}),
+            *y = buffer_of(&on, TN_F32, 8, (float[8]){0});
+  tn_argument given[] = {{"x", .buffer = x},     {"y", .buffer = y},  {"m", .integer = 2},
+                         {"n", .integer = 2},    {"a", .real = 0.5},  {"pitch", .integer = 3},
+                         {"skip", .integer = 1}, {"b", .integer = -1}};
   succeeds(&on, tn_stream_launch(on.stream, axpy, given, 8));
   assert_memory_equal(contents_of(&on, y), ((float[]){0, 0, 0, 2, 0, 1, 0, 3}), 32);
   is_refused(&on, tn_stream_launch(on.stream, axpy, given, 7), "axpy: b is not given");
@@ -184,7 +202,8 @@ static void sum_cubes(void *user, tn_tensor *const *inputs, tn_tensor **outputs)
   tn_tensor *cubes = NULL, *doubled = tn_add(inputs[0], inputs[0]);
   tn_function forward = {call_kernel, pair[0], 1, 1};
   if (pair[1]) {
-    tn_custom_gradient(tn_context_of(doubled), forward, (tn_function){call_gradient, pair[1], 3, 1}, TN_LIST(doubled), &cubes);
+    tn_custom_gradient(tn_context_of(doubled), forward, (tn_function){call_gradient, pair[1], 3, 1},
+                       TN_LIST(doubled), &cubes);
   } else {
     call_kernel(pair[0], &doubled, &cubes);
   }
@@ -193,23 +212,30 @@ static void sum_cubes(void *user, tn_tensor *const *inputs, tn_tensor **outputs)
 
 static void a_kernel_has_its_own_gradient(arena *memory) {
   bench on = open_bench(memory);
-  tn_kernel *pair[] = {kernel_of(&on, "cube(x: f32[n]) -> y  y[i < n] = x[i] * x[i] * x[i]", "auto(y)"),
-                       kernel_of(&on, "slope(x: f32[n], y: f32[n], g: f32[n]) -> d  d[i < n] = 3 * x[i] * x[i] * g[i]", "auto(d)")};
+  tn_kernel *pair[] = {
+      kernel_of(&on, "cube(x: f32[n]) -> y  y[i < n] = x[i] * x[i] * x[i]", "auto(y)"),
+      kernel_of(&on,
+                "slope(x: f32[n], y: f32[n], g: f32[n]) -> d  d[i < n] = 3 * x[i] * x[i] * g[i]",
+                "auto(d)")};
   tn_tensor *x = vector_of(on.context, TN_F32, 3, (float[]){1, 2, -1}), *gradient = NULL;
   tn_function function = {sum_cubes, (void *)pair, 1, 1};
   succeeds(&on, tn_grad(on.context, function, TN_LIST(x), TN_EMPTY_LIST, &gradient));
   assert_memory_equal(elements_of(memory, gradient), ((float[]){24, 96, 24}), 12);
   pair[1] = NULL;
-  is_refused(&on, tn_grad(on.context, function, TN_LIST(x), TN_EMPTY_LIST, &gradient), "has no gradient");
+  is_refused(&on, tn_grad(on.context, function, TN_LIST(x), TN_EMPTY_LIST, &gradient),
+             "has no gradient");
 }
 
 static void operands_may_be_views_repeated_or_empty(arena *memory) {
   bench on = open_bench(memory);
   tn_kernel *matmul = kernel_of(&on, MATMUL, TILED);
   tn_tensor *x = tn_reshape(small_integers(on.context, memory, 2, 8), TN_SHAPE(4, 4));
-  tn_tensor *wide = tn_ones(on.context, TN_F32, TN_SHAPE(0, 4)), *tall = tn_ones(on.context, TN_F32, TN_SHAPE(4, 0));
-  assert_close(memory, tn_add(applied(matmul, TN_LIST(x, x)), applied(matmul, TN_LIST(tall, wide))), tn_matmul(x, x));
-  is_refused(&on, tn_check(applied(matmul, TN_LIST(x, wide))), "an axis of b has length 0, where 4");
+  tn_tensor *wide = tn_ones(on.context, TN_F32, TN_SHAPE(0, 4)),
+            *tall = tn_ones(on.context, TN_F32, TN_SHAPE(4, 0));
+  assert_close(memory, tn_add(applied(matmul, TN_LIST(x, x)), applied(matmul, TN_LIST(tall, wide))),
+               tn_matmul(x, x));
+  is_refused(&on, tn_check(applied(matmul, TN_LIST(x, wide))),
+             "an axis of b has length 0, where 4");
   is_refused(&on, tn_check(applied(matmul, TN_LIST(x, tn_cast(x, TN_I32)))), "b must be f32");
   is_refused(&on, tn_check(applied(matmul, TN_LIST(x))), "matmul has 2 inputs");
 }
@@ -217,14 +243,17 @@ static void operands_may_be_views_repeated_or_empty(arena *memory) {
 static void source_code_is_an_operation(arena *memory) {
   static const char c[] =
       "void shift(long long *arguments, long long block, void *shared) {\n"
-      "  float *x = (float *)arguments[0], *y = (float *)arguments[1], *z = (float *)arguments[2];\n"
+      "  float *x = (float *)arguments[0], *y = (float *)arguments[1], *z = (float "
+      "*)arguments[2];\n"
       "  z[block] = x[block] * y[block] + arguments[3];\n}\n";
   static const char cuda[] =
-      "extern \"C\" __global__ void __launch_bounds__(1) shift(float *x, float *y, float *z, long long by) {\n"
+      "extern \"C\" __global__ void __launch_bounds__(1) shift(float *x, float *y, float *z, long "
+      "long by) {\n"
       "  z[blockIdx.x] = x[blockIdx.x] * y[blockIdx.x] + by;\n}\n";
   bench on = open_bench(memory);
   tn_tensor *x = vector_of(on.context, TN_F32, 3, (float[]){1, 2, 3});
-  tn_source_kernel shift = {on.has_threads ? cuda : c, "shift", TN_F32, TN_SHAPE(3), 3, .numbers = TN_SHAPE(10)};
+  tn_source_kernel shift = {on.has_threads ? cuda : c, "shift", TN_F32, TN_SHAPE(3), 3,
+                            .numbers = TN_SHAPE(10)};
   tn_tensor *y = tn_add(tn_source_apply(on.context, &shift, TN_LIST(x, x)), x);
   assert_memory_equal(elements_of(memory, y), ((float[]){12, 16, 22}), 12);
   shift.source = "nonsense";
@@ -232,7 +261,8 @@ static void source_code_is_an_operation(arena *memory) {
   assert_int_equal(tn_evaluate(on.context, TN_LIST(y)), TN_ERROR_COMPILER);
 }
 
-TEST_MAIN(TEST(faulty_definitions_are_explained), TEST(illegal_schedules_are_refused_with_the_reason),
-          TEST(each_step_changes_the_code_and_not_the_answer), TEST(a_library_takes_strides_offsets_and_scalars),
-          TEST(a_kernel_has_its_own_gradient), TEST(operands_may_be_views_repeated_or_empty),
-          TEST(source_code_is_an_operation))
+TEST_MAIN(TEST(faulty_definitions_are_explained),
+          TEST(illegal_schedules_are_refused_with_the_reason),
+          TEST(each_step_changes_the_code_and_not_the_answer),
+          TEST(a_library_takes_strides_offsets_and_scalars), TEST(a_kernel_has_its_own_gradient),
+          TEST(operands_may_be_views_repeated_or_empty), TEST(source_code_is_an_operation))

@@ -1,5 +1,6 @@
 /* Seeded random schedules: whatever steps are accepted, the answer is the interpreter's. Inputs are
- * small integers, so that sums in any order agree. TEST_SEED and TEST_SEED_COUNT choose the seeds. */
+ * small integers, so that sums in any order agree. TEST_SEED and TEST_SEED_COUNT choose the seeds.
+ */
 #include <stdlib.h>
 
 #include "compute/definition.h"
@@ -10,13 +11,17 @@ static const char *const definitions[] = {
     "(a: f32[m, k], b: f32[k, n]) -> c  c[i < m, j < n] = sum(p < k: a[i, p] * b[p, j])",
     "(a: f32[m, k], w: f32[3, 2]) -> y  t[i < m, j < k] = a[i, j] * 2 + 1"
     "  y[i < m, j < k] = sum(p < 3, q < 2: t[i + p - 1, 2 * j - q] * w[p, q])",
-    "(x: f32[m, 19]) -> y  top[i < m] = max(p < 19: x[i, p])  e[i < m, j < 19] = exp(x[i, j] - top[i])"
+    "(x: f32[m, 19]) -> y  top[i < m] = max(p < 19: x[i, p])  e[i < m, j < 19] = exp(x[i, j] - "
+    "top[i])"
     "  s[i < m] = sum(p < 19: e[i, p])  y[i < m, j < 19] = e[i, j] / s[i]",
-    "(x: f32[m, k]) -> v, u  v[i < m] = sqrt(var(p < k: x[i, p]) + 1)  u[j < k] = mean(p < m: x[p, j])",
-    "(x: i32[m, k]) -> s  t[i < k, j < m] = x[j, k - 1 - i] - i  s = sum(p < k, q < m: t[p, q] * (q % 3))",
+    "(x: f32[m, k]) -> v, u  v[i < m] = sqrt(var(p < k: x[i, p]) + 1)  u[j < k] = mean(p < m: x[p, "
+    "j])",
+    "(x: i32[m, k]) -> s  t[i < k, j < m] = x[j, k - 1 - i] - i  s = sum(p < k, q < m: t[p, q] * "
+    "(q % 3))",
     "(a: f16[m, k], b: i8[n]) -> c, any  t[i < m, j < n] = min(p < k: a[i, p] + f32(b[j]))"
     "  c[i < m, j < n] = f16(t[i, j] + t[i, j + 1])  any[i < m] = max(p < k: a[i, p] > 3)",
-    "(x: f64[n]) -> y  t[i < n] = x[i - 1] + x[i + 1]  u[i < n] = t[i] * t[i / 2]  y[i < n] = u[i - 2] + u[i]",
+    "(x: f64[n]) -> y  t[i < n] = x[i - 1] + x[i + 1]  u[i < n] = t[i] * t[i / 2]  y[i < n] = u[i "
+    "- 2] + u[i]",
 };
 
 typedef struct drafting {
@@ -30,7 +35,8 @@ typedef struct drafting {
 } drafting;
 
 #define PICK(d, ...) \
-  ((const char *[]){__VA_ARGS__})[random_between(&(d)->seed, 0, TN_COUNT_OF(const char *, __VA_ARGS__) - 1)]
+  ((const char *[]){ \
+      __VA_ARGS__})[random_between(&(d)->seed, 0, TN_COUNT_OF(const char *, __VA_ARGS__) - 1)]
 
 static const stage *any_tensor(drafting *d, int first) {
   return d->whole->stages.items[random_between(&d->seed, first, d->whole->stages.count - 1)];
@@ -58,7 +64,8 @@ static const char *propose_mapping(drafting *d, const char *own, const char *x, 
         const char *name = format_string(memory, "%s.%s", own, (*other)->name);
         if (!(*other)->is_gone && strcmp(name, x) != 0) text_print(&order, "%s, ", name);
       }
-      use = format_string(memory, "reorder(%s%s); vectorize(%s)", text_string(&order), inner, inner);
+      use =
+          format_string(memory, "reorder(%s%s); vectorize(%s)", text_string(&order), inner, inner);
       trips = lanes;
       break;
     }
@@ -73,13 +80,16 @@ static const char *propose(drafting *d) {
   arena *memory = d->on->memory;
   const stage *of = any_tensor(d, d->whole->input_count);
   const char *x = any_loop(d, of), *y = any_loop(d, of), *other = any_tensor(d, 0)->name;
-  const char *place = PICK(d, "shared", "registers"), *factor = PICK(d, "1", "2", "3", "4", "7", "16");
+  const char *place = PICK(d, "shared", "registers"),
+             *factor = PICK(d, "1", "2", "3", "4", "7", "16");
   const char *plan = PICK(d, "tree", "welford", "shuffle", "shared", "atomic", "grid");
   int id = d->fresh++;
   switch (random_between(&d->seed, 0, 19)) {
     case 0: return format_string(memory, "split(%s, %s, o%d, n%d)", x, factor, id, id);
     case 1: return format_string(memory, "fuse(%s, %s, f%d)", x, y, id);
-    case 2: return format_string(memory, "tile(%s, %s, %s, 4, a%d, b%d, c%d, d%d)", x, y, factor, id, id, id, id);
+    case 2:
+      return format_string(memory, "tile(%s, %s, %s, 4, a%d, b%d, c%d, d%d)", x, y, factor, id, id,
+                           id, id);
     case 3: return format_string(memory, "reorder(%s, %s)", x, y);
     case 4: return format_string(memory, "parallel(%s)", x);
     case 5: return format_string(memory, "%s(%s)", PICK(d, "inline", "auto"), other);
@@ -113,7 +123,8 @@ static void draft_schedule(drafting *d, int attempts) {
     const char *steps = propose(d);
     tn_status status = tn_kernel_schedule(d->kernel, steps);
     if (status == TN_ERROR_INTERNAL) {
-      fail_msg("%s\n%s%s\n%s", d->source, text_string(&d->accepted), steps, tn_error_message(d->on->context));
+      fail_msg("%s\n%s%s\n%s", d->source, text_string(&d->accepted), steps,
+               tn_error_message(d->on->context));
     }
     if (status != TN_OK) continue;
     text_print(&d->accepted, "%s\n", steps);
@@ -137,12 +148,15 @@ static void check_once(drafting *d, const tn_entry *entry) {
   }
   for (; count < arrays; count++) {
     bool is_input = count < plain->input_count;
-    const stage *of = is_input ? plain->stages.items[count] : plain->outputs.items[count - plain->input_count];
+    const stage *of =
+        is_input ? plain->stages.items[count] : plain->outputs.items[count - plain->input_count];
     int64_t length = expr_evaluate(stage_span(of), sizes) + (is_input ? 0 : MARGIN);
     void *made = arena_allocate(on->memory, (size_t)length, tn_dtype_size(of->dtype));
     for (int64_t i = 0; i < length; i++)
-      scalar_store(of->dtype, made, i, scalar_of_real(of->dtype, (double)random_between(&d->seed, -4, 4)));
-    arguments[count] = (tn_argument){of->name, .buffer = buffer_of(on, of->dtype, length, elements[count] = made)};
+      scalar_store(of->dtype, made, i,
+                   scalar_of_real(of->dtype, (double)random_between(&d->seed, -4, 4)));
+    arguments[count] =
+        (tn_argument){of->name, .buffer = buffer_of(on, of->dtype, length, elements[count] = made)};
   }
   succeeds(on, tn_stream_launch(on->stream, entry, arguments, arrays + plain->sizes.count));
   for (int n = plain->input_count; n < arrays; n++) {
@@ -153,8 +167,8 @@ static void check_once(drafting *d, const tn_entry *entry) {
       double got = scalar_as_real(of->dtype, scalar_load(of->dtype, actual, i));
       double wanted = scalar_as_real(of->dtype, scalar_load(of->dtype, elements[n], i));
       if (fabs(got - wanted) <= 1e-5 * (1 + fabs(wanted))) continue;
-      fail_msg("%s\n%s%s[%lld] is %g, not %g; the first size is %lld", d->source, text_string(&d->accepted),
-               of->name, (long long)i, got, wanted, (long long)sizes[0]);
+      fail_msg("%s\n%s%s[%lld] is %g, not %g; the first size is %lld", d->source,
+               text_string(&d->accepted), of->name, (long long)i, got, wanted, (long long)sizes[0]);
     }
   }
   for (int n = 0; n < arrays; n++) tn_buffer_free(arguments[n].buffer);
@@ -166,7 +180,8 @@ static int number_from(const char *variable, int fallback) {
 
 static void legal_schedules_keep_the_answer(arena *memory) {
   enum { TOGETHER = COUNT_OF(definitions), ATTEMPTS = 120 };
-  int first = number_from("TEST_SEED", 0), end = first + number_from("TEST_SEED_COUNT", 4 * TOGETHER);
+  int first = number_from("TEST_SEED", 0),
+      end = first + number_from("TEST_SEED_COUNT", 4 * TOGETHER);
   for (int start = first; start < end; start += TOGETHER) {
     bench on = open_bench(arena_create_child(memory));
     drafting drafts[TOGETHER];
@@ -174,9 +189,10 @@ static void legal_schedules_keep_the_answer(arena *memory) {
     int count = (int)smaller(TOGETHER, end - start);
     for (int i = 0; i < count; i++) {
       int seed = start + i;
-      drafts[i] = (drafting){&on, (uint64_t)seed,
-                             .source = format_string(on.memory, "seed%d%s", seed, definitions[seed % TOGETHER]),
-                             .accepted = {.memory = on.memory}};
+      drafts[i] = (drafting){
+          &on, (uint64_t)seed,
+          .source = format_string(on.memory, "seed%d%s", seed, definitions[seed % TOGETHER]),
+          .accepted = {.memory = on.memory}};
       draft_schedule(&drafts[i], (int)random_between(&drafts[i].seed, 10, ATTEMPTS));
       kernels[i] = drafts[i].kernel;
     }

@@ -30,7 +30,8 @@ static void a_view_shares_and_outlives_its_buffer(arena *memory) {
   is_refused(&on, tn_buffer_view(whole, 2, TN_I32, 1, &bytes), "not on a boundary of i32");
   is_refused(&on, tn_buffer_view(whole, 28, TN_I32, 2, &bytes), "do not lie within");
   is_refused(&on, tn_buffer_write(part, "", 1), "has 8 bytes, not 1");
-  is_refused(&on, tn_buffer_create(on.device, TN_F64, INT64_MAX, TN_MEMORY_DEVICE, &bytes), "out of");
+  is_refused(&on, tn_buffer_create(on.device, TN_F64, INT64_MAX, TN_MEMORY_DEVICE, &bytes),
+             "out of");
   tn_buffer_free(whole);
   succeeds(&on, tn_buffer_view(part, 4, TN_U8, 1, &bytes));
   assert_int_equal(*(uint8_t *)contents_of(&on, bytes), 254);
@@ -96,7 +97,8 @@ static void a_barrier_orders_all_streams(arena *memory) {
 
 static void devices_do_not_mix(arena *memory) {
   bench on = open_bench(memory), other = open_bench(memory);
-  is_refused(&on, tn_stream_copy(on.stream, counting(&on, 1), counting(&other, 1)), "another device");
+  is_refused(&on, tn_stream_copy(on.stream, counting(&on, 1), counting(&other, 1)),
+             "another device");
   assert_int_equal(tn_stream_synchronize(NULL), TN_ERROR_ARGUMENT);
 }
 

@@ -64,9 +64,14 @@ def test_the_other_back_ends_have_switches(switched, name, mark):
     assert mark in switched("compile", DIGITS[0], "--depth", "source", **{name: 1}).stdout
 
 
-@pytest.mark.parametrize("name", ["OPTLOCAL", "KOPT", "KCACHE"])
-def test_switches_of_missing_parts_draw_a_warning(switched, name):
-    assert f"{name} is not available" in switched("run", *DIGITS, **{name: 1}).stderr
+@pytest.mark.parametrize("name", ["OPTLOCAL", "KOPT"])
+def test_the_tuner_runs_before_the_model_and_says_so(switched, name):
+    run = switched("run", *DIGITS, "--tune-seconds=0", DEBUG=1, **{name: 1})
+    assert "tried 0 plans" in run.stderr
+
+
+def test_kcache_turns_stored_plans_off(switched):
+    assert "not kept" in switched("tune", KCACHE=0).stdout
 
 
 def test_torch_runs_on_the_oracle(switched):

@@ -1,0 +1,64 @@
+"""Users' kernels and the device API."""
+
+import gc
+import threading
+
+import numpy as np
+import pytest
+
+import tenter
+from tenter import kernels
+
+SCALE = "scale(x: f32[n], by: f32) -> y  y[i < n] = by * x[i]"
+
+
+def test_a_kernel_is_an_operation_with_its_own_gradient():
+    cube = kernels.Kernel("cube(x: f32[n]) -> y  y[i < n] = x[i] * x[i] * x[i]", "auto(y)")
+    slope = kernels.Kernel("slope(x: f32[n], g: f32[n]) -> d  d[i < n] = 3 * x[i] * x[i] * g[i]")
+    cubed = tenter.custom_gradient(cube, lambda inputs, _, g: slope(inputs[0], g))
+    gradient = tenter.jit(tenter.grad(lambda x: cubed(x).sum()))
+    assert gradient(np.float32([1, 2, -3])).numpy().tolist() == [3, 12, 27]
+
+
+def test_an_illegal_step_is_refused_and_changes_nothing():
+    scale = kernels.Kernel(SCALE)
+    before = scale.source()
+    with pytest.raises(tenter.ArgumentError, match="split it first"):
+        scale.schedule("vectorize(i)")
+    assert scale.source() == before != scale.schedule("split(i, 4, o, l); unroll(l)").source()
+
+
+def test_source_is_an_operation():
+    source = "void f(long long *a, long long block, void *s) { ((long long *)a[0])[block] = a[1]; }"
+    made = kernels.apply_source(source, "f", [], dtype="i64", shape=[2], blocks=2, numbers=[7])
+    assert made.numpy().tolist() == [7, 7]
+
+
+def test_streams_run_a_library_beside_the_caller():
+    assert "f32" in kernels.devices()[0].scalar_dtypes
+    device = kernels.Device()
+    first, second = device.stream(), device.stream()
+    scale = device.library(kernels.Kernel(SCALE, "auto(y)"))["scale"]
+    x, y, host = (
+        device.buffer("f32", 8),
+        device.buffer("f32", 6),
+        device.buffer("f32", 3, pinned=True),
+    )
+    x.write(np.arange(8, dtype="f4"))
+    gate = threading.Event()
+    first.call(gate.wait)
+    first.launch(scale, x=x.view(8, 6), y=y, n=6, by=0.5)
+    done = first.record()
+    second.wait(done)
+    second.copy_rows(host, y, count=3, width=1, to_stride=1, from_stride=2)
+    was_held = not done.has_passed()
+    gate.set()
+    second.synchronize()
+    assert was_held
+    assert y.read().tolist() == [1, 1.5, 2, 2.5, 3, 3.5]
+    with pytest.raises(tenter.ArgumentError, match="y needs 8 elements"):
+        first.launch(scale, x=x, y=y, n=8, by=1)
+    seen = host.numpy()
+    del device, first, second, scale, x, y, host, done
+    gc.collect()
+    assert seen.tolist() == [1, 2, 3]
