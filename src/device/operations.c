@@ -23,6 +23,11 @@ static const custom_kernel *intern_kernel(const operation *call, custom_kernel d
   return *known = arena_copy(store->memory, &draft, sizeof draft);
 }
 
+static void require_input(const operation *call) {
+  if (call->operand_count > 0) return;
+  raise_error(TN_ERROR_UNSUPPORTED, "an operation needs at least one input");
+}
+
 /* ---- Definitions */
 
 static definition *define_for(const operation *call, const tn_kernel *kernel) {
@@ -47,6 +52,7 @@ static definition *define_for(const operation *call, const tn_kernel *kernel) {
 
 static const node *build_defined(const operation *call) {
   const tn_kernel *kernel = call->arguments;
+  require_input(call);
   definition *defined = define_for(call, kernel);
   target machine = target_find(&call->context->settings);
   definition_schedule(defined, text_string(&kernel->schedule), &machine);
@@ -82,6 +88,7 @@ tn_status tn_kernel_apply(tn_kernel *kernel, tn_list inputs, tn_tensor **outputs
 
 static const node *build_source(const operation *call) {
   const tn_source_kernel *given = call->arguments;
+  require_input(call);
   require_argument(given, "kernel");
   require_argument(given->source, "source");
   require_argument(given->entry, "entry");

@@ -29,9 +29,11 @@ def test_an_illegal_step_is_refused_and_changes_nothing():
 
 
 def test_source_is_an_operation():
-    source = "void f(long long *a, long long block, void *s) { ((long long *)a[0])[block] = a[1]; }"
-    made = kernels.apply_source(source, "f", [], dtype="i64", shape=[2], blocks=2, numbers=[7])
-    assert made.numpy().tolist() == [7, 7]
+    source = "void f(long long *a, long long block, void *s) { ((long long *)a[1])[block] = a[2]; }"
+    launch = {"dtype": "i64", "shape": [2], "blocks": 2, "numbers": [7]}
+    assert kernels.apply_source(source, "f", [np.ones(1)], **launch).numpy().tolist() == [7, 7]
+    with pytest.raises(tenter.UnsupportedError, match="at least one input"):
+        kernels.apply_source(source, "f", [], **launch)
 
 
 def test_streams_run_a_library_beside_the_caller():
