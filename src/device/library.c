@@ -225,9 +225,11 @@ static void place_tensors(arena *scratch, launching *job) {
           smaller(saturating_multiply(elements, dtype_bytes(of->dtype)), ABSURD_BYTES));
     }
   }
-  char *start = stream_scratch(job->stream, larger(scratch_bytes, 1));
-  for (int i = 0; i < count; i++)
-    job->addresses[i] = job->buffers[i] ? job->buffers[i]->address : start + offsets[i];
+  char *start = stream_scratch(job->stream, scratch_bytes);
+  for (int i = 0; i < count; i++) {
+    if (start) job->addresses[i] = start + offsets[i];
+    if (job->buffers[i]) job->addresses[i] = job->buffers[i]->address;
+  }
 }
 
 static command command_for(arena *scratch, const launching *job, int number) {
