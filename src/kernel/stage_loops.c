@@ -57,7 +57,7 @@ typedef struct guard_range {
 } guard_range;
 
 static guard_range range_of(const stage_cursor *at, const expr *guard, int depth) {
-  if (!may_branch_on(at, guard)) return (guard_range){NULL};
+  if (!may_branch_on(at, guard)) return (guard_range){0};
   expr_list running = running_counters(at, depth);
   guard = cursor_index(at, guard);
   guard_range range = {index_bound(guard, running, false),
