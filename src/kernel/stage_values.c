@@ -76,7 +76,7 @@ const expr *element_offset(const stage_cursor *at, const stage *of, const positi
                                  expr_sub(element->dims[axis], of->held.origin.dims[axis]))
                       : expr_add(offset, expr_mul(element->dims[axis], of->strides.dims[axis]));
   }
-  if (of->slots > 1)
+  if (of->site && of->slots > 1)
     offset = expr_tiled(expr_modulo(of->site->counter, of->slots), box_slot_elements(of), offset);
   return cursor_index(at, offset);
 }

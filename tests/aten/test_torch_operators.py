@@ -122,6 +122,10 @@ EXCEPTIONS = {
     "as_strided.partial_views": "a view that reaches outside its input falls back",
     "nn.functional.interpolate.bilinear": "on uint8, PyTorch's decomposition may be off by 1",
 }
+ON_A_GPU = {
+    "full_like": "a sample asks for a result on the CPU, which falls back",
+    "_softmax_backward_data": "eager mode itself refuses a sample",
+}
 
 # Eager mode's own rounding is large: in a norm of one element, and in coordinates of a half type.
 JUDGED_IN_DOUBLE = {"native_layer_norm", "nn.functional.layer_norm", "grid_sampler_2d"}
@@ -238,7 +242,9 @@ def assert_matches(ours, theirs, number):
 
 
 @pytest.mark.parametrize("entry", list(entries()))
-def test_samples(torch_device, entry):
+def test_samples(torch_device, entry, request):
+    if torch_device == "cuda" and entry.full_name in ON_A_GPU:
+        request.applymarker(pytest.mark.xfail(reason=ON_A_GPU[entry.full_name]))
     warnings.simplefilter("ignore")
     batch = Batch(entry, list(samples_of(entry, torch_device)))
     whole = torch.compiler.allow_in_graph(lambda tensors: batch(tensors))

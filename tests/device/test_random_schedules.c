@@ -175,7 +175,8 @@ static void check_once(drafting *d, const tn_entry *entry) {
 }
 
 static int number_from(const char *variable, int fallback) {
-  return getenv(variable) ? (int)strtol(getenv(variable), NULL, 10) : fallback;
+  const char *given = getenv(variable);
+  return given ? (int)strtol(given, NULL, 10) : fallback;
 }
 
 static void legal_schedules_keep_the_answer(arena *memory) {
