@@ -58,9 +58,30 @@ const node *onnx_quantize_linear(onnx_call *call) {
   return narrow_round(narrow, steps, (narrowing){.saturates = call_integer(call, "saturate", 1)});
 }
 
+/* A constant matrix of 8-bit codes, with a scale for each whole block or for each row or column, in
+ * the form of op_dequantize_groups. Otherwise NULL. */
+static const node *dequantize_weights(const onnx_call *call) {
+  quantized x = {call_input(call, 0), call_input(call, 1), call_optional_input(call, 2)};
+  bool has_bytes = dtype_is(x.codes->dtype, INTEGER) && dtype_bytes(x.codes->dtype) == 1;
+  if (!call->step->is_derived || !has_bytes || node_rank(x.codes) != 2) return NULL;
+  if (is_single(x.scale) || (x.zero && x.zero->shape != x.scale->shape)) return NULL;
+  int axis = op_axis(call_integer(call, "axis", 1), 2);
+  int64_t block = call_integer(call, "block_size", 0);
+  if (node_rank(x.scale) != (block ? 2 : 1)) return NULL;
+  if (block && expr_times(node_dim(x.scale, axis), block) != node_dim(x.codes, axis)) return NULL;
+  int grouped = block ? axis : 1 - axis;
+  const node **parts[] = {&x.codes, &x.scale, &x.zero};
+  for (int i = 0; i < COUNT_OF(parts) && *parts[i]; i++) {
+    *parts[i] = node_rank(*parts[i]) == 1 ? op_unsqueeze(*parts[i], AXIS(1))
+                                          : op_move_axis(*parts[i], grouped, 1);
+  }
+  return op_move_axis(op_dequantize_groups(x), 1, grouped);
+}
+
 const node *onnx_dequantize_linear(onnx_call *call) {
-  quantized x = linear_parameters(call);
-  return op_cast(op_dequantize(x), dtype_or(call, "output_dtype", x.scale->dtype));
+  const node *y = dequantize_weights(call);
+  if (!y) y = op_dequantize(linear_parameters(call));
+  return op_cast(y, dtype_or(call, "output_dtype", call_input(call, 1)->dtype));
 }
 
 const node *onnx_dynamic_quantize_linear(onnx_call *call) {
@@ -241,31 +262,38 @@ const node *onnx_convolution_of_codes(const onnx_call *call) {
 /* ---- Packed codes */
 
 const node *onnx_matmul_n_bits(onnx_call *call) {
-  enum { INPUT, PACKED, SCALES, ZEROS, GROUPS, BIAS };
+  enum { INPUT, PACKED, SCALES, ZEROS, GROUPS, BIAS, MOST_FEATURES = INT32_MAX };
   int64_t bits = call_integer(call, "bits", 4), block = call_required_integer(call, "block_size");
   int64_t depth = call_required_integer(call, "K"), columns = call_required_integer(call, "N");
-  if ((bits != 2 && bits != 4 && bits != 8) || block < 1 || depth < 1 || columns < 1) {
+  if ((bits != 2 && bits != 4 && bits != 8) || smaller(block, smaller(depth, columns)) < 1 ||
+      larger(block, depth) > MOST_FEATURES) {
     raise_error(TN_ERROR_ARGUMENT, "\"bits\" must be 2, 4 or 8, and every length positive");
   }
   graph *owner = call->graph;
+  const expr *blocks = graph_number(owner, ceil_divide(depth, block));
   shape by_column = {2, {graph_number(owner, columns), graph_number(owner, -1)}};
   const node *packed = op_reshape_inferring(call_input(call, PACKED), &by_column, false);
-  quantized weights = {op_unpack_bits(packed, (int)bits, graph_number(owner, depth)),
-                       .scale = op_reshape_inferring(call_input(call, SCALES), &by_column, false)};
+  quantized weights = {
+      op_unpack_bits(packed, (int)bits, expr_times(blocks, block)),
+      .scale = op_reshape(call_input(call, SCALES), &(shape){2, {by_column.dims[0], blocks}})};
   const node *zeros = call_optional_input(call, ZEROS);
   weights.zero = zeros ? op_reshape_inferring(zeros, &by_column, false)
                        : node_like(weights.scale, 1 << (bits - 1));
-  if (weights.zero->dtype == TN_U8) {
-    weights.zero = op_unpack_bits(weights.zero, (int)bits, node_dim(weights.scale, 1));
+  if (weights.zero->dtype == TN_U8) weights.zero = op_unpack_bits(weights.zero, (int)bits, blocks);
+  const node *x = call_input(call, INPUT), *groups = call_optional_input(call, GROUPS);
+  op_check_rank(x, "the input", 1, MAX_USER_RANK);
+  if (groups) { /* each code has its own scale */
+    op_check_rank(groups, "the vector of groups", 1, 1);
+    slicing used = {graph_number(owner, 0), graph_number(owner, depth), 1};
+    groups = op_slice(groups, 0, used);
+    weights = (quantized){op_slice(weights.codes, 1, used), op_gather(weights.scale, 1, groups),
+                          op_gather(weights.zero, 1, groups)};
+  } else { /* zeros meet the codes that fill up the last block */
+    x = node_pad(x, node_rank(x) - 1, graph_number(owner, 0),
+                 graph_number(owner, round_up(depth, block) - depth), (scalar){0});
   }
-  const node *groups = call_optional_input(call, GROUPS);
-  const node **parameters[] = {&weights.scale, &weights.zero};
-  for (int i = 0; i < COUNT_OF(parameters); i++) {
-    *parameters[i] = groups ? op_gather(*parameters[i], 1, groups)
-                            : per_block(*parameters[i], weights.codes, 1, block);
-  }
-  const node *x = call_input(call, INPUT);
-  return op_linear(x, op_cast(op_dequantize(weights), x->dtype), call_optional_input(call, BIAS));
+  return op_linear(x, op_cast(op_dequantize_groups(weights), x->dtype),
+                   call_optional_input(call, BIAS));
 }
 
 /* `group` digits share a number of `bits` bits. Plain codes are digits in groups of one. */

@@ -36,6 +36,18 @@ const node *op_dequantize(quantized x) {
   return op_multiply(steps, op_broadcast_to(scale, steps->shape));
 }
 
+const node *op_dequantize_groups(quantized x) {
+  op_check_dtype(x.scale, "the scale", FLOATING);
+  const node *scale = op_unsqueeze(op_widen(x.scale), AXIS(2));
+  const node *steps = op_cast(op_split_axis(x.codes, 1, node_dim(scale, 1)), scale->dtype);
+  const node *y = op_multiply(steps, op_broadcast_to(scale, steps->shape));
+  if (!is_all_zero(x.zero)) {
+    const node *zero = op_unsqueeze(op_broadcast_to(x.zero, x.scale->shape), AXIS(2));
+    y = op_add(y, op_multiply(op_negate(op_cast(zero, scale->dtype)), scale));
+  }
+  return op_merge_axes(y, 1, 2);
+}
+
 const node *op_quantize(const node *x, quantized to, interval range, tn_dtype dtype) {
   op_check_dtype(to.scale, "the scale", FLOATING);
   const node *steps = op_divide(op_cast(x, to.scale->dtype), op_broadcast_to(to.scale, x->shape));

@@ -15,6 +15,10 @@ const node *op_centred_codes(quantized x);
 
 const node *op_dequantize(quantized x); /* in the widened dtype of the scale */
 
+/* For codes [rows, groups * group], whose scale and zero are [rows, groups]. It is spelt as
+ * code * scale + offset, which is how products come to leave such weights narrow in memory. */
+const node *op_dequantize_groups(quantized x);
+
 /* Rounds x / scale to the nearest even, adds the zero, and keeps the result within `range`. */
 const node *op_quantize(const node *x, quantized to, interval range, tn_dtype dtype);
 

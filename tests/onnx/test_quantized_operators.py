@@ -69,6 +69,31 @@ def test_weights_of_few_bits(tenter, device, bits, has_zeros):
     check(tenter, device, m, tolerance=1e-4)
 
 
+def test_weights_of_few_bits_in_any_order(tenter, device):
+    m = Builder()
+    arguments = [codes(m, 12, 2, 8), m.values(12, 2) / 50, None, np.int32([1, 0] * 16)]
+    sizes = {"K": 32, "N": 12, "block_size": 16}
+    m.output(m.MatMulNBits(m.random(3, 32), *arguments, **sizes, **MICROSOFT))
+    check(tenter, device, m, tolerance=1e-4)
+
+
+def test_weights_that_are_quantised_alone(tenter, device):
+    m = Builder(opset=21)
+    x = m.random(3, 32)
+    for dtype in (np.int8, np.uint8, ml_dtypes.int4, ml_dtypes.uint4):
+        for axis, block, dims in [
+            (0, 16, (2, 32)),
+            (1, 8, (32, 4)),
+            (0, 12, (3, 32)),
+            (1, 0, [32]),
+        ]:
+            weights, zeros = codes(m, 32, 32, dtype=dtype), codes(m, *dims, dtype=dtype)
+            scales = m.values(*dims) / 50
+            floats = m.DequantizeLinear(weights, scales, zeros, axis=axis, block_size=block)
+            m.output(m.Gemm(x, floats, transB=axis if block else 0))
+    check(tenter, device, m, tolerance=1e-4)
+
+
 @pytest.mark.parametrize("name", ["e4m3fn", "e4m3fnuz", "e5m2", "e5m2fnuz"])
 def test_every_float8_code_and_every_tie(tenter, device, name):
     dtype = np.dtype(getattr(ml_dtypes, f"float8_{name}"))
