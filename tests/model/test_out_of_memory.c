@@ -86,11 +86,19 @@ static int load_compile_and_run(tn_context *context, const char *path, const flo
   return refusals;
 }
 
-static void fail_each_allocation(arena *memory, const char *sketch, const float *expected) {
+static const float weights[] = {1, 2, 3, 4, 5, 6};
+
+static const char *save_model(arena *memory, const char *sketch) {
   byte_list bytes = sketch_bytes(memory, sketch);
-  const char *path =
-      sketch_file(memory, sketch_folder(memory), "model.onnx", bytes.items, bytes.count);
-  tn_context *context = sketch_context(memory, "threads 2");
+  const char *folder = sketch_folder(memory);
+  sketch_file(memory, folder, "weights.bin", weights, sizeof weights);
+  return sketch_file(memory, folder, "model.onnx", bytes.items, bytes.count);
+}
+
+static void fail_each_allocation(arena *memory, const char *settings, const char *sketch,
+                                 const float *expected) {
+  const char *path = save_model(memory, sketch);
+  tn_context *context = sketch_context(memory, settings);
   assert_int_equal(load_compile_and_run(context, path, expected), 0);
   long held = blocks_held, failures = 0, refusals = 0;
   do {
@@ -100,22 +108,38 @@ static void fail_each_allocation(arena *memory, const char *sketch, const float 
   } while (successes_left < 0);
   successes_left = -1;
   print_message("%ld allocations, %ld refusals\n", failures - 1, refusals);
-  assert_true(failures > 100);
+  assert_true(failures > 20);
   assert_int_equal(refusals, failures - 1);
 }
 
 static void in_one_program(arena *memory) {
-  fail_each_allocation(memory,
-                       "input x f32 n\nweight w 3 2 = 1 2 3 4 5 6\np = MatMul x w\ny = Relu p\n"
-                       "output y f32 2",
-                       (float[]){21, 26});
+  const char *sketch =
+      "input x f32 n\nexternal w weights.bin 3 2\np = MatMul x w\ny = Relu p\n"
+      "output y f32 2";
+  fail_each_allocation(memory, "threads 2", sketch, (float[]){21, 26});
+  fail_each_allocation(memory, "device reference weights copy", sketch, (float[]){21, 26});
 }
 
 static void in_stages(arena *memory) {
-  fail_each_allocation(memory,
+  fail_each_allocation(memory, "threads 2",
                        "input x f32 n\ni = NonZero x\nk = Gather x i\ns = SequenceConstruct k k\n"
                        "a = SequenceAt s\ny = Neg a\noutput y f32 1 m",
                        (float[]){-2, -3});
 }
 
-TEST_MAIN(TEST(in_one_program), TEST(in_stages))
+/* An RNN is a Scan. Its weights are so large that each step gives 1, or 0 for an input of 0. */
+static void in_a_loop(arena *memory) {
+  fail_each_allocation(memory, "threads 2",
+                       "input x f32 3\nweight ones 1 1 1 = 1\nweight w 1 1 1 = 50\n"
+                       "row = Mul x ones\ntokens = Transpose row\ny = RNN tokens w w\n"
+                       "output y f32 3 1 1 1",
+                       (float[]){0, 1});
+}
+
+/* Without a cache, every attempt that gets so far starts the C compiler. */
+static void while_kernels_are_built(arena *memory) {
+  fail_each_allocation(memory, "threads 1 kernel_cache off",
+                       "input x f32 3\ny = Neg x\noutput y f32 3", (float[]){-0.0F, -2});
+}
+
+TEST_MAIN(TEST(in_one_program), TEST(in_stages), TEST(in_a_loop), TEST(while_kernels_are_built))

@@ -103,6 +103,8 @@ static void the_locale_reaches_no_code(arena *memory) {
 /* Long enough for every thread of the pool to have a part. */
 enum { LONG_ROW = 1 << 20 };
 static const char doubling[] = "input x f32 n\ny = Add x x\noutput y f32 n";
+static const char doubling_in_stages[] =
+    "input x f32 n\ns = SequenceConstruct x\na = SequenceAt s\ny = Add a x\noutput y f32 n";
 
 static bool doubles_right(tn_runner *runner, const float *values, int64_t length) {
   if (tn_runner_set_input(runner, "x", FLOATS(values, length)) != TN_OK) return false;
@@ -120,9 +122,9 @@ static const float *long_row(arena *memory) {
   return values;
 }
 
-static void a_forked_child_runs_and_frees_the_model(arena *memory) {
+static void run_and_free_in_a_child(arena *memory, const char *sketch) {
   tn_context *context = sketch_context(memory, "threads 4");
-  byte_list bytes = sketch_bytes(memory, doubling);
+  byte_list bytes = sketch_bytes(memory, sketch);
   const float *values = long_row(memory);
   tn_model *model;
   assert_int_equal(tn_model_load_memory(context, bytes.items, bytes.count, &model), TN_OK);
@@ -140,6 +142,11 @@ static void a_forked_child_runs_and_frees_the_model(arena *memory) {
   assert_true(doubles_right(runner, values + 2, LONG_ROW - 2));
 }
 
+static void a_forked_child_runs_and_frees_the_model(arena *memory) {
+  run_and_free_in_a_child(memory, doubling);
+  run_and_free_in_a_child(memory, doubling_in_stages);
+}
+
 /* The heap in use, and all that is mapped. A sanitizer's own allocator makes both meaningless. */
 static int64_t bytes_held(void) {
   char line[128] = "";
@@ -149,9 +156,9 @@ static int64_t bytes_held(void) {
   return (int64_t)mallinfo2().uordblks + strtoll(line, NULL, 10) * sysconf(_SC_PAGESIZE);
 }
 
-static void memory_is_flat_after_the_longest_input(arena *memory) {
+static void run_many_lengths(arena *memory, const char *sketch) {
   enum { RUNS = 10000, LENGTHS = 200, STEP = 100, SLACK_BYTES = 64 << 10 };
-  tn_model *model = sketch_model(memory, sketch_context(memory, ""), doubling);
+  tn_model *model = sketch_model(memory, sketch_context(memory, ""), sketch);
   tn_runner *runner = sketch_runner(memory, model);
   const float *values = long_row(memory);
   int64_t settled = 0;
@@ -164,6 +171,11 @@ static void memory_is_flat_after_the_longest_input(arena *memory) {
   }
   bool is_sanitized = mallinfo2().uordblks == 0;
   assert_true(is_sanitized || bytes_held() <= settled + SLACK_BYTES);
+}
+
+static void memory_is_flat_after_the_longest_input(arena *memory) {
+  run_many_lengths(memory, doubling);
+  run_many_lengths(memory, doubling_in_stages);
 }
 
 TEST_MAIN(TEST(two_models_each_have_their_own_external_data),
