@@ -10,6 +10,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <strings.h>
 #include <tenter/tenter.h>
 #include <time.h>
 #include <unistd.h>
@@ -57,6 +58,9 @@ typedef struct flag {
   double *real;
   const char **text;
   bool *is_on;
+  const char *variable; /* of the environment, which stands in for the flag */
+  const char *on, *off; /* make a switch of a `text`: what it becomes in either case */
+  int *repeats;         /* makes `text` a list with room for every word, and counts them */
 } flag;
 
 static inline _Noreturn void print_help(const char *usage, const flag *flags) {
@@ -65,33 +69,61 @@ static inline _Noreturn void print_help(const char *usage, const flag *flags) {
     printf("  --%-11s %s", each->name, each->help);
     if (each->count) printf(" (%d)", *each->count);
     if (each->real) printf(" (%g)", *each->real);
-    if (each->text && *each->text) printf(" (%s)", *each->text);
+    if (each->text && *each->text && !each->on) printf(" (%s)", *each->text);
+    if (each->variable) printf(" [%s]", each->variable);
     putchar('\n');
   }
   puts("\nTenter's own options, such as --device cuda and --threads N, are flags too.");
   exit(0);
 }
 
-static inline void set_flag(const flag *found, const char *value) {
+/* 1 for a word such as "on", 0 for one such as "off", and else -1. */
+static inline int truth_of(const char *word) {
+  static const char *const words[] = {"0", "1", "off", "on", "false", "true", "no", "yes"};
+  for (int n = 0; n < 8; n++) {
+    if (strcasecmp(word, words[n]) == 0) return n % 2;
+  }
+  return -1;
+}
+
+static inline void set_switch(const flag *found, bool is_on) {
+  const char *meaning = is_on ? found->on : found->off;
+  if (found->is_on) *found->is_on = is_on;
+  if (meaning) *found->text = meaning;
+}
+
+static inline void set_flag(const flag *found, const char *value, bool is_variable) {
   enum { MOST = 1 << 30 };
   char *end = NULL;
   double number = strtod(value, &end);
   bool is_valid = end != value && !*end && number >= found->least && number <= MOST;
-  if (found->text) {
-    *found->text = value;
+  if (found->is_on || found->on) {
+    if (truth_of(value) < 0) quit(MISUSED, "%s is 1 or 0, not \"%s\"", found->variable, value);
+    set_switch(found, truth_of(value));
+  } else if (found->text) {
+    found->text[found->repeats ? (*found->repeats)++ : 0] = value;
   } else if (found->real && is_valid) {
     *found->real = number;
   } else if (is_valid && number == (int)number) {
     *found->count = (int)number;
   } else {
-    quit(MISUSED, "--%s takes a %snumber from %d to %d, not \"%s\"", found->name,
-         found->count ? "whole " : "", found->least, MOST, value);
+    quit(MISUSED, "%s%s takes a %snumber from %d to %d, not \"%s\"", is_variable ? "" : "--",
+         is_variable ? found->variable : found->name, found->count ? "whole " : "", found->least,
+         MOST, value);
+  }
+}
+
+static inline void read_variables(const flag *flags) {
+  for (const flag *each = flags; each->name; each++) {
+    const char *value = each->variable ? getenv(each->variable) : NULL;
+    if (value && *value) set_flag(each, value, true);
   }
 }
 
 /* Takes --NAME VALUE and --NAME=VALUE. A word that is no flag is the value of --data. */
 static inline void read_flags(tn_context *context, const char *usage, const flag *flags, int argc,
                               char **argv) {
+  read_variables(flags);
   for (char **words = argv + 1; words < argv + argc; words++) {
     if (strcmp(*words, "--help") == 0 || strcmp(*words, "-h") == 0) print_help(usage, flags);
     char name[64] = "data";
@@ -102,15 +134,15 @@ static inline void read_flags(tn_context *context, const char *usage, const flag
     }
     const flag *found = flags;
     while (found->name && strcmp(found->name, name) != 0) found++;
-    if (found->is_on) {
+    if (found->is_on || found->on) {
       if (value) quit(MISUSED, "--%s takes no value", name);
-      *found->is_on = true;
+      set_switch(found, true);
       continue;
     }
     if (!value) value = *++words;
     if (!value) quit(MISUSED, "--%s is no flag, or lacks its value", name);
     if (found->name) {
-      set_flag(found, value);
+      set_flag(found, value, false);
     } else if (tn_set_option(context, name, value) != TN_OK) {
       quit(MISUSED, "%s", tn_error_message(context));
     }

@@ -31,6 +31,10 @@ TN_API tn_status tn_checkpoint_save(tn_context *context, const char *path, tn_ch
  * except that any floating type serves for another. */
 TN_API tn_status tn_checkpoint_load(tn_context *context, const char *path, tn_checkpoint content);
 
+/* For a file whose names or shapes are not a network's: a new tree with a buffer for each of its
+ * tensors, under the file's name for it. On failure, returns NULL and leaves a message. */
+TN_API tn_module *tn_checkpoint_read(tn_context *context, const char *path);
+
 #ifdef __cplusplus
 }
 #endif

@@ -50,6 +50,9 @@ TN_API tn_tensor *tn_module_buffer(tn_module *module, const char *name, tn_tenso
 /* The parameter or buffer with a name like "blocks.0.norm.weight"; else a failed tensor. */
 TN_API tn_tensor *tn_module_find(const tn_module *module, const char *name);
 
+/* The module's own child of that name; else NULL. */
+TN_API tn_module *tn_module_child(const tn_module *module, const char *name);
+
 /* The first name of a parameter or buffer; else NULL. */
 TN_API const char *tn_module_name_of(const tn_module *module, const tn_tensor *tensor);
 
@@ -72,6 +75,11 @@ typedef enum tn_mode {
 TN_API tn_tensor *tn_forward(const tn_module *module, tn_tensor *x, tn_mode mode);
 
 /* ---- Layers. Each returns a new child of `parent`. */
+
+/* A group that `forward` runs, as it likes: it reaches the group's children with tn_module_child,
+ * and its variables with tn_module_find. */
+typedef tn_tensor *tn_forward_function(const tn_module *group, tn_tensor *x, tn_mode mode);
+TN_API tn_module *tn_nn_custom(tn_module *parent, const char *name, tn_forward_function *forward);
 
 /* A layer without tensors, such as tn_relu. */
 TN_API tn_module *tn_nn_apply(tn_module *parent, const char *name,

@@ -289,3 +289,31 @@ static void load(arena *scratch, void *state) {
 tn_status tn_checkpoint_load(tn_context *context, const char *path, tn_checkpoint content) {
   return nn_enter(context, path, load, &(transfer){context, path, .content = content});
 }
+
+/* ---- Reading whatever is there */
+
+static void adopt_entry(void *state) {
+  const transfer *job = state;
+  arena *elements = arena_create_child(job->scratch);
+  tn_array array = safetensors_read(elements, job->file, job->entry);
+  verify_checksum(job, checksum_of(&array));
+  module_adopt_buffer(job->content.module, job->entry->name, tn_from_array(job->context, &array));
+  arena_destroy(elements);
+}
+
+static void read_all(arena *scratch, void *state) {
+  transfer *job = state;
+  job->scratch = scratch;
+  require_argument(job->path, "path");
+  job->file = safetensors_open(scratch, job->path);
+  check_version(job);
+  for_each_entry(job, adopt_entry);
+}
+
+tn_module *tn_checkpoint_read(tn_context *context, const char *path) {
+  tn_module *root = tn_module_create(context, (tn_module_options){0});
+  transfer job = {context, path, .content.module = root};
+  if (root && nn_enter(context, path, read_all, &job) == TN_OK) return root;
+  tn_module_free(root);
+  return NULL;
+}

@@ -211,6 +211,18 @@ tn_module *tn_module_group(tn_module *parent, const char *name) {
   return module_add_layer(parent, name, (layer_recipe){.forward = run_children});
 }
 
+static tn_tensor *run_custom(const tn_module *group, tn_tensor *x, tn_mode mode) {
+  tn_forward_function *const *forward = (tn_forward_function *const *)group->settings;
+  return (*forward)(group, x, mode);
+}
+
+tn_module *tn_nn_custom(tn_module *parent, const char *name, tn_forward_function *forward) {
+  layer_recipe recipe = {run_custom, (const void *)&forward, sizeof forward};
+  tn_module *group = module_add_layer(parent, name, recipe);
+  module_require(group, forward, "the function is NULL");
+  return group;
+}
+
 /* ---- Variables */
 
 typedef struct member_request {
@@ -264,6 +276,11 @@ tn_tensor *tn_module_buffer(tn_module *module, const char *name, tn_tensor *init
   return build(module, add_member, &request) ? request.tensor : failure_of(module);
 }
 
+void module_adopt_buffer(tn_module *root, const char *name, tn_tensor *initial) {
+  const char *kept_name = format_string(root->tree->memory, "%s", name);
+  list_member(root, (named_variable){kept_name, module_keep_variable(root->tree, initial)}, false);
+}
+
 void module_add_uniform(tn_module *layer, const char *name, tn_shape shape, double bound) {
   if (!is_sound(layer)) return;
   tn_scope_begin(layer->tree->context);
@@ -294,6 +311,10 @@ tn_tensor *tn_module_find(const tn_module *module, const char *name) {
                         module->parent ? "." : "", name ? name : "");
 }
 
+tn_module *tn_module_child(const tn_module *module, const char *name) {
+  return module && name ? (tn_module *)table_find(&module->child_names, name, strlen(name)) : NULL;
+}
+
 const char *tn_module_name_of(const tn_module *module, const tn_tensor *tensor) {
   return module ? table_find(&module->first_names, (const void *)&tensor, sizeof tensor) : NULL;
 }
@@ -322,6 +343,8 @@ tn_tensor *module_blame(const tn_module *layer, tn_tensor *result) {
   if (!result) result = tensor_failure(context, TN_ERROR_ARGUMENT, "a tensor is NULL");
   if (tn_check(result) == TN_OK) return result;
   failure cause = tn_context_of(result)->error;
+  static const char blame[] = "module \"";
+  if (strncmp(cause.message, blame, strlen(blame)) == 0) return result; /* a child has it */
   return tensor_failure(context, cause.status, "module \"%s\": %s", layer->path, cause.message);
 }
 

@@ -27,7 +27,7 @@ typedef struct module_tree {
   failure error;      /* the first, for good */
 } module_tree;
 
-typedef tn_tensor *layer_function(const tn_module *layer, tn_tensor *x, tn_mode mode);
+typedef tn_forward_function layer_function;
 
 struct tn_module {
   module_tree *tree;
@@ -90,6 +90,9 @@ tn_tensor *require_sound(tn_tensor *tensor);
 
 /* A new variable, which the tree holds. */
 tn_tensor *module_keep_variable(module_tree *tree, tn_tensor *initial);
+
+/* Gives a root a buffer under any name that it lacks, even one with dots. */
+void module_adopt_buffer(tn_module *root, const char *name, tn_tensor *initial);
 
 typedef struct assignment {
   tn_tensor *variable, *value;

@@ -229,7 +229,7 @@ def test_a_misspelt_variable_draws_one_warning(tenter):
 
 def test_the_examples_take_the_short_names(tenter):
     words = [
-        tenter.build / "examples/classify",
+        tenter.build / "examples/run_onnx",
         DIGITS[0],
         "image",
         ROOT / "examples/digits/image.npy",

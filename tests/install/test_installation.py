@@ -35,7 +35,7 @@ def assert_reads_a_three(tenter, program, **variables):
 
 @pytest.mark.parametrize("is_static", [False, True])
 def test_pkg_config(tenter, libraries, is_static):
-    source, program = shutil.copy(ROOT / "examples/classify.c", tenter.folder), tenter.new_path()
+    source, program = shutil.copy(ROOT / "examples/run_onnx.c", tenter.folder), tenter.new_path()
     words = ["pkg-config", "--cflags", "--libs", "tenter", *["--static"] * is_static]
     flags = shell(*words, env={**os.environ, "PKG_CONFIG_PATH": str(libraries / "pkgconfig")})
     if is_static:
@@ -46,13 +46,13 @@ def test_pkg_config(tenter, libraries, is_static):
 
 
 def test_find_package_from_cpp(tenter, prefix):
-    shutil.copy(ROOT / "examples/classify.c", tenter.folder / "classify.cpp")
+    shutil.copy(ROOT / "examples/run_onnx.c", tenter.folder / "run_onnx.cpp")
     (tenter.folder / "CMakeLists.txt").write_text("""
         cmake_minimum_required(VERSION 3.18)
         project(user CXX)
         find_package(tenter 0.1 REQUIRED)
         foreach(kind tenter static)
-          add_executable(with_${kind} classify.cpp)
+          add_executable(with_${kind} run_onnx.cpp)
           target_link_libraries(with_${kind} tenter::${kind})
         endforeach()
     """)

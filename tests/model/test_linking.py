@@ -8,7 +8,7 @@ import pytest
 from tests.support.models import DIGIT_IMAGE, DIGITS, ROOT
 
 HEADERS = sorted((ROOT / "include/tenter").glob("*.h"))
-EXAMPLE = ROOT / "examples/classify.c"
+EXAMPLE = ROOT / "examples/run_onnx.c"
 
 
 @pytest.mark.parametrize(("library", "flag"), [("libtenter.so", "-D"), ("libtenter.a", "-g")])
@@ -31,7 +31,7 @@ def assert_reads_a_three(tenter, program):
 
 
 def test_the_example(tenter):
-    assert_reads_a_three(tenter, tenter.build / "examples/classify")
+    assert_reads_a_three(tenter, tenter.build / "examples/run_onnx")
 
 
 def test_the_archive_links_into_a_cpp_program_that_has_the_same_inner_names(tenter):

@@ -286,8 +286,31 @@ static void a_save_respects_what_is_at_its_path(arena *memory) {
   assert_int_equal(count_files(".", false), 3);
 }
 
-TEST_MAIN(TEST(a_resumed_run_goes_on_bit_for_bit), TEST(version_1_still_opens),
-          TEST(other_writers_files_load_exactly), TEST(a_bad_header_changes_nothing),
-          TEST(a_cut_or_a_flipped_bit_changes_nothing), TEST(another_networks_file_changes_nothing),
+static void any_file_is_read_under_its_own_names(arena *memory) {
+  start(memory);
+  tn_context *context = new_context(memory, "reference");
+  const char *header =
+      "{'a.b':{'dtype':'I16','shape':[2],'data_offsets':[0,4]},"
+      "'a':{'dtype':'I16','shape':[],'data_offsets':[4,6]}}";
+  write_by_hand(memory, header, (int16_t[]){1, 2, 7}, 6);
+  tn_module *file = tn_checkpoint_read(context, "file");
+  assert_int_equal(tn_module_buffers(file).count, 2);
+  assert_string_equal(tn_module_name_of(file, tn_module_find(file, "a.b")), "a.b");
+  assert_int_equal(tn_dtype_of(tn_module_find(file, "a.b")), TN_I16);
+  tn_tensor *sum = tn_add(tn_module_find(file, "a"), tn_module_find(file, "a.b"));
+  tn_module_free(file);
+  assert_true(tn_item(tn_sum(sum, TN_ALL_AXES)) == 17);
+
+  write_by_hand(memory, header, (int16_t[]){1, 2}, 4);
+  assert_null(tn_checkpoint_read(context, "file"));
+  assert_non_null(strstr(tn_error_message(context), "file: "));
+  assert_null(tn_checkpoint_read(context, NULL));
+  assert_null(tn_checkpoint_read(NULL, "file"));
+}
+
+TEST_MAIN(TEST(any_file_is_read_under_its_own_names), TEST(a_resumed_run_goes_on_bit_for_bit),
+          TEST(version_1_still_opens), TEST(other_writers_files_load_exactly),
+          TEST(a_bad_header_changes_nothing), TEST(a_cut_or_a_flipped_bit_changes_nothing),
+          TEST(another_networks_file_changes_nothing),
           TEST(a_failed_or_killed_save_leaves_the_old_file),
           TEST(a_save_respects_what_is_at_its_path))

@@ -29,6 +29,25 @@ static void names_are_relative_and_shared_weights_count_once(arena *memory) {
   tn_module_free(root);
 }
 
+static tn_tensor *add_branch(const tn_module *group, tn_tensor *x, tn_mode mode) {
+  return tn_add(x, tn_forward(tn_module_child(group, "branch"), x, mode));
+}
+
+static void a_custom_group_runs_its_function_and_blames_the_innermost_layer(arena *memory) {
+  tn_module *root = new_root(memory), *outer = tn_nn_custom(root, "outer", add_branch);
+  tn_module *inner = tn_nn_custom(outer, "branch", add_branch);
+  tn_tensor *x = tn_full(context_of(root), TN_F32, TN_SHAPE(1, 2), 3);
+  assert_failed(tn_forward(root, x, TN_TRAINING), "\"outer.branch\": forward: the module is NULL");
+  tn_linear_layer identity = {true, tn_eye(context_of(root), TN_F32, 2, 2)};
+  tn_module *linear = tn_nn_linear(inner, "branch", 2, 2, identity);
+  assert_ptr_equal(tn_module_child(inner, "branch"), linear);
+  assert_null(tn_module_child(root, "branch"));
+  assert_null(tn_module_child(NULL, NULL));
+  assert_true(tn_item(tn_sum(tn_forward(root, x, TN_TRAINING), TN_ALL_AXES)) == 18);
+  assert_failed(tn_forward(root, tn_tile(x, 1, 2), TN_TRAINING), "\"outer.branch.branch\": ");
+  assert_null(strstr(tn_error_message(context_of(root)), "\"outer\""));
+}
+
 static const char *make_mistake(tn_module *root, int number) {
   tn_linear_layer plain = {0};
   switch (number) {
@@ -48,6 +67,7 @@ static const char *make_mistake(tn_module *root, int number) {
     case 11:
       for (int n = 0; n < 100; n++) root = tn_module_group(root, NULL);
       return "nest more than 64";
+    case 12: tn_nn_custom(root, "a", NULL); return "the function is NULL";
     default: return NULL;
   }
 }
@@ -209,6 +229,7 @@ static void schedules_have_their_stated_ends(arena *memory) {
 }
 
 TEST_MAIN(TEST(names_are_relative_and_shared_weights_count_once),
+          TEST(a_custom_group_runs_its_function_and_blames_the_innermost_layer),
           TEST(the_first_mistake_in_building_reaches_every_use),
           TEST(a_mistake_in_running_names_the_layer_and_spoils_nothing),
           TEST(null_is_taken_everywhere), TEST(evaluation_changes_nothing_and_sees_later_training),

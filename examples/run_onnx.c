@@ -1,4 +1,4 @@
-/* Loads, compiles and runs a classifier:  classify MODEL.onnx INPUT_NAME INPUT.npy */
+/* Loads, compiles and runs a classifier:  run_onnx MODEL.onnx INPUT_NAME INPUT.npy */
 #include <stdio.h>
 #include <stdlib.h>
 #include <tenter/tenter.h>
@@ -9,7 +9,7 @@ static void fail(const char *message) {
 }
 
 int main(int argc, char **argv) {
-  if (argc != 4) fail("usage: classify MODEL.onnx INPUT_NAME INPUT.npy");
+  if (argc != 4) fail("usage: run_onnx MODEL.onnx INPUT_NAME INPUT.npy");
   tn_context *context = tn_context_create();
   if (tn_read_short_names(context) != TN_OK) fail(tn_error_message(context)); /* DEBUG=2... */
   tn_model *model;
