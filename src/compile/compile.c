@@ -165,9 +165,9 @@ static void build_kernel(pipeline *run, const kernel *group, const plan *chosen)
   run_lowered_passes(code, run->request->settings);
   PUSH(run->memory, made->entry_points, (entry_point){.name = code->name});
   PUSH(run->memory, run->library->kernels,
-       (built_kernel){number, render_kernel(run->memory, code), lowered_sizes(code, run->memory),
+       (built_kernel){number, render_kernel(run->memory, code), lowered_numbers(code, run->memory),
                       code->blocks, code->threads, code->shared_bytes, code->order,
-                      keep_listing(run, code),
+                      lowered_count_maps(code), keep_listing(run, code),
                       run->request->keeps_lowered ? lowered_count_registers(code) : 0, false});
   arena_destroy(scratch);
 }

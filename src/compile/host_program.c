@@ -67,6 +67,7 @@ static void add_launches(translation *job, const item *from, const kernel_librar
     call.threads = built->threads;
     call.shared_bytes = built->shared_bytes;
     call.order = built->order;
+    call.map_count = built->map_count;
     PUSH(job->memory, job->made.steps,
          (step){STEP_LAUNCH, variant->guard, .launch = call, .item = from->id});
     call.entry_point++;

@@ -15,6 +15,7 @@ typedef struct built_kernel {
   int threads;
   int64_t shared_bytes;
   launch_order order;
+  int map_count;
   const char *listing; /* of its lowered IR, if that is wanted */
   int registers;       /* likewise */
   bool is_own_unit;    /* its source is a whole file */

@@ -92,6 +92,7 @@ static void add_launch(const translation *job, const launch *call, const expr *g
                call->shared_bytes);
     if (call->order.cluster > 1) text_print(&out, ", .cluster = %d", call->order.cluster);
     if (call->order.starts_early) text_append(&out, ", .starts_early = 1");
+    if (call->map_count) text_print(&out, ", .map_count = %d", call->map_count);
   }
   int count = 0;
   text_append(&out, ",\n     WITH(");

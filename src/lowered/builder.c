@@ -91,6 +91,15 @@ value *build_global(builder *b, const char *name, tn_dtype dtype, const expr *co
              INSTR_GLOBAL, {dtype, 1}, .index = count, .as.memory = attributes, .name = name});
 }
 
+value *build_map(builder *b, value *global, tensor_map map) {
+  return build_instruction(b, &(instruction){INSTR_MAP,
+                                             {TN_U64, 1},
+                                             .operand_count = 1,
+                                             .operands = &global,
+                                             .as.map = map,
+                                             .name = "map"});
+}
+
 value *build_shared(builder *b, const char *name, tn_dtype dtype, int64_t count) {
   enum { ALIGNMENT = 128 };
   int64_t offset = round_up(b->code->shared_bytes, ALIGNMENT);

@@ -42,6 +42,7 @@ value *named(const char *role, value *made);
 
 value *build_global(builder *b, const char *name, tn_dtype dtype, const expr *count,
                     memory_attributes attributes);
+value *build_map(builder *b, value *global, tensor_map map); /* outside all loops and conditions */
 value *build_shared(builder *b, const char *name, tn_dtype dtype, int64_t count);
 value *build_accumulator(builder *b, const char *name, value *initial);
 

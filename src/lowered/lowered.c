@@ -51,3 +51,32 @@ expr_list lowered_sizes(const lowered_kernel *code, arena *memory) {
   }
   return sizes;
 }
+
+static int parameter_number(const lowered_kernel *code, const value *global) {
+  int number = 0;
+  for (instruction *const *next = code->body.instructions.items; *next != global; next++)
+    number += (*next)->opcode == INSTR_GLOBAL;
+  return number;
+}
+
+expr_list lowered_numbers(const lowered_kernel *code, arena *memory) {
+  expr_list numbers = lowered_sizes(code, memory);
+  FOR_EACH (next, code->body.instructions) {
+    if ((*next)->opcode != INSTR_MAP) continue;
+    const value *global = (*next)->operands[0];
+    const tensor_map *map = &(*next)->as.map;
+    PUSH(memory, numbers, expr_constant(code->exprs, parameter_number(code, global)));
+    PUSH(memory, numbers, expr_constant(code->exprs, dtype_bytes(global->type.dtype)));
+    PUSH(memory, numbers, map->length);
+    PUSH(memory, numbers, map->lines);
+    PUSH(memory, numbers, map->pitch);
+    PUSH(memory, numbers, expr_constant(code->exprs, map->box_lines));
+  }
+  return numbers;
+}
+
+int lowered_count_maps(const lowered_kernel *code) {
+  int count = 0;
+  FOR_EACH (next, code->body.instructions) count += (*next)->opcode == INSTR_MAP;
+  return count;
+}

@@ -25,31 +25,32 @@ typedef struct value_type {
 } value_type;
 
 /* X(id, name, whether it is kept even if nothing uses it) */
-#define INSTRUCTIONS(X)                                                                     \
-  X(GLOBAL, "global", true)            /* a buffer parameter of `index` elements */         \
-  X(SHARED, "shared", false)           /* `index` elements of the block's memory */         \
-  X(ACCUMULATOR, "accumulator", false) /* starts as its operand */                          \
-  X(SIZE, "size", false)               /* `variable` is a parameter */                      \
-  X(BLOCK_INDEX, "block_index", false)                                                      \
-  X(THREAD_INDEX, "thread_index", false)                                                    \
-  X(LET, "let", false)     /* `variable` is `index`, or the integer operand */              \
-  X(RANGE, "range", false) /* runs `body` with `variable` from 0 up to `index` */           \
-  X(IF, "if", false)       /* runs `body` if `guard` holds, else `otherwise` */             \
-  X(SYNC, "sync", true)                                                                     \
-  X(CONSTANT, "constant", false)   /* in every lane */                                      \
-  X(INDEX, "index", false)         /* `index` as a value */                                 \
-  X(CONDITION, "condition", false) /* `guard` as a bool */                                  \
-  X(ADDRESS, "address", false)     /* of memory[index], for custom instructions */          \
-  X(LOAD, "load", false)           /* memory, [mask]: from `index` on; zero where masked */ \
-  X(STORE, "store", true)          /* memory, value, [mask] */                              \
-  X(ALU, "alu", false)             /* WHERE may choose vectors by a scalar */               \
-  X(CAST, "cast", false)                                                                    \
-  X(BITCAST, "bitcast", false)                                                              \
-  X(VECTOR, "vector", false)   /* from one scalar for each lane, or one for all */          \
-  X(EXTRACT, "extract", false) /* one lane */                                               \
-  X(SHUFFLE, "shuffle", false) /* lanes picked from two vectors laid end to end */          \
-  X(ASSIGN, "assign", true)    /* accumulator, value */                                     \
-  X(MATRIX, "matrix", true)    /* accumulators, then left and right fragments */            \
+#define INSTRUCTIONS(X)                                                                           \
+  X(GLOBAL, "global", true)            /* a buffer parameter of `index` elements */               \
+  X(MAP, "map", true)                  /* a parameter by which boxes of that buffer are copied */ \
+  X(SHARED, "shared", false)           /* `index` elements of the block's memory */               \
+  X(ACCUMULATOR, "accumulator", false) /* starts as its operand */                                \
+  X(SIZE, "size", false)               /* `variable` is a parameter */                            \
+  X(BLOCK_INDEX, "block_index", false)                                                            \
+  X(THREAD_INDEX, "thread_index", false)                                                          \
+  X(LET, "let", false)     /* `variable` is `index`, or the integer operand */                    \
+  X(RANGE, "range", false) /* runs `body` with `variable` from 0 up to `index` */                 \
+  X(IF, "if", false)       /* runs `body` if `guard` holds, else `otherwise` */                   \
+  X(SYNC, "sync", true)                                                                           \
+  X(CONSTANT, "constant", false)   /* in every lane */                                            \
+  X(INDEX, "index", false)         /* `index` as a value */                                       \
+  X(CONDITION, "condition", false) /* `guard` as a bool */                                        \
+  X(ADDRESS, "address", false)     /* of memory[index], for custom instructions */                \
+  X(LOAD, "load", false)           /* memory, [mask]: from `index` on; zero where masked */       \
+  X(STORE, "store", true)          /* memory, value, [mask] */                                    \
+  X(ALU, "alu", false)             /* WHERE may choose vectors by a scalar */                     \
+  X(CAST, "cast", false)                                                                          \
+  X(BITCAST, "bitcast", false)                                                                    \
+  X(VECTOR, "vector", false)   /* from one scalar for each lane, or one for all */                \
+  X(EXTRACT, "extract", false) /* one lane */                                                     \
+  X(SHUFFLE, "shuffle", false) /* lanes picked from two vectors laid end to end */                \
+  X(ASSIGN, "assign", true)    /* accumulator, value */                                           \
+  X(MATRIX, "matrix", true)    /* accumulators, then left and right fragments */                  \
   X(CUSTOM, "custom", true)    /* a target's own instruction; see intrinsics.h */
 
 typedef enum opcode {
@@ -81,6 +82,14 @@ typedef struct memory_attributes {
   bool has_other_writers; /* threads or kernels, while this one runs; a wait stands between */
 } memory_attributes;
 
+/* A buffer as the copy engine sees it: sheets of `lines` lines, `pitch` elements apart and `length`
+ * long. A sheet may start at any multiple of 16 bytes. A box is `box_lines` by 128 bytes, and lies
+ * swizzled in shared memory. Its part outside the sheet reads as zeros, and is not written. */
+typedef struct tensor_map {
+  const expr *length, *lines, *pitch; /* over the sizes; all are positive */
+  int box_lines;
+} tensor_map;
+
 typedef struct instruction instruction;
 typedef instruction value;
 
@@ -100,7 +109,8 @@ struct instruction {
   const expr *variable;
   union {
     memory_attributes memory; /* GLOBAL, SHARED */
-    int unroll;               /* RANGE: copies of the body to ask for; 0 leaves it open */
+    tensor_map map;
+    int unroll; /* RANGE: copies of the body to ask for; 0 leaves it open */
     synchronisation sync;
     scalar constant;
     alu_op alu;
@@ -120,7 +130,7 @@ typedef struct lowered_kernel {
   const target *machine;
   const char *name;    /* an identifier */
   const char *summary; /* one line, with none of the user's text */
-  block body;          /* its GLOBAL and SIZE instructions, in order, are the parameters */
+  block body;          /* its GLOBAL, SIZE and MAP instructions are the parameters */
   int instruction_count;
   tn_dtype index_dtype; /* of all variables: i64, or i32 where that is known to be enough */
   const expr *blocks;
@@ -141,6 +151,11 @@ void block_walk(const block *start, void (*visit)(instruction *at, void *state),
 
 /* The size parameters, in order. */
 expr_list lowered_sizes(const lowered_kernel *code, arena *memory);
+
+/* What a launch is given after its buffers: the sizes, and then the numbers that describe each map,
+ * in the order of cuda_map_numbers. */
+expr_list lowered_numbers(const lowered_kernel *code, arena *memory);
+int lowered_count_maps(const lowered_kernel *code);
 
 /* About how many vector registers, or on a GPU registers of one thread, it takes. */
 int lowered_count_registers(const lowered_kernel *code);

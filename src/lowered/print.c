@@ -55,6 +55,11 @@ static void print_instruction(text *out, names *given, const instruction *at) {
     expr_print(out, at->index, variable_name, given);
     text_append(out, "]");
   }
+  if (at->opcode == INSTR_MAP) {
+    tensor_map map = at->as.map;
+    text_print(out, " [%s lines of %s, %s apart] in boxes of %d", expr_string(map.lines),
+               expr_string(map.length), expr_string(map.pitch), map.box_lines);
+  }
   if (at->guard) {
     text_append(out, at->opcode == INSTR_LOAD || at->opcode == INSTR_STORE ? " if " : " ");
     expr_print_condition(out, at->guard, variable_name, given);

@@ -55,6 +55,7 @@ static bool types_agree(const lowered_kernel *code, const instruction *at) {
   value_type first = at->operand_count ? at->operands[0]->type : (value_type){0};
   switch (at->opcode) {
     case INSTR_GLOBAL: return at->parent == &code->body;
+    case INSTR_MAP: return at->parent == &code->body && at->operands[0]->opcode == INSTR_GLOBAL;
     case INSTR_SHARED:
       return at->as.memory.offset_bytes + at->index->constant * dtype_bytes(at->type.dtype) <=
              code->shared_bytes;

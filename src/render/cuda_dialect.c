@@ -141,6 +141,8 @@ static const char *load_squares(arena *memory, const char *shape, tn_dtype dtype
 
 static const helper helpers[] = {
     {"type", .source = "struct __align__($B) $T { $E lane[$L]; };\n"},
+    {"map_parameter", .source = "struct __align__(64) tensor_map { u64 opaque[16]; };\n"
+                                "#define $N const __grid_constant__ tensor_map\n"},
     {"widen",
      DEVICE "f32 $N(f16 x) {\n"
             "  f32 wide;\n"

@@ -295,6 +295,7 @@ void print_expression(printer *to, const value *of) {
       print_call(to, intrinsic_name(of->as.custom.intrinsic), of->type, of);
       return;
     case INSTR_GLOBAL:
+    case INSTR_MAP:
     case INSTR_SHARED:
     case INSTR_SIZE:
     case INSTR_BLOCK_INDEX:

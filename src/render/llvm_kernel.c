@@ -170,6 +170,7 @@ static const char *print_instruction(llvm_printer *to, const instruction *at) {
   value *const *operands = at->operands;
   switch (at->opcode) {
     case INSTR_GLOBAL:
+    case INSTR_MAP:
     case INSTR_SIZE: break;
     case INSTR_SHARED:
       return llvm_define(to, "getelementptr i8, ptr %%shared_memory, i64 %d",

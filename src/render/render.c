@@ -132,7 +132,9 @@ static void print_definition(printer *to, const instruction *at) {
 }
 
 static void print_statement(printer *to, const instruction *at) {
-  if (to->is_inlined[at->id] || at->opcode == INSTR_GLOBAL || at->opcode == INSTR_SIZE) return;
+  bool is_parameter =
+      at->opcode == INSTR_GLOBAL || at->opcode == INSTR_SIZE || at->opcode == INSTR_MAP;
+  if (to->is_inlined[at->id] || is_parameter) return;
   if (at->body) {
     (at->opcode == INSTR_RANGE ? print_range : print_if)(to, at);
     return;
@@ -162,7 +164,7 @@ static void print_block(printer *to, const block *contents) {
   to->out->indent--;
 }
 
-/* ---- Kernels. Buffers come first, then sizes, which arrive as 64 bits. */
+/* ---- Kernels. Buffers come first, then sizes, which arrive as 64 bits, then maps. */
 
 static void print_parameter_list(printer *to, expr_list sizes) {
   const dialect *language = to->language;
@@ -182,6 +184,11 @@ static void print_parameter_list(printer *to, expr_list sizes) {
   for (int i = 0; i < sizes.count; i++) {
     text_print(to->out, "%s%s", separator,
                fill_in(to, language->size_parameter, "", (value_type){0}, i));
+  }
+  FOR_EACH (next, to->code->body.instructions) {
+    if ((*next)->opcode != INSTR_MAP) continue;
+    text_print(to->out, "%s%s %s", separator, use_helper(to, "map_parameter", (value_type){0}, 0),
+               value_name(to->given, *next));
   }
   if (language->last_parameters) text_print(to->out, "%s%s", separator, language->last_parameters);
   text_append(to->out, ")");

@@ -159,6 +159,7 @@ static void add_launch(binding *bound, int step, const launch *call) {
   added->launch.threads = call->threads;
   added->launch.shared_bytes = call->shared_bytes;
   added->launch.order = call->order;
+  added->launch.map_count = call->map_count;
   argument *next = added->arguments;
   FOR_EACH (number, call->slots) bind_slot(bound, *number, next++);
   FOR_EACH (size, call->sizes) next++->size = evaluate(bound, *size);

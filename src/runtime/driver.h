@@ -32,6 +32,7 @@ typedef struct command {
       int threads;
       int64_t shared_bytes;
       launch_order order;
+      int map_count;
     } launch;
     struct {
       int64_t size_bytes;

@@ -45,8 +45,9 @@ typedef struct entry_point {
  * CPU:  void name(const argument *arguments, int64_t block, void *shared)
  *       is called once for each block, on any thread and in any order. `shared` is that thread's
  *       scratch memory, on a SLOT_ALIGNMENT boundary.
- * CUDA: each argument is a parameter. The grid and the block have one dimension, and the shared
- *       memory is dynamic. */
+ * CUDA: each argument is a parameter, but that the last sizes make `map_count` tensor maps; see
+ *       cuda_gather_parameters. The grid and the block have one dimension, and the shared memory is
+ *       dynamic. */
 typedef struct launch {
   int entry_point;
   LIST(int) slots;
@@ -55,6 +56,7 @@ typedef struct launch {
   int threads;
   int64_t shared_bytes;
   launch_order order;
+  int map_count;
 } launch;
 
 /* Copies the bytes of `from`, in any direction between host and device. */

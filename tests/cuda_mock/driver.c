@@ -210,6 +210,28 @@ cuda_result cuMemFreeHost(void *address) {
   return release(address, SPACE_PINNED);
 }
 
+cuda_result cuTensorMapEncodeTiled(cuda_map *map, int type, unsigned rank, void *address,
+                                   const uint64_t *extents, const uint64_t *strides_bytes,
+                                   const unsigned *box, const unsigned *steps, int interleave,
+                                   int swizzle, int promotion, int fill) {
+  REQUIRE_CONTEXT();
+  mock_map made = {address, type == CUDA_MAP_U16 ? 2 : 4, .box_lines = box[1]};
+  if (rank != 3 || interleave || fill || swizzle != CUDA_MAP_SWIZZLE_128 || promotion > 3 ||
+      box[0] * made.element_bytes != 128 || box[2] != 1 || steps[0] * steps[1] * steps[2] != 1) {
+    return refuse(MOCK_INVALID_VALUE, "the mock knows only flat, swizzled boxes");
+  }
+  bool is_sound = space_of(address, 0) == SPACE_DEVICE && (uintptr_t)address % 16 == 0;
+  for (int axis = 0; axis < 3; axis++) {
+    made.extents[axis] = (long long)extents[axis];
+    is_sound &= extents[axis] - 1 <= UINT32_MAX && box[axis] - 1 < 256;
+    if (axis == 2) break;
+    made.strides_bytes[axis] = (long long)strides_bytes[axis];
+    is_sound &= strides_bytes[axis] % 16 == 0 && strides_bytes[axis] >> 40 == 0;
+  }
+  memcpy(map, &made, sizeof made);
+  return is_sound ? CUDA_OK : refuse(MOCK_INVALID_VALUE, "a tensor map is out of range");
+}
+
 /* ---- Modules */
 
 typedef struct loaded_module {

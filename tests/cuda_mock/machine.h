@@ -13,12 +13,18 @@ typedef struct mock_index {
 
 extern mock_index threadIdx, blockIdx, blockDim, gridDim;
 
+/* What the mock keeps in a tensor map. */
+typedef struct mock_map {
+  char *address;
+  long long element_bytes, extents[3], strides_bytes[2], box_lines;
+} mock_map;
+
 /* Exported beside each kernel, as NAME_description. */
 typedef struct mock_kernel {
   void (*call)(const long long *arguments);
   int most_threads;
   int parameter_count;
-  const unsigned char *is_pointer;
+  const unsigned char *is_pointer, *words; /* of each parameter */
 } mock_kernel;
 
 void mock_sync_block(void);

@@ -13,6 +13,7 @@
 #define X(name, suffix, parameters) EXPORTED cuda_result name##suffix parameters;
 CUDA_FUNCTIONS(X)
 #undef X
+EXPORTED cuda_map_encoder cuTensorMapEncodeTiled;
 
 enum {
   MOCK_INVALID_VALUE = 1,

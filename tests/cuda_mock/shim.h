@@ -235,8 +235,17 @@ struct mock_signature;
 
 template <auto kernel, class... Parameters>
 struct mock_signature<kernel, void (*)(Parameters...)> {
-  static_assert(((sizeof(Parameters) == 8) && ...), "each parameter of a kernel has 8 bytes");
-  static_assert(sizeof...(Parameters) <= MOCK_MOST_PARAMETERS);
+  static_assert(((sizeof(Parameters) % 8 == 0) && ...),
+                "a kernel's parameters are of 8-byte words");
+  static_assert((sizeof(Parameters) + ... + 0) <= 8 * MOCK_MOST_PARAMETERS);
+
+  template <class T>
+  static T take(const long long *&next) {
+    T taken;
+    __builtin_memcpy(&taken, next, sizeof taken);
+    next += sizeof taken / 8;
+    return taken;
+  }
 
   /* Braces evaluate from left to right. */
   struct invocation {
@@ -246,12 +255,13 @@ struct mock_signature<kernel, void (*)(Parameters...)> {
   };
 
   static void call(const long long *next) {
-    invocation{__builtin_bit_cast(Parameters, *next++)...};
+    invocation{take<Parameters>(next)...};
   }
 
   static constexpr unsigned char is_pointer[] = {mock_points<Parameters>..., 0};
+  static constexpr unsigned char words[] = {sizeof(Parameters) / 8 ..., 0};
 
   static constexpr mock_kernel describe(int most_threads = 1024, int = 0) {
-    return {call, most_threads, sizeof...(Parameters), is_pointer};
+    return {call, most_threads, sizeof...(Parameters), is_pointer, words};
   }
 };

@@ -77,8 +77,10 @@ static cuda_result enqueue(queue *stream, const operation *added, const void *he
 
 static cuda_result perform_launch(operation *next) {
   const loaded_kernel *kernel = next->launched.kernel;
-  for (int i = 0; i < kernel->description->parameter_count; i++) {
-    const void *address = (const void *)next->held[i];
+  const long long *word = next->held;
+  for (int i = 0; i < kernel->description->parameter_count;
+       word += kernel->description->words[i++]) {
+    const void *address = (const void *)*word;
     if (kernel->description->is_pointer[i] && space_of(address, 0) != SPACE_DEVICE) {
       return refuse(MOCK_LAUNCH_FAILED, "%s: argument %d is not device memory", kernel->name, i);
     }
@@ -175,8 +177,11 @@ cuda_result cuLaunchKernelEx(const cuda_launch *how, void *kernel, void **parame
     return refuse(MOCK_INVALID_VALUE, "%u bytes of shared memory", shared_bytes);
   }
   long long arguments[MOCK_MOST_PARAMETERS];
-  size_t count = (size_t)loaded->description->parameter_count;
-  for (size_t i = 0; i < count; i++) memcpy(&arguments[i], parameters[i], sizeof *arguments);
+  size_t count = 0;
+  for (int i = 0; i < loaded->description->parameter_count; i++) {
+    memcpy(&arguments[count], parameters[i], loaded->description->words[i] * sizeof *arguments);
+    count += loaded->description->words[i];
+  }
   operation added = {.kind = LAUNCH,
                      .launched = {loaded, grid_x, block_x, shared_bytes, cluster, NULL},
                      .held_bytes = count * sizeof *arguments};

@@ -35,6 +35,7 @@ static tnx_status load_driver(Prefix_instance *self, cuda_api *api) {
   if (!api->name) lacking = #name;
   CUDA_FUNCTIONS(X)
 #undef X
+  api->encode_map = __extension__(cuda_map_encoder *) dlsym(library, CUDA_MAP_ENCODER);
   if (!lacking) return TNX_OK;
   return fail(self, TNX_ERROR_DEVICE, "the NVIDIA driver is too old (it lacks %s)", lacking);
 }
@@ -166,12 +167,14 @@ static void stop_device(Prefix_instance *self) {
 
 static cuda_result issue_launch(const Prefix_instance *self, const step *next,
                                 argument *arguments) {
-  enum { INVALID_VALUE = 1 };
   const struct Prefix_device *device = self->device;
   int64_t blocks = value_of(self, next->count);
-  if (blocks > INT32_MAX) return INVALID_VALUE;
+  if (blocks > INT32_MAX) return CUDA_INVALID_VALUE;
   void *parameters[MOST_OPERANDS];
-  for (int i = 0; i < next->operand_count; i++) parameters[i] = &arguments[i];
+  cuda_map maps[CUDA_MOST_MAPS];
+  cuda_result result = cuda_gather_parameters(&device->api, arguments, next->operand_count,
+                                              next->map_count, maps, parameters);
+  if (result != CUDA_OK) return result;
   cuda_launch_attribute attributes[2];
   cuda_launch how = {.grid = {(unsigned)blocks, 1, 1},
                      .block = {(unsigned)next->threads, 1, 1},

@@ -51,7 +51,7 @@ typedef struct step {
   int code;
   amount count;
   amount guard; /* the step is skipped if this is negative */
-  int threads, shared_bytes, cluster, starts_early;
+  int threads, shared_bytes, cluster, starts_early, map_count;
   const operand *operands;
   int operand_count;
 } step;

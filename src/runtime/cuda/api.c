@@ -27,6 +27,7 @@ cuda_api cuda_start(void) {
   api.name = (__typeof__(api.name))find_function(library, #name #suffix);
   CUDA_FUNCTIONS(X)
 #undef X
+  api.encode_map = (cuda_map_encoder *)dlsym(library, CUDA_MAP_ENCODER);
   int count = 0;
   cuda_result result = api.cuInit(0);
   if (result == CUDA_OK) result = api.cuDeviceGetCount(&count);

@@ -46,7 +46,10 @@ void *cuda_create_queue(arena *memory, void *context) {
 
 static cuda_result issue_launch(const cuda_queue *queue, const command *next) {
   void *parameters[MOST_PARAMETERS];
-  for (int i = 0; i < next->argument_count; i++) parameters[i] = &next->arguments[i];
+  cuda_map maps[CUDA_MOST_MAPS];
+  cuda_result result = cuda_gather_parameters(queue->api, next->arguments, next->argument_count,
+                                              next->launch.map_count, maps, parameters);
+  if (result != CUDA_OK) return result;
   cuda_launch_attribute attributes[2];
   cuda_launch how = {{(unsigned)next->launch.blocks, 1, 1},
                      {(unsigned)next->launch.threads, 1, 1},
