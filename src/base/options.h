@@ -67,6 +67,8 @@ typedef LIST(dim_range) dim_ranges;
     "use the device's quick, approximate exp and log")                                             \
   X(winograd, SWITCH, bool, "on|off", "on",                                                        \
     "let a CPU compute 3x3 convolutions with fewer products, rounding a little more")              \
+  X(fixed_point, SWITCH, bool, "on|off", "on",                                                     \
+    "let a CPU keep weights quantised, and round what multiplies them to 16 bits")                 \
   X(lazy, SWITCH, bool, "on|off", "on", "off evaluates each operation at once, by itself")         \
   X(jit, SWITCH, bool, "on|off", "on", "off replays neither traced functions nor CUDA graphs")     \
   X(in_place, SWITCH, bool, "on|off", "on", "update variables in place where that is safe")        \

@@ -65,6 +65,7 @@ static const struct graph_pass {
     {"align-products", 3, 4, .for_target = align_products},
     {"split-keys", 3, 4, .for_target = split_keys},
     {"split-depth", 3, 4, .for_target = split_depth},
+    {"keep-quantised", 3, 4, .for_target = keep_quantised},
     {"spread-reductions", 0, 4, .for_target = spread_reductions},
     {"simplify", 0, 4, .anywhere = simplify_graph},
     {"share-steps", 3, 4, .anywhere = share_steps},
@@ -292,6 +293,7 @@ compilation *compile(const compile_request *request) {
   pipeline run = {request,
                   memory,
                   {request->machine, settings->precision, .forbids_in_place = !settings->in_place,
+                   .forbids_fixed_point = !settings->fixed_point,
                    .forbids_winograd = !settings->winograd || settings->opt < 3},
                   NEW(memory, kernel_library),
                   NEW(memory, compilation)};

@@ -12,7 +12,7 @@ static bool suits(const engine *candidate, const options *wanted, device_kind ki
   bool builds_alike = own->opt == wanted->opt && own->lazy == wanted->lazy &&
                       own->native_exp_log == wanted->native_exp_log &&
                       own->llvm_opt == wanted->llvm_opt && own->winograd == wanted->winograd &&
-                      own->in_place == wanted->in_place;
+                      own->fixed_point == wanted->fixed_point && own->in_place == wanted->in_place;
   bool logs_alike = own->debug == wanted->debug && own->trace_values == wanted->trace_values &&
                     own->trace_driver == wanted->trace_driver &&
                     own->early_stopping == wanted->early_stopping &&

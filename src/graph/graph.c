@@ -106,6 +106,8 @@ static void spell_attributes(const node *of, int64_t words[ATTRIBUTE_WORDS]) {
     case OP_ATTENTION_PART: SPELL((scalar){.real = as->part.scale}.integer, as->part.which); break;
     case OP_MARK: SPELL(as->mark.kind, as->mark.number, (intptr_t)as->mark.rule); break;
     case OP_CONTRACT: memcpy(words, &as->contract, sizeof as->contract); break;
+    case OP_PACK_CODES:
+    case OP_CONTRACT_CODES: memcpy(words, &as->coding, sizeof as->coding); break;
     case OP_CONVOLVE: memcpy(words, &as->convolve, sizeof as->convolve); break;
     case OP_ATTENTION:
       SPELL((scalar){.real = as->attention.scale}.integer, as->attention.zero_void_rows);
@@ -204,8 +206,8 @@ const char *node_type_string(const node *of, const int64_t *sizes, arena *memory
 }
 
 bool node_is_product(const node *of) {
-  return of->op == OP_CONTRACT || of->op == OP_CONVOLVE || of->op == OP_ATTENTION ||
-         of->op == OP_ATTENTION_PART;
+  return of->op == OP_CONTRACT || of->op == OP_CONTRACT_CODES || of->op == OP_CONVOLVE ||
+         of->op == OP_ATTENTION || of->op == OP_ATTENTION_PART;
 }
 
 bool node_is_alu(const node *of, alu_op alu) {

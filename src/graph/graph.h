@@ -46,6 +46,8 @@ typedef enum op_class {
   X(SORT, "sort", ANCHOR)                     \
   X(SCATTER, "scatter", ANCHOR)               \
   X(CONTRACT, "contract", ANCHOR)             \
+  X(PACK_CODES, "pack_codes", ANCHOR)         \
+  X(CONTRACT_CODES, "contract_codes", ANCHOR) \
   X(CONVOLVE, "convolve", ANCHOR)             \
   X(ATTENTION, "attention", ANCHOR)           \
   X(ATTENTION_PART, "attention_part", ANCHOR) \
@@ -76,6 +78,11 @@ typedef struct permutation {
 typedef struct contraction_axes {
   int batch, rows, depth, columns;
 } contraction_axes;
+
+/* Of quantised weights; see codes.h. */
+typedef struct coding {
+  int bits, group, zero, scale_factors;
+} coding;
 
 enum { MAX_SPATIAL_RANK = 3 };
 typedef struct convolution {
@@ -178,6 +185,7 @@ typedef union attributes {
     attention_part which;
   } part;
   contraction_axes contract;
+  coding coding;
   convolution convolve;
   attention attention;
   mark mark;

@@ -95,6 +95,12 @@ static void print_attributes(text *out, const function *whole, const node *of) {
       text_print(out, " batch=%d rows=%d depth=%d columns=%d", as->contract.batch,
                  as->contract.rows, as->contract.depth, as->contract.columns);
       break;
+    case OP_PACK_CODES:
+    case OP_CONTRACT_CODES:
+      text_print(out, " bits=%d group=%d", as->coding.bits, as->coding.group);
+      if (of->op == OP_CONTRACT_CODES)
+        text_print(out, " zero=%d scale_factors=%d", as->coding.zero, as->coding.scale_factors);
+      break;
     case OP_CONVOLVE:
       text_print(out, " groups=%d", as->convolve.groups);
       print_numbers(out, "strides", as->convolve.strides, node_rank(of) - 2);

@@ -1,5 +1,6 @@
 /* The rules live in the constructors alone. A node is sound if its constructor, given its inputs
  * and attributes again, accepts them and finds that very node. */
+#include "graph/codes.h"
 #include "graph/marks.h"
 #include "graph/origin.h"
 #include "graph/patterns.h"
@@ -11,7 +12,7 @@ static int expected_input_count(const node *of) {
   if (of->op == OP_ATTENTION_PART && of->as.part.which == PART_SLOPE_SUM) return SLOPE_INPUTS;
   if (of->op == OP_ATTENTION || of->op == OP_ATTENTION_PART) return ATTENTION_INPUTS;
   if (of->op == OP_MARK) return (int)larger(of->input_count, 1);
-  if (of->op == OP_CUSTOM) return of->input_count;
+  if (of->op == OP_CONTRACT_CODES || of->op == OP_CUSTOM) return of->input_count;
   if (of->op == OP_SCATTER) return 3;
   return of->op == OP_GATHER || of->op == OP_CONTRACT || of->op == OP_CONVOLVE ? 2 : 1;
 }
@@ -56,6 +57,10 @@ static const node *construct_again(const node *of) {
                  : node_scatter(in[0], as->scatter.axis, in[1], in[2], false);
     case OP_ATTENTION_PART: return node_attention_part(in, as->part.which, as->part.scale);
     case OP_CONTRACT: return node_contract(in[0], in[1], as->contract, of->dtype);
+    case OP_PACK_CODES: return node_pack_codes(in[0], as->coding, node_dim(of, -1)->constant);
+    case OP_CONTRACT_CODES:
+      return node_contract_codes((node_list){(const node **)in, of->input_count, 0}, as->coding,
+                                 node_dim(of, -1));
     case OP_CONVOLVE: return node_convolve(in[0], in[1], as->convolve);
     case OP_ATTENTION: return node_attention(in, as->attention, of->dtype);
   }

@@ -1,25 +1,34 @@
 
 #include "kernel/register_tile.h"
 
-enum { MOST_ROWS = 16, MOST_VECTORS = 4, STEPS_UNROLLED = 2 };
+enum { MOST_ROWS = 16, STEPS_UNROLLED = 2 };
 
-static const expr *lane_column(builder *b, int64_t vector) {
+const expr *lane_column(builder *b, int64_t vector) {
   return expr_plus(b->lane, vector * b->lanes);
 }
 
-static value *add_product(builder *b, const tile_product *product, value *x, value *y, value *sum) {
-  if (!product->is_paired) return build_multiply_add(b, x, y, sum);
-  custom_call dot = {INTRINSIC_DOT_PAIRS, 0};
-  return build_binary(b, ALU_ADD, sum, build_custom(b, dot, sum->type, (value *[]){x, y}, 2));
+static value *half_of(builder *b, value *pairs, bool is_high) {
+  value *sixteen = build_integer(b, TN_I32, 16);
+  return build_binary(b, ALU_SHR, is_high ? pairs : build_binary(b, ALU_SHL, pairs, sixteen),
+                      sixteen);
+}
+
+value *add_pair_products(builder *b, value *x, value *y, value *sum) {
+  if (b->code->machine->features & HAS_AVX2) {
+    value *operands[] = {build_splat(b, x, b->lanes), build_splat(b, y, b->lanes), sum};
+    return build_custom(b, (custom_call){INTRINSIC_DOT_PAIRS, 0}, sum->type, operands, 3);
+  }
+  sum = build_multiply_add(b, half_of(b, x, false), half_of(b, y, false), sum);
+  return build_multiply_add(b, half_of(b, x, true), half_of(b, y, true), sum);
 }
 
 static void multiply_rows(builder *b, const tile_product *product, int64_t rows, bool is_usual) {
   int64_t vectors = product->columns / b->lanes;
-  ENSURE(rows <= MOST_ROWS && vectors <= MOST_VECTORS);
-  value *sums[MOST_ROWS][MOST_VECTORS];
-  const expr *places[MOST_ROWS][MOST_VECTORS];
-  value *zero =
-      build_constant(b, (value_type){product->sums.memory->type.dtype, b->lanes}, (scalar){0});
+  ENSURE(rows <= MOST_ROWS && vectors <= MOST_TILE_VECTORS);
+  value *sums[MOST_ROWS][MOST_TILE_VECTORS];
+  const expr *places[MOST_ROWS][MOST_TILE_VECTORS];
+  tn_dtype dtype = product->is_paired ? TN_I32 : product->sums.memory->type.dtype;
+  value *zero = build_constant(b, (value_type){dtype, b->lanes}, (scalar){0});
 #define FOR_EACH_SUM                       \
   for (int64_t row = 0; row < rows; row++) \
     for (int64_t vector = 0; vector < vectors; vector++)
@@ -39,7 +48,7 @@ static void multiply_rows(builder *b, const tile_product *product, int64_t rows,
   const expr *step = expr_add(
       first, build_unrolled_range(b, "k", length, is_odd || !is_usual ? 0 : STEPS_UNROLLED));
   if (product->each_step) product->each_step(product->state, step);
-  value *right[MOST_VECTORS];
+  value *right[MOST_TILE_VECTORS];
   value *left = NULL;
   for (int64_t vector = 0; vector < vectors; vector++) {
     right[vector] = named("b", product->right(product->state, step, lane_column(b, vector)));
@@ -48,19 +57,29 @@ static void multiply_rows(builder *b, const tile_product *product, int64_t rows,
     if (vector == 0)
       left = named("a", build_splat(b, product->left(product->state, row, step), b->lanes));
     build_assign(b, sums[row][vector],
-                 add_product(b, product, left, right[vector], sums[row][vector]));
+                 (product->is_paired ? add_pair_products : build_multiply_add)(
+                     b, left, right[vector], sums[row][vector]));
   }
   build_end(b);
   build_end(b);
 
   /* Each chunk is summed from zero, so that rounding does not pile up along a great depth. */
-  build_if(b, product->resumes);
-  FOR_EACH_SUM {
-    value *earlier = build_load(b, product->sums.memory, places[row][vector], NULL);
-    build_assign(b, sums[row][vector], build_binary(b, ALU_ADD, earlier, sums[row][vector]));
+  if (!product->add_to) {
+    build_if(b, product->resumes);
+    FOR_EACH_SUM {
+      value *earlier = build_load(b, product->sums.memory, places[row][vector], NULL);
+      build_assign(b, sums[row][vector], build_binary(b, ALU_ADD, earlier, sums[row][vector]));
+    }
+    build_end(b);
   }
-  build_end(b);
-  FOR_EACH_SUM build_store(b, product->sums.memory, places[row][vector], sums[row][vector], NULL);
+  FOR_EACH_SUM {
+    value *sum = sums[row][vector];
+    if (product->add_to) {
+      sum = product->add_to(product->state, row, lane_column(b, vector), sum,
+                            build_load(b, product->sums.memory, places[row][vector], NULL));
+    }
+    build_store(b, product->sums.memory, places[row][vector], sum, NULL);
+  }
 #undef FOR_EACH_SUM
 }
 

@@ -7,6 +7,13 @@
 
 enum { LINE_SIZE = 64 }; /* of the caches, in bytes */
 
+enum { MOST_TILE_VECTORS = 4 };
+
+const expr *lane_column(builder *b, int64_t vector);
+
+/* sum plus the two products of the i16 that each i32 of x and y holds. */
+value *add_pair_products(builder *b, value *x, value *y, value *sum);
+
 /* `row` counts within the tile; `column` does too, and mentions the lane. */
 typedef struct tile_product {
   int64_t columns;
@@ -14,6 +21,8 @@ typedef struct tile_product {
   value *(*left)(const void *state, int64_t row, const expr *step);
   value *(*right)(const void *state, const expr *step, const expr *column);
   void (*each_step)(const void *state, const expr *step); /* may be NULL */
+  /* May be NULL. Else it gives what is stored, from a new sum and from what was there. */
+  value *(*add_to)(const void *state, int64_t row, const expr *column, value *sum, value *earlier);
   const void *state;
   /* The tile's place in scratch memory. The sums are added to what is there if `resumes` holds. */
   scratch sums;

@@ -16,7 +16,7 @@
 #define X86_INTRINSICS(X)                                                                     \
   X(LESSER, "lesser")       /* x, y: x < y ? x : y, of f32 */                                 \
   X(GREATER, "greater")     /* x, y: x > y ? x : y */                                         \
-  X(DOT_PAIRS, "dot_pairs") /* x, y: each i32 holds two i16, whose two products are added */  \
+  X(DOT_PAIRS, "dot_pairs") /* x, y, sum: plus the two products of the i16 in each i32 */     \
   X(STREAM, "stream") /* address, condition, K bytes: a store, past the caches if it holds */ \
   X(DRAIN, "drain")   /* orders streamed stores before later ones */
 

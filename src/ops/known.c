@@ -292,6 +292,8 @@ static known_value element(const evaluator *memo, step *doing, const node *x, in
     case OP_MARK:
     case OP_UNPACK:
     case OP_CONTRACT:
+    case OP_PACK_CODES:
+    case OP_CONTRACT_CODES:
     case OP_CONVOLVE:
     case OP_CUSTOM:
     case OP_SORT:

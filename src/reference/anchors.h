@@ -9,6 +9,8 @@ void evaluate_scan(const evaluation *step);
 void evaluate_custom(const evaluation *step);
 void evaluate_sort(const evaluation *step);
 void evaluate_contract(const evaluation *step);
+void evaluate_pack_codes(const evaluation *step);
+void evaluate_contract_codes(const evaluation *step);
 void evaluate_convolve(const evaluation *step);
 void evaluate_attention(const evaluation *step); /* or one of its parts */
 

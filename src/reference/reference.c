@@ -193,6 +193,8 @@ static array evaluate_node(evaluation *step, const reference_request *request, a
     case OP_SORT: return fill(step, evaluate_sort, memory);
     case OP_SCATTER: return fill(step, evaluate_scatter, memory);
     case OP_CONTRACT: return fill(step, evaluate_contract, memory);
+    case OP_PACK_CODES: return fill(step, evaluate_pack_codes, memory);
+    case OP_CONTRACT_CODES: return fill(step, evaluate_contract_codes, memory);
     case OP_CONVOLVE: return fill(step, evaluate_convolve, memory);
     case OP_ATTENTION:
     case OP_ATTENTION_PART: return fill(step, evaluate_attention, memory);

@@ -137,7 +137,13 @@ static const helper helpers[] = {
                                "}\n"},
     {"lesser", .source = X86_BINARY("vminps")},
     {"greater", .source = X86_BINARY("vmaxps")},
-    {"dot_pairs", .source = X86_BINARY("vpmaddwd")},
+    /* One statement, or the compiler would regroup the sums and run out of registers. */
+    {"dot_pairs", .source = INLINE "$T $N($T x, $T y, $T sum) {\n"
+                                   "  $T dot;\n"
+                                   "  __asm__(\"vpmaddwd %3, %2, %1; vpaddd %1, %0, %0\"\n"
+                                   "          : \"+v\"(sum), \"=&v\"(dot) : \"v\"(x), \"v\"(y));\n"
+                                   "  return sum;\n"
+                                   "}\n"},
     X86_EXTEND(TN_I8, 1, "vpmovsxbd"),
     X86_EXTEND(TN_U8, 1, "vpmovzxbd"),
     X86_EXTEND(TN_I16, 2, "vpmovsxwd"),

@@ -166,5 +166,7 @@ const char *llvm_dot_pairs(llvm_printer *to, const instruction *of) {
                format_string(memory, "declare %s @llvm.x86.%s(%s, %s)", words, name, pairs, pairs));
   const char *x = cast(to, "bitcast", words, llvm_operand(to, of->operands[0]), pairs);
   const char *y = cast(to, "bitcast", words, llvm_operand(to, of->operands[1]), pairs);
-  return llvm_define(to, "call %s @llvm.x86.%s(%s %s, %s %s)", words, name, pairs, x, pairs, y);
+  const char *dot =
+      llvm_define(to, "call %s @llvm.x86.%s(%s %s, %s %s)", words, name, pairs, x, pairs, y);
+  return llvm_define(to, "add %s %s, %s", words, dot, llvm_operand(to, of->operands[2]));
 }

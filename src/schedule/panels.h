@@ -14,6 +14,12 @@ register_tile tile_of(int64_t vectors, tn_dtype dtype, const target *machine);
 /* The largest part, of at most `most`, that cuts an extent into about equal parts. */
 int64_t even_part(const expr *extent, int64_t most, int64_t multiple);
 
+/* As many as `most`, but cut so that every thread gets the same share where that is possible. */
+int64_t panels_per_block(const expr *panels, int64_t most, const target *machine);
+
+plan plan_panel_contraction(const kernel *of, const schedule_request *request);
+plan plan_panel_codes(const kernel *of, const target *machine);
+
 void add_scratch(plan *to, const node *anchor, const char *name, int64_t rows, int64_t columns);
 void add_register_tile(plan *to, const node *anchor);
 

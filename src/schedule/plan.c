@@ -41,6 +41,12 @@ plan plan_axes_of(const node *anchor, generator which) {
     made.axes[ROWS] = axis_of("rows", anchor, axes.batch, axes.rows, false);
     made.axes[COLUMNS] = axis_of("columns", anchor, split, axes.columns, false);
     made.axes[DEPTH] = axis_of("depth", anchor->inputs[0], split, axes.depth, true);
+  } else if (anchor->op == OP_CONTRACT_CODES) {
+    made.axes[BATCH] = axis_of("batch", anchor, 0, 0, false);
+    made.axes[ROWS] = axis_of("rows", anchor, 0, 1, false);
+    made.axes[COLUMNS] = axis_of("columns", anchor, 1, 1, false);
+    made.axes[DEPTH] = axis_of("depth", anchor->inputs[0], 1, 2, true);
+    made.axes[DEPTH].extent = expr_times(made.axes[DEPTH].extent, 2); /* it holds pairs */
   } else {
     int batch = node_rank(anchor) - 2;
     made.axes[BATCH] = axis_of("batch", anchor, 0, batch, false);
@@ -72,7 +78,7 @@ static tn_dtype choose_index_dtype(const kernel *of, graph *owner) {
 static plan choose_only_plan(const kernel *of, const schedule_request *request) {
   const target *machine = request->machine;
   op anchor = of->anchor ? of->anchor->op : OP_ALU;
-  if (anchor == OP_CONTRACT) return plan_panel_contraction(of, request);
+  if (anchor == OP_PACK_CODES) return plan_pack_codes(of, machine);
   if (anchor == OP_ATTENTION || anchor == OP_ATTENTION_PART)
     return (machine->warp_size ? plan_warp_attention : plan_panel_attention)(of, machine);
   return machine->warp_size ? plan_thread_nest(of, machine) : plan_simd_nest(of, request);
@@ -87,8 +93,9 @@ void plan_kernel(kernel *planned, const schedule_request *request) {
     return;
   }
   if (machine->warp_size) planned->index_dtype = choose_index_dtype(planned, owner);
-  if (machine->warp_size && planned->anchor && planned->anchor->op == OP_CONTRACT) {
-    plan_tiled_contraction(planned, request);
+  op anchor = planned->anchor ? planned->anchor->op : OP_ALU;
+  if (anchor == OP_CONTRACT || anchor == OP_CONTRACT_CODES) {
+    (machine->warp_size ? plan_tiled_contraction : plan_simd_product)(planned, request);
   } else {
     PUSH(owner->memory, planned->plans, choose_only_plan(planned, request));
   }

@@ -10,6 +10,9 @@
   X(NEST, nest)                           /* maps, gathers, reductions and scans */            \
   X(PANEL_CONTRACTION, panel_contraction) /* SIMD register tiles over packed panels */         \
   X(PANEL_WINOGRAD, panel_winograd)       /* the same for 3x3 filters, with less arithmetic */ \
+  X(PANEL_STREAMS, panel_streams)         /* a row or two, at the speed of memory */           \
+  X(PANEL_CODES, panel_codes)             /* tiles over quantised weights */                   \
+  X(PACK_CODES, pack_codes)                                                                    \
   X(PANEL_ATTENTION, panel_attention)                                                          \
   X(THREAD_CONTRACTION, thread_contraction)       /* a GPU's plain arithmetic */               \
   X(WARP_CONTRACTION, warp_contraction)           /* with HAS_WARP_MATRIX */                   \
@@ -46,6 +49,9 @@ enum { BATCH, ROWS, COLUMNS, DEPTH, WIDTH, TILED_AXES };
 /* Winograd's algorithm makes a square of 4 x 4 pixels from a patch of 6 x 6. ROWS counts squares.
  */
 enum { WINOGRAD_TAPS = 3, WINOGRAD_SQUARE = 4, WINOGRAD_PATCH = 6, WINOGRAD_POINTS = 36 };
+
+/* The places that a core reads weights from at once, when it uses each only once. */
+enum { WEIGHT_STREAMS = 2 };
 
 /* How a GPU brings an operand's tiles into shared memory. */
 typedef enum tile_fill {

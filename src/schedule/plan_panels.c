@@ -138,8 +138,7 @@ static void tile_depth(tiled_axis *depth, int64_t run, int64_t most) {
   depth->block = even_part(depth->extent, most / depth->thread * depth->thread, depth->thread);
 }
 
-/* As wide as `most`, but cut so that every thread gets the same share where that is possible. */
-static int64_t panels_per_block(const expr *panels, int64_t most, const target *machine) {
+int64_t panels_per_block(const expr *panels, int64_t most, const target *machine) {
   if (!expr_is_constant(panels)) return most;
   for (int64_t count = most; count >= larger(1, most / 2); count--) {
     if (panels->constant % (count * machine->processors) == 0) return count;

@@ -45,7 +45,8 @@ plan plan_axes_of(const node *anchor, generator which);
 const node *pack_into_panels(const node *product, const target *machine);
 
 bool suits_panel_attention(const node *whole);
-plan plan_panel_contraction(const kernel *of, const schedule_request *request);
+void plan_simd_product(kernel *planned, const schedule_request *request);
+plan plan_pack_codes(const kernel *of, const target *machine);
 plan plan_panel_attention(const kernel *of, const target *machine);
 
 /* Whether a GPU multiplies such operands on its matrix units. */

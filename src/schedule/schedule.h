@@ -69,12 +69,15 @@ typedef struct schedule_request {
   bool is_set_up;                  /* its outputs are prepared values, not the caller's */
   const destination *destinations; /* one for each output, if the program is resident; else NULL */
   bool forbids_in_place;           /* every update goes through a temporary */
-  bool forbids_winograd;
+  bool forbids_winograd, forbids_fixed_point;
   struct tuning *tuning; /* may be NULL */
 } schedule_request;
 
 /* A graph pass: prepares convolutions of few channels for a CPU's vectors. */
 void thicken_convolutions(function *whole, const schedule_request *request);
+
+/* A graph pass: leaves quantised weights as packed integers, for a CPU to multiply as they are. */
+void keep_quantised(function *whole, const schedule_request *request);
 
 /* A graph pass: leaves half-precision weights and small integers for a CPU's products to widen. */
 void narrow_operands(function *whole, const schedule_request *request);

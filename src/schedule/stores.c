@@ -188,7 +188,7 @@ static const reading *find_row_kernel(const node *x, const demand *wanted) {
 
 static bool is_read_repeatedly(const node *x, int input) {
   if (x->op != OP_ATTENTION && x->op != OP_ATTENTION_PART)
-    return x->op == OP_CONTRACT || x->op == OP_SORT;
+    return node_is_product(x) || x->op == OP_SORT;
   return input <= VALUES || input == SLOPE_LEFT || input == SLOPE_RIGHT;
 }
 

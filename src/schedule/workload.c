@@ -23,6 +23,8 @@ static double count_product_flops(const node *x, const int64_t *sizes) {
     contraction_axes axes = x->as.contract;
     return 2 * elements(x, sizes) * span(x->inputs[1], axes.batch, axes.depth, sizes);
   }
+  if (x->op == OP_CONTRACT_CODES)
+    return 2 * elements(x, sizes) * span(x->inputs[0], 1, 1, sizes) * x->as.coding.group;
   if (x->op != OP_ATTENTION && x->op != OP_ATTENTION_PART) return 0;
   int last = node_rank(x) - 1;
   double depths = span(x->inputs[QUERIES], last, 1, sizes) + span(x, last, 1, sizes);
@@ -34,7 +36,7 @@ static void count_arithmetic(workload *total, const node *x, double needed, cons
   double products = count_product_flops(x, sizes);
   double others = x->op == OP_ALU ? needed : 0;
   double cost = x->op == OP_ALU ? alu_ops[x->as.alu].cost : 1;
-  if (products > 0 && x->op != OP_CONTRACT) {
+  if (products > 0 && (x->op == OP_ATTENTION || x->op == OP_ATTENTION_PART)) {
     others = elements(x->inputs[SCORE_BIAS], sizes);
     cost = alu_ops[ALU_EXP].cost;
   } else if (products == 0 && node_class(x) == CLASS_ANCHOR && x->op != OP_CUSTOM) {

@@ -152,6 +152,8 @@ static const node *map_node(const batching *pass, const node *y, const node **in
     case OP_REDUCE: return node_reduce(in[0], as->reduce.alu, as->reduce.axes << 1);
     case OP_SCAN: return node_scan(in[0], as->scan.alu, as->scan.axis + 1);
     case OP_SORT: return node_sort(in[0], as->sort.axis + 1, as->sort.descending);
+    case OP_PACK_CODES:
+    case OP_CONTRACT_CODES: UNREACHABLE();
     case OP_CUSTOM:
       raise_error(TN_ERROR_UNSUPPORTED,
                   "the kernel that computes %s cannot be batched; give it a batch axis",
