@@ -171,14 +171,17 @@ void stream_codes(emitter *e, const expr *row, const streamed_sum *sums, int cou
 typedef struct coded_job {
   panel_block block;
   coding how;
-  scratch right, factors; /* of a chunk: its codes less their zero; each group's scale and offset */
+  scratch left, measures; /* of a chunk: its pairs; each group's unit and total */
+  scratch right, factors; /* its codes less their zero; each group's scale and offset */
   const expr *group;      /* within the chunk */
 } coded_job;
 
+static const expr *present_group(const coded_job *job) {
+  return expr_tiled(job->block.chunk, job->block.depth->block / job->how.group, job->group);
+}
+
 static coded_place present_place(const coded_job *job, const expr *column) {
-  const panel_block *block = &job->block;
-  return (coded_place){expr_add(block->first_panel, block->panel),
-                       expr_tiled(block->chunk, block->depth->block / job->how.group, job->group),
+  return (coded_place){expr_add(job->block.first_panel, job->block.panel), present_group(job),
                        column};
 }
 
@@ -209,13 +212,38 @@ static void unpack_chunk(coded_job *job) {
   build_end(b);
 }
 
-static value *read_tile_input(const coded_job *job, int input, int64_t row, const expr *step) {
-  const expr *source = expr_add(job->block.share.first, row_to_read(&job->block.tile, row));
-  return read_left(job->block.e, input, source, present_place(job, NULL).group, step);
+/* Rows at a fixed pitch need one address between them. The last is repeated to fill its tile. */
+static void copy_left(coded_job *job) {
+  const panel_block *block = &job->block;
+  emitter *e = block->e;
+  builder *b = e->b;
+  int64_t height = block->rows->thread, steps = job->how.group / 2;
+  const expr *row =
+      build_range(b, "row", expr_times(expr_ceil_over(block->share.count, height), height));
+  const expr *source =
+      expr_add(block->share.first, expr_min(row, expr_plus(block->share.count, -1)));
+  job->group = begin_groups(job);
+  const expr *group = present_group(job);
+  const expr *tile_lane = b->lane;
+  const expr *lane = build_lanes(b, (int)smaller(steps, b->lanes));
+  for (int64_t first = 0; first < steps; first += b->lanes) {
+    const expr *step = expr_plus(lane, first);
+    scratch_store(b, job->left, row, expr_tiled(job->group, steps, step),
+                  read_left(e, CODED_PAIRS, source, group, step));
+  }
+  builder_use_lane(b, tile_lane);
+  for (int i = 0; i < 2; i++) {
+    scratch_store(b, job->measures, row, expr_plus(expr_times(job->group, 2), i),
+                  read_left(e, CODED_UNITS + i, source, group, NULL));
+  }
+  build_end(b);
+  build_end(b);
 }
 
 static value *read_pairs(const void *state, int64_t row, const expr *step) {
-  return read_tile_input(state, CODED_PAIRS, row, step);
+  const coded_job *job = state;
+  return scratch_load(job->block.e->b, job->left, expr_plus(job->block.tile.first, row),
+                      expr_tiled(job->group, job->how.group / 2, step), NULL);
 }
 
 static value *read_unpacked(const void *state, const expr *step, const expr *column) {
@@ -228,13 +256,13 @@ static value *add_scaled(const void *state, int64_t row, const expr *column, val
                          value *sum) {
   const coded_job *job = state;
   builder *b = job->block.e->b;
-  const expr *factors = expr_times(job->group, 2);
-  dot = APPLY(MUL, build_cast(b, dot, TN_F32), read_tile_input(job, CODED_UNITS, row, NULL));
-  sum = build_multiply_add(b, dot, scratch_load(b, job->factors, factors, column, NULL), sum);
+  const expr *own = expr_plus(job->block.tile.first, row);
+  const expr *first = expr_times(job->group, 2), *second = expr_plus(first, 1);
+  dot = APPLY(MUL, build_cast(b, dot, TN_F32), scratch_load(b, job->measures, own, first, NULL));
+  sum = build_multiply_add(b, dot, scratch_load(b, job->factors, first, column, NULL), sum);
   if (!has_offset(job->block.e->group->anchor)) return sum;
-  return build_multiply_add(b, read_tile_input(job, CODED_TOTALS, row, NULL),
-                            scratch_load(b, job->factors, expr_plus(factors, 1), column, NULL),
-                            sum);
+  return build_multiply_add(b, scratch_load(b, job->measures, own, second, NULL),
+                            scratch_load(b, job->factors, second, column, NULL), sum);
 }
 
 static void clear_tile(const panel_block *block) {
@@ -261,7 +289,10 @@ void generate_panel_codes(emitter *e) {
   panel_block *block = &job.block;
   job.right = declare_scratch(e, "right");
   job.factors = declare_scratch(e, "factors");
+  job.left = declare_scratch(e, "left");
+  job.measures = declare_scratch(e, "measures");
   begin_chunks(block);
+  copy_left(&job);
   block->panel = build_range(b, "panel", block->panel_count);
   unpack_chunk(&job);
   begin_tiles(block);

@@ -14,8 +14,12 @@ plan plan_pack_codes(const kernel *of, const target *machine) {
   return made;
 }
 
+static void add_pairs(plan *to, graph *owner, const char *name, int64_t rows, int64_t columns) {
+  plan_add_local(to, owner, buffer_local(owner, name, TN_I32, rows, columns, MEMORY_SHARED));
+}
+
 plan plan_panel_codes(const kernel *of, const target *machine) {
-  enum { MOST_DEPTH = 768, MOST_ROWS = 132, MOST_COLUMNS = 128 };
+  enum { MOST_DEPTH = 768, MOST_ROWS = 130, MOST_COLUMNS = 256 };
   const node *product = of->anchor;
   graph *owner = product->graph;
   int64_t group = product->as.coding.group;
@@ -23,7 +27,7 @@ plan plan_panel_codes(const kernel *of, const target *machine) {
   tiled_axis *rows = &made.axes[ROWS], *columns = &made.axes[COLUMNS], *depth = &made.axes[DEPTH];
   columns->thread = node_dim(product->inputs[CODED_WORDS], 2)->constant;
   columns->vector = tile_of(1, TN_F32, machine).lanes;
-  register_tile tile = tile_of(columns->thread / columns->vector, TN_F32, machine);
+  register_tile tile = tile_of(columns->thread / columns->vector, TN_I32, machine);
   int64_t most_rows = clamp(rows->extent->bounds.max, 1, tuned(of, KNOB_ROWS, MOST_ROWS));
   rows->thread = smaller(tile.rows, most_rows);
   rows->block = round_up(most_rows, rows->thread);
@@ -38,9 +42,10 @@ plan plan_panel_codes(const kernel *of, const target *machine) {
   add_scratch(&made, product, "sums", is_chunked ? rows->block * panels : rows->thread,
               columns->thread);
   add_scratch(&made, product, "factors", 2 * depth->block / group, columns->thread);
-  plan_add_local(
-      &made, owner,
-      buffer_local(owner, "right", TN_I32, depth->block / 2, columns->thread, MEMORY_SHARED));
+  add_scratch(&made, product, "measures", rows->block, 2 * depth->block / group);
+  /* The odd pitch spreads rows over cache sets. */
+  add_pairs(&made, owner, "left", rows->block, round_up(depth->block / 2, 32) + 16);
+  add_pairs(&made, owner, "right", depth->block / 2, columns->thread);
   add_register_tile(&made, product);
   return made;
 }
