@@ -72,7 +72,7 @@ def main() -> None:
         path, last = Path(folder) / "deep.onnx", None
         for layers in (12, 120, 1200):
             path.write_bytes(transformer(layers).SerializeToString())
-            seconds = min(processor_seconds(path) for _ in range(3))
+            seconds = min(processor_seconds(path) for _ in range(7))
             growth = f", {seconds / last:.1f} times as long" if last else ""
             print(f"{layers:5} layers: {1e3 * seconds:7.1f} ms{growth}")
             last = seconds

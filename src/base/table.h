@@ -7,7 +7,7 @@
 /* `(table){.memory = arena}` is empty. Keys are copied, and must hold no padding. */
 typedef struct table {
   arena *memory;
-  struct table_entry **entries;
+  struct table_slot *slots;
   size_t capacity;
   size_t count;
 } table;

@@ -29,8 +29,10 @@ node_list function_order(const function *whole, arena *memory) {
         continue;
       }
       const node *input = top->at->inputs[top->next_input++];
-      if (!seen[input->id]) PUSH(memory, path, (visit){input, 0});
+      if (seen[input->id]) continue;
       seen[input->id] = true;
+      PUSH(memory, path, (visit){input, 0});
+      for (int i = 0; i < input->input_count; i++) __builtin_prefetch(input->inputs[i]);
     }
   }
   return order;
@@ -45,10 +47,9 @@ int *function_count_uses(const function *whole, node_list order, arena *memory) 
   return uses;
 }
 
-void function_rewrite(function *whole, rewrite_rule *rule, void *state) {
+void function_rewrite_in(function *whole, node_list order, rewrite_rule *rule, void *state) {
   graph *owner = whole->graph;
   arena *scratch = arena_create_child(owner->memory);
-  node_list order = function_order(whole, scratch);
   int old_count = owner->node_count;
   const node **replacements = NEW_ARRAY(scratch, const node *, old_count);
   node_list inputs = {0};
@@ -71,5 +72,11 @@ void function_rewrite(function *whole, rewrite_rule *rule, void *state) {
          (node_list){arena_copy(owner->memory, replacements, size_bytes), old_count, old_count});
   }
   FOR_EACH (output, whole->outputs) output->value = replacements[output->value->id];
+  arena_destroy(scratch);
+}
+
+void function_rewrite(function *whole, rewrite_rule *rule, void *state) {
+  arena *scratch = arena_create_child(whole->graph->memory);
+  function_rewrite_in(whole, function_order(whole, scratch), rule, state);
   arena_destroy(scratch);
 }

@@ -32,6 +32,9 @@ typedef const node *rewrite_rule(const node *old, const node *rebuilt, void *sta
 /* Applies a rule once to each node, inputs first. */
 void function_rewrite(function *whole, rewrite_rule *rule, void *state);
 
+/* The same, for a caller that has the function_order. */
+void function_rewrite_in(function *whole, node_list order, rewrite_rule *rule, void *state);
+
 /* One line for each node, numbered in function_order. */
 void function_print(text *out, const function *whole);
 

@@ -16,6 +16,7 @@ static const struct {
 graph *graph_create(arena *memory) {
   graph *made = NEW(memory, graph);
   made->memory = memory;
+  made->node_memory = arena_create_child(memory);
   made->exprs = expr_pool_create(memory);
   made->nodes = made->shapes = made->required = (table){.memory = memory};
   return made;
@@ -127,25 +128,52 @@ void node_signature(const node *of, int64_t words[SIGNATURE_WORDS]) {
   spell_attributes(of, words + 2);
 }
 
+/* A node is filed with the newest of its inputs, which was most likely just in use: one table for
+ * all would miss the caches at each search of a large graph. The table takes what is left over. */
+typedef struct first_users {
+  const void *nodes[3];
+} first_users;
+
+static bool is_same(const node *known, const node *draft, const int64_t *signature) {
+  if (known->op != draft->op || known->input_count != draft->input_count) return false;
+  if (memcmp(known->inputs, draft->inputs, (size_t)draft->input_count * sizeof(node *)) != 0) {
+    return false;
+  }
+  int64_t words[SIGNATURE_WORDS];
+  node_signature(known, words);
+  return memcmp(words, signature, sizeof words) == 0;
+}
+
 static const void **find_place(const node *draft) {
   enum { HEAD = SIGNATURE_WORDS };
-  int64_t few[HEAD + SLOPE_INPUTS];
+  graph *owner = draft->graph;
+  int64_t few[HEAD + SLOPE_INPUTS], newest = -1;
   int length = HEAD + draft->input_count;
-  int64_t *key = length <= COUNT_OF(few) ? few : NEW_ARRAY(draft->graph->memory, int64_t, length);
+  int64_t *key = length <= COUNT_OF(few) ? few : NEW_ARRAY(owner->memory, int64_t, length);
   node_signature(draft, key);
-  for (int i = 0; i < draft->input_count; i++) key[HEAD + i] = draft->inputs[i]->id;
-  return table_place(&draft->graph->nodes, key, (size_t)length * sizeof *key);
+  for (int i = 0; i < draft->input_count; i++) {
+    key[HEAD + i] = draft->inputs[i]->id;
+    newest = larger(newest, key[HEAD + i]);
+  }
+  for (int i = 0; newest >= 0 && i < COUNT_OF(owner->first_users.items->nodes); i++) {
+    const void **place = &owner->first_users.items[newest].nodes[i];
+    if (!*place || is_same(*place, draft, key)) return place;
+  }
+  return table_place(&owner->nodes, key, (size_t)length * sizeof *key);
 }
 
 const node *node_intern(const node *draft) {
   graph *owner = draft->graph;
   node wanted = *draft;
   wanted.shape = intern_shape(owner, draft->shape);
+  if (owner->first_users.count == owner->node_count) { /* now, so that the place will not move */
+    PUSH(owner->memory, owner->first_users, (first_users){0});
+  }
   const void **place = find_place(&wanted);
   if (!*place) {
-    node *made = arena_copy(owner->memory, &wanted, sizeof wanted);
+    node *made = arena_copy(owner->node_memory, &wanted, sizeof wanted);
     made->inputs =
-        arena_copy(owner->memory, draft->inputs, (size_t)draft->input_count * sizeof(node *));
+        arena_copy(owner->node_memory, draft->inputs, (size_t)draft->input_count * sizeof(node *));
     PUSH(owner->memory, owner->origins, NULL);
     made->id = owner->node_count++;
     *place = made;

@@ -227,8 +227,10 @@ typedef LIST(operation_record) operation_records;
 
 struct graph {
   arena *memory;
+  arena *node_memory; /* holds nothing else, so that a walk of a large graph reads few pages */
   expr_pool *exprs;
   int node_count;
+  LIST(struct first_users) first_users; /* by node id; with `nodes`, they intern: see graph.c */
   table nodes, shapes;
   expr_list sizes; /* the size variables, by size_number */
   LIST(requirement) requirements;

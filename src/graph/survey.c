@@ -43,7 +43,7 @@ static const node *apply_and_record(const node *old, const node *rebuilt, void *
 }
 
 void survey_rewrite(survey *of, rewrite_rule *rule, void *state) {
-  function_rewrite(of->whole, apply_and_record, &(recorder){of, rule, state});
+  function_rewrite_in(of->whole, of->order, apply_and_record, &(recorder){of, rule, state});
   arena_destroy(of->memory);
 }
 
