@@ -20,10 +20,12 @@ typedef struct owned {
 } owned;
 
 static PyTypeObject *owned_type;
+static int pending_callbacks; /* guarded by the interpreter's lock */
 
+/* An interpreter that is ending stops the threads of callbacks, so nothing may wait for those. */
 static void release_resource(void *pointer) {
   resource *gone = pointer;
-  if (!gone || --gone->holders > 0) return;
+  if (!gone || --gone->holders > 0 || (pending_callbacks && !Py_IsInitialized())) return;
   PyThreadState *thread = PyEval_SaveThread(); /* a callback that this waits for needs the lock */
   switch (gone->kind) {
     case DEVICE: tn_device_close(gone->object); break;
@@ -96,17 +98,20 @@ static PyObject *leave_with(owned_kind kind, void *object, resource *device) {
 
 /* ---- Devices and buffers */
 
+static PyObject *row_of(const tn_device_info *is) {
+  return Py_BuildValue("(szssLLiiiNI)", is->driver, is->unavailable, is->name, is->architecture,
+                       (long long)is->memory_bytes, (long long)is->shared_bytes, is->processors,
+                       is->warp_size, is->vector_bytes, PyBool_FromLong(is->shares_host_memory),
+                       (unsigned)is->scalar_dtypes);
+}
+
 static PyObject *list_devices(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(arguments)) {
   tn_context *context = enter_session();
   if (!context) return NULL;
   PyObject *list = PyList_New(0);
   const tn_device_info *is;
   for (int n = 0; list && (is = tn_device_info_at(context, n)); n++) {
-    PyObject *row = Py_BuildValue(
-        "(szssLLiiiNI)", is->driver, is->unavailable, is->name, is->architecture,
-        (long long)is->memory_bytes, (long long)is->shared_bytes, is->processors, is->warp_size,
-        is->vector_bytes, PyBool_FromLong(is->shares_host_memory), (unsigned)is->scalar_dtypes);
-    if (!append_new(list, row)) Py_CLEAR(list);
+    if (!append_new(list, row_of(is))) Py_CLEAR(list);
   }
   return leave_session(list);
 }
@@ -115,6 +120,15 @@ static PyObject *open_device(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(ar
   WITH_STATUS;
   tn_device *made = NULL;
   return CALL(tn_device_open(context, &made)) ? leave_with(DEVICE, made, NULL) : NULL;
+}
+
+static PyObject *describe_device(PyObject *Py_UNUSED(module), PyObject *device) {
+  WITH_STATUS;
+  const resource *on = resource_of(device, DEVICE);
+  const tn_device_info *is = NULL;
+  return on && CALL((is = tn_device_info_of(on->object)) ? TN_OK : TN_ERROR_DEVICE)
+             ? leave_session(row_of(is))
+             : NULL;
 }
 
 static PyObject *device_barrier(PyObject *Py_UNUSED(module), PyObject *device) {
@@ -206,6 +220,7 @@ static void call_back(void *function) {
   if (!result) PyErr_WriteUnraisable(function);
   Py_XDECREF(result);
   Py_DECREF((PyObject *)function);
+  pending_callbacks--;
   working_thread = NULL;
   PyGILState_Release(state);
 }
@@ -216,7 +231,9 @@ static PyObject *stream_call(PyObject *Py_UNUSED(module), PyObject *arguments) {
   PyObject *function;
   if (!PyArg_ParseTuple(arguments, "O&O", to_stream, &stream, &function)) return NULL;
   Py_INCREF(function);
+  pending_callbacks++;
   if (CALL(tn_stream_call(stream->object, call_back, function))) return leave_with_none();
+  pending_callbacks--;
   Py_DECREF(function);
   return NULL;
 }
@@ -390,18 +407,31 @@ bool add_kernels(PyObject *module) {
 #define FUNCTION(name, convention) \
   { #name, name, convention, NULL }
   static PyMethodDef functions[] = {
-      FUNCTION(list_devices, METH_NOARGS),     FUNCTION(open_device, METH_NOARGS),
-      FUNCTION(device_barrier, METH_O),        FUNCTION(create_buffer, METH_VARARGS),
-      FUNCTION(view_buffer, METH_VARARGS),     FUNCTION(buffer_address, METH_O),
-      FUNCTION(transfer, METH_VARARGS),        FUNCTION(create_stream, METH_O),
-      FUNCTION(synchronize_stream, METH_O),    FUNCTION(stream_copy, METH_VARARGS),
-      FUNCTION(stream_call, METH_VARARGS),     FUNCTION(record_event, METH_O),
-      FUNCTION(stream_wait, METH_VARARGS),     FUNCTION(event_has_passed, METH_O),
-      FUNCTION(synchronize_event, METH_O),     FUNCTION(define_kernel, METH_VARARGS),
-      FUNCTION(schedule_kernel, METH_VARARGS), FUNCTION(kernel_source, METH_O),
-      FUNCTION(apply_kernel, METH_VARARGS),    FUNCTION(apply_source, METH_VARARGS),
-      FUNCTION(build_library, METH_VARARGS),   FUNCTION(find_entry, METH_VARARGS),
-      FUNCTION(stream_launch, METH_VARARGS),   {0},
+      FUNCTION(list_devices, METH_NOARGS),
+      FUNCTION(open_device, METH_NOARGS),
+      FUNCTION(device_barrier, METH_O),
+      FUNCTION(create_buffer, METH_VARARGS),
+      FUNCTION(view_buffer, METH_VARARGS),
+      FUNCTION(buffer_address, METH_O),
+      FUNCTION(transfer, METH_VARARGS),
+      FUNCTION(create_stream, METH_O),
+      FUNCTION(synchronize_stream, METH_O),
+      FUNCTION(stream_copy, METH_VARARGS),
+      FUNCTION(stream_call, METH_VARARGS),
+      FUNCTION(record_event, METH_O),
+      FUNCTION(stream_wait, METH_VARARGS),
+      FUNCTION(event_has_passed, METH_O),
+      FUNCTION(synchronize_event, METH_O),
+      FUNCTION(define_kernel, METH_VARARGS),
+      FUNCTION(schedule_kernel, METH_VARARGS),
+      FUNCTION(kernel_source, METH_O),
+      FUNCTION(apply_kernel, METH_VARARGS),
+      FUNCTION(apply_source, METH_VARARGS),
+      FUNCTION(build_library, METH_VARARGS),
+      FUNCTION(find_entry, METH_VARARGS),
+      FUNCTION(stream_launch, METH_VARARGS),
+      FUNCTION(describe_device, METH_O),
+      {0},
   };
 #undef FUNCTION
   static PyType_Slot slots[] = {{Py_tp_dealloc, free_owned}, {0}};

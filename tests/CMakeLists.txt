@@ -49,11 +49,11 @@ add_mock_test(api_errors)
 add_mock_test(export_jit)
 add_mock_test(device_streams)
 add_mock_test(device_kernels)
-add_mock_test(device_random_schedules TEST_SEED_COUNT=14)
+add_mock_test(device_random_schedules TEST_SEED_COUNT=9)
 
-# The conformance suite and a few random graphs, on the other back ends. tests/backends has more.
+# The conformance suite, a few random graphs and users' random schedules, on the other back ends. tests/backends has more.
 function(add_device_tests suffix device seeds prefix)
-  foreach(name runtime_drivers compile_random_graphs)
+  foreach(name runtime_drivers compile_random_graphs device_random_schedules)
     add_test(NAME ${name}_on_${suffix} COMMAND ${prefix}${name})
     set_tests_properties(${name}_on_${suffix} PROPERTIES ENVIRONMENT
         "TENTER_DEVICE=${device};TEST_SEED_COUNT=${seeds};${ARGN}")
@@ -61,6 +61,8 @@ function(add_device_tests suffix device seeds prefix)
 endfunction()
 
 add_device_tests(llvm llvm 8 "")
+add_test(NAME device_kernels_on_llvm COMMAND device_kernels)
+set_tests_properties(device_kernels_on_llvm PROPERTIES ENVIRONMENT TENTER_DEVICE=llvm)
 # PoCL leaks, and most of its time goes into a compiler that no sanitizer can see into.
 if(NOT TENTER_SANITIZE)
   set(POCL_CACHE POCL_CACHE_DIR=${CMAKE_CURRENT_BINARY_DIR}/pocl)
@@ -68,7 +70,8 @@ if(NOT TENTER_SANITIZE)
   add_device_tests(opencl_gpu opencl 1 "" ${POCL_CACHE} TENTER_ARCH=gpu)
 endif()
 if(MOCK_CXX AND NOT TENTER_SANITIZE)
-  foreach(source runtime/test_drivers.c compile/test_random_graphs.c)
+  foreach(source runtime/test_drivers.c compile/test_random_graphs.c
+          device/test_random_schedules.c)
     string(REGEX REPLACE "(.*)/test_(.*)\\.c" "metal_\\1_\\2" name ${source})
     add_executable(${name} ${source} metal_shim/driver.c)
     target_compile_definitions(${name} PRIVATE SHIM_CXX="${MOCK_CXX}")

@@ -2,7 +2,9 @@
  *
  * A device belongs to its context: it is used by one thread at a time, leaves its messages there,
  * and is closed with it at the latest. All that is made on a device goes when that is closed, and
- * must not be touched afterwards. Freeing anything first waits for the work that may use it. */
+ * must not be touched afterwards. Anything may be freed while queued work still needs it. Only
+ * freeing a stream and closing the device wait for that work. The context's interrupt callback can
+ * end any other wait, with TN_ERROR_CANCELLED. */
 #ifndef TENTER_DEVICE_H
 #define TENTER_DEVICE_H
 
@@ -39,6 +41,9 @@ TN_API const tn_device_info *tn_device_info_at(tn_context *context, int index);
 /* Opens the device that the option `device` names, with the options as they are now. */
 TN_API tn_status tn_device_open(tn_context *context, tn_device **device);
 TN_API void tn_device_close(tn_device *device);
+
+/* As it was opened, so with the options `arch` and `threads`. NULL on failure. */
+TN_API const tn_device_info *tn_device_info_of(tn_device *device);
 
 /* What any stream is given from now on starts after all that any has been given so far. The caller
  * does not wait. */

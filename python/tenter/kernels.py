@@ -5,7 +5,6 @@ Everything here takes the options of tenter.set_options as they are when it is m
 
 import ctypes
 import numbers
-import operator
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -32,6 +31,13 @@ __all__ = [
 
 def _handles(inputs: Sequence[Any]) -> tuple[_native.Handle, ...]:
     return tuple(as_tensor(x)._handle for x in inputs)
+
+
+def _owned(value: Any, kind: type) -> _native.Owned:
+    if not isinstance(value, kind):
+        raise TypeError(f"expected a {kind.__name__}, but got {type(value).__name__}")
+    owned: _native.Owned = vars(value)["_owned"]
+    return owned
 
 
 class Kernel:
@@ -87,14 +93,15 @@ class DeviceInfo(NamedTuple):
     scalar_dtypes: tuple[str, ...]
 
 
+def _info(row: Sequence[Any]) -> DeviceInfo:
+    *fields, bits = row
+    names = tuple(name for n, name in enumerate(_arrays.NAMES) if bits >> n & 1)
+    return DeviceInfo._make([*fields, names])
+
+
 def devices() -> list[DeviceInfo]:
     """Each device of each driver; or for a driver that has none, the reason."""
-    return [
-        DeviceInfo._make(
-            [*row, tuple(name for n, name in enumerate(_arrays.NAMES) if bits >> n & 1)]
-        )
-        for *row, bits in _native.list_devices()
-    ]
+    return [_info(row) for row in _native.list_devices()]
 
 
 class Buffer:
@@ -119,6 +126,7 @@ class Buffer:
 
     def write(self, array: Array) -> None:
         """Waits for every stream, and copies. The bits of bfloat16 travel as uint16."""
+        array = np.asarray(array)
         if array.dtype != self._numpy_dtype():
             raise ArgumentError(f"the buffer takes {self._numpy_dtype()}, not {array.dtype}")
         _native.transfer(self._owned, np.ascontiguousarray(array), False)
@@ -173,22 +181,30 @@ class Library:
 def _argument(value: Any) -> _native.Owned | int | float:
     if isinstance(value, Buffer):
         return value._owned
-    is_real = isinstance(value, numbers.Real) and not isinstance(value, numbers.Integral)
-    return float(value) if is_real else operator.index(value)
+    if isinstance(value, (numbers.Integral, np.bool_)):
+        return int(value)
+    if isinstance(value, numbers.Real):
+        return float(value)
+    raise TypeError(f"expected a Buffer or a number, but got {type(value).__name__}")
 
 
 class Stream:
-    """Work that is done in order, beside the caller. Device.stream makes one."""
+    """Work that is done in order, beside the caller. Device.stream makes one.
+
+    Dropping a stream waits for its work, but for callbacks that are left when Python exits.
+    """
 
     def __init__(self, owned: _native.Owned) -> None:
         self._owned = owned
 
     def launch(self, entry: Entry, /, **arguments: Buffer | int | float) -> None:
+        if not isinstance(entry, Entry):
+            raise TypeError("a launch takes an entry of a library: device.library(kernel)[name]")
         pairs = tuple((name, _argument(value)) for name, value in arguments.items())
         _native.stream_launch(self._owned, entry.library._owned, entry.name, pairs)
 
     def copy(self, to: Buffer, source: Buffer) -> None:
-        _native.stream_copy(self._owned, to._owned, source._owned)
+        _native.stream_copy(self._owned, _owned(to, Buffer), _owned(source, Buffer))
 
     def copy_rows(
         self,
@@ -200,19 +216,20 @@ class Stream:
         to_stride: int,
         from_stride: int,
     ) -> None:
-        _native.stream_copy(
-            self._owned, to._owned, source._owned, count, width, to_stride, from_stride
-        )
+        ends = (_owned(to, Buffer), _owned(source, Buffer))
+        _native.stream_copy(self._owned, *ends, count, width, to_stride, from_stride)
 
     def call(self, function: Callable[[], object]) -> None:
         """The function is called on another thread, and cannot use Tenter."""
+        if not callable(function):
+            raise TypeError(f"{type(function).__name__} is not callable")
         _native.stream_call(self._owned, function)
 
     def record(self) -> Event:
         return Event(_native.record_event(self._owned))
 
     def wait(self, event: Event) -> None:
-        _native.stream_wait(self._owned, event._owned)
+        _native.stream_wait(self._owned, _owned(event, Event))
 
     def synchronize(self) -> None:
         _native.synchronize_stream(self._owned)
@@ -224,6 +241,10 @@ class Device:
     def __init__(self) -> None:
         self._owned = _native.open_device()
 
+    @property
+    def info(self) -> DeviceInfo:
+        return _info(_native.describe_device(self._owned))
+
     def buffer(self, dtype: Any, count: int, *, pinned: bool = False) -> Buffer:
         number = _arrays.dtype_number(dtype)
         return Buffer(_native.create_buffer(self._owned, number, count, pinned), number, count)
@@ -232,7 +253,9 @@ class Device:
         return Stream(_native.create_stream(self._owned))
 
     def library(self, *kernels: Kernel) -> Library:
-        return Library(_native.build_library(self._owned, tuple(k._owned for k in kernels)))
+        return Library(
+            _native.build_library(self._owned, tuple(_owned(k, Kernel) for k in kernels))
+        )
 
     def barrier(self) -> None:
         _native.device_barrier(self._owned)

@@ -39,6 +39,7 @@ typedef struct target {
   double flops_per_processor, matrix_flops_per_processor; /* in f32, and by matrix units in f16 */
   double bytes_per_second;
   bool lacks_erf; /* in the library of its language */
+  bool lacks_f64, lacks_wide_atomics;
 } target;
 
 /* What any GPU has, in a language that promises no shuffles. */

@@ -64,7 +64,8 @@ struct stage {
   const expr *offset;
   int alignment_bytes;
   bool is_input, is_output, has_layout;
-  const expr *bits; /* of a scalar input that is passed by value: an i64, or the bits of an f64 */
+  const expr
+      *bits; /* of a scalar input that is passed by value: an integer, or the bits of a float */
 
   /* result(total), where total reduces `summand` over the axes beyond those of `dims`: */
   position axes;

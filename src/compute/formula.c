@@ -1,6 +1,6 @@
 #include "compute/definition.h"
 
-enum { DEEPEST_FORMULA = 256, LARGEST_FORMULA = 4096 };
+enum { DEEPEST_FORMULA = 256, LARGEST_FORMULA = 4096, LARGEST_INDEX = 512 };
 
 static const formula *keep(formula draft) {
   draft.depth = draft.node_count = 1;
@@ -15,7 +15,21 @@ static const formula *keep(formula draft) {
   return arena_copy(draft.exprs->memory, &draft, sizeof draft);
 }
 
+/* Returns what is left of `budget`, or less than 0. */
+static int spend_on_terms(const expr *index, int budget) {
+  if (!index || budget < 0) return budget;
+  for (int i = 0; i < index->term_count; i++)
+    budget = spend_on_terms(index->terms[i].factor, budget);
+  return spend_on_terms(index->right, spend_on_terms(index->left, budget - 1));
+}
+
+const expr *require_plain_index(const expr *index) {
+  if (spend_on_terms(index, LARGEST_INDEX) >= 0) return index;
+  raise_error(TN_ERROR_UNSUPPORTED, "an index has more than %d operations", LARGEST_INDEX);
+}
+
 const formula *formula_index(const expr *index) {
+  require_plain_index(index);
   return keep((formula){FORMULA_INDEX, TN_I64, index->pool, .is_weak = true, .index = index});
 }
 
@@ -37,6 +51,30 @@ const formula *formula_read(stage *source, const position *at) {
   for (int axis = 0; axis < at->rank; axis++)
     read.inside = expr_both(read.inside, expr_within(at->dims[axis], source->dims.dims[axis]));
   return keep(read);
+}
+
+/* x[k[i]] -> lookup(c = k[i]: x[c]). To everything that plans boxes, c may be any place on the
+ * axis. */
+const formula *formula_element(stage *source, formula_list indices) {
+  position at = {0};
+  FOR_EACH (index, indices) {
+    if (!dtype_is((*index)->dtype, SIGNED | UNSIGNED)) {
+      raise_error(TN_ERROR_ARGUMENT, "an index of %s is not an integer; cast it, as in i64(...)",
+                  source->name);
+    }
+    const expr *length = at.rank < source->dims.rank ? source->dims.dims[at.rank] : NULL;
+    shape_append(&at, (*index)->kind == FORMULA_INDEX ? (*index)->index
+                      : length && !expr_is(length, 0) ? expr_counter("place", length)
+                                                      : expr_constant((*index)->exprs, 0));
+  }
+  const formula *element = formula_read(source, &at);
+  for (int axis = at.rank - 1; axis >= 0; axis--) {
+    if (indices.items[axis]->kind == FORMULA_INDEX || expr_is(source->dims.dims[axis], 0)) continue;
+    element = keep((formula){FORMULA_LOOKUP, element->dtype, element->exprs, .index = at.dims[axis],
+                             .operand_count = 2,
+                             .operands = {formula_cast(indices.items[axis], TN_I64), element}});
+  }
+  return element;
 }
 
 const formula *formula_cast(const formula *x, tn_dtype dtype) {
@@ -84,6 +122,18 @@ static tn_dtype common_dtype(alu_op alu, const formula *x, const formula *y) {
   return is_real && !dtype_is(firmer->dtype, FLOATING) ? TN_F32 : firmer->dtype;
 }
 
+static bool is_plain_number(const formula *x) {
+  return x->is_weak && (x->kind == FORMULA_NUMBER || expr_is_constant(x->index));
+}
+
+/* 1.0 / 3 stays a number, with all the digits that an f64 tensor may want of it. */
+static const formula *fold_numbers(alu_op alu, const formula *x, const formula *y) {
+  scalar numbers[] = {x->number, y->number};
+  if (x->index) numbers[0].real = (double)x->index->constant;
+  if (y->index) numbers[1].real = (double)y->index->constant;
+  return formula_real(x->exprs, alu_apply(alu, TN_F64, numbers).real);
+}
+
 const formula *formula_alu(alu_op alu, const formula *const *operands) {
   int count = alu_ops[alu].operand_count;
   int first = alu == ALU_WHERE;
@@ -92,7 +142,6 @@ const formula *formula_alu(alu_op alu, const formula *const *operands) {
     const expr *index = combine_indices(alu, x->index, y->index);
     if (index) return formula_index(index);
   }
-  if (alu == ALU_NEG && x->is_weak) return formula_real(x->exprs, -x->number.real);
   if (alu == ALU_WHERE && operands[0]->dtype != TN_BOOL) {
     raise_error(TN_ERROR_ARGUMENT, "the condition of where is %s, not bool",
                 tn_dtype_name(operands[0]->dtype));
@@ -100,6 +149,10 @@ const formula *formula_alu(alu_op alu, const formula *const *operands) {
   tn_dtype dtype = common_dtype(alu, x, y);
   if (!dtype_is(dtype, alu_ops[alu].dtypes)) {
     raise_error(TN_ERROR_ARGUMENT, "%s does not take %s", alu_ops[alu].name, tn_dtype_name(dtype));
+  }
+  if (dtype == TN_F32 && !first && !(alu_ops[alu].traits & COMPARES) && is_plain_number(x) &&
+      is_plain_number(y)) {
+    return fold_numbers(alu, x, y);
   }
   formula made = {FORMULA_ALU, alu_ops[alu].traits & COMPARES ? TN_BOOL : dtype, x->exprs,
                   .alu = alu, .operand_count = count};
@@ -127,6 +180,7 @@ static const formula *move(const formula *x, const position *axes, const positio
   made.index = moved_index(x->index, axes, point);
   if (x->kind == FORMULA_READ) {
     made.at = position_substitute(&x->at, axes, point);
+    for (int axis = 0; axis < made.at.rank; axis++) require_plain_index(made.at.dims[axis]);
     made.inside = expr_both(guard, expr_nonnegative(moved_index(x->inside, axes, point)));
   }
   return keep(made);
@@ -153,6 +207,14 @@ const formula *formula_redirected(const formula *x, const stage *source, stage *
   for (int i = 0; i < x->operand_count; i++)
     made.operands[i] = formula_redirected(x->operands[i], source, other);
   return keep(made);
+}
+
+bool formula_varies(const formula *x, const expr *counter) {
+  bool varies =
+      x->kind == FORMULA_TOTAL || expr_uses(x->index, counter) || expr_uses(x->inside, counter);
+  for (int axis = 0; axis < x->at.rank; axis++) varies |= expr_uses(x->at.dims[axis], counter);
+  for (int i = 0; i < x->operand_count; i++) varies |= formula_varies(x->operands[i], counter);
+  return varies;
 }
 
 void formula_collect_reads(const formula *x, const stage *source, formula_list *reads) {

@@ -8,14 +8,16 @@
 
 typedef struct stage stage;
 typedef struct formula formula;
+typedef LIST(const formula *) formula_list;
 
 typedef enum formula_kind {
   FORMULA_INDEX,
   FORMULA_NUMBER,
   FORMULA_READ,
   FORMULA_ALU,
-  FORMULA_CAST,  /* rounds to `rounded`, which may be a half type */
-  FORMULA_TOTAL, /* what the stage's reduction comes to */
+  FORMULA_CAST,   /* rounds to `rounded`, which may be a half type */
+  FORMULA_TOTAL,  /* what the stage's reduction comes to */
+  FORMULA_LOOKUP, /* the second operand, with the counter `index` set to the first; else 0 */
 } formula_kind;
 
 struct formula {
@@ -40,10 +42,15 @@ struct formula {
 const formula *formula_index(const expr *index);
 const formula *formula_real(expr_pool *exprs, double number);
 const formula *formula_read(stage *source, const position *at);
+/* The same at indices of any integer dtype, which may have been loaded. */
+const formula *formula_element(stage *source, formula_list indices);
 const formula *formula_total(expr_pool *exprs, tn_dtype dtype);
 const formula *formula_cast(const formula *x, tn_dtype dtype);
 const formula *formula_alu(alu_op alu, const formula *const *operands);
 const formula *formula_binary(alu_op alu, const formula *x, const formula *y);
+
+/* Raises for an index so large that work on it would take long; else returns it. */
+const expr *require_plain_index(const expr *index);
 
 /* With a dtype of its own, if it was weak: i64 or f32. */
 const formula *formula_firm(const formula *x);
@@ -54,7 +61,9 @@ const formula *formula_moved(const formula *x, const position *axes, const posit
 /* With the reads of `source` made from `other`; or, if that is NULL, replaced by its formula. */
 const formula *formula_redirected(const formula *x, const stage *source, stage *other);
 
-typedef LIST(const formula *) formula_list;
+/* Whether its value can change with a counter. */
+bool formula_varies(const formula *x, const expr *counter);
+
 void formula_collect_reads(const formula *x, const stage *source, formula_list *reads);
 
 #endif

@@ -3,18 +3,29 @@
 
 #include "compute/definition.h"
 
+/* The lookups that a formula stands within. */
+typedef struct looked_up {
+  const expr *counter;
+  int64_t place;
+  const struct looked_up *outer;
+} looked_up;
+
 typedef struct interpreter {
   const int64_t *sizes;
   const void **arrays; /* by the number of the stage */
   const stage *of;
   int64_t point[MAX_RANK];
   scalar total;
+  const looked_up *places;
 } interpreter;
 
 static int64_t index_value(const interpreter *state, const expr *index) {
   if (index->kind == EXPR_VARIABLE) {
     for (int axis = 0; axis < state->of->axes.rank; axis++) {
       if (state->of->axes.dims[axis] == index) return state->point[axis];
+    }
+    for (const looked_up *next = state->places; next; next = next->outer) {
+      if (next->counter == index) return next->place;
     }
     return state->sizes[index->size_number];
   }
@@ -43,9 +54,19 @@ static scalar read_element(const interpreter *state, const formula *read) {
   return scalar_load(read->source->dtype, state->arrays[stage_number(read->source)], offset);
 }
 
+static scalar formula_value(const interpreter *state, const formula *x);
+
+static scalar look_up(interpreter state, const formula *lookup, int64_t place) {
+  if (place < 0 || place >= expr_evaluate(lookup->index->limit, state.sizes)) return (scalar){0};
+  looked_up found = {lookup->index, place, state.places};
+  state.places = &found;
+  return formula_value(&state, lookup->operands[1]);
+}
+
 static scalar formula_value(const interpreter *state, const formula *x) {
   scalar operands[3] = {{0}};
-  for (int i = 0; i < x->operand_count; i++) operands[i] = formula_value(state, x->operands[i]);
+  for (int i = 0; i < x->operand_count - (x->kind == FORMULA_LOOKUP); i++)
+    operands[i] = formula_value(state, x->operands[i]);
   switch (x->kind) {
     case FORMULA_INDEX: return (scalar){.integer = index_value(state, x->index)};
     case FORMULA_NUMBER: return x->number;
@@ -53,6 +74,7 @@ static scalar formula_value(const interpreter *state, const formula *x) {
     case FORMULA_ALU: return alu_apply(x->alu, x->operands[x->operand_count - 1]->dtype, operands);
     case FORMULA_CAST: return scalar_cast(operands[0], x->operands[0]->dtype, x->rounded);
     case FORMULA_TOTAL: return state->total;
+    case FORMULA_LOOKUP: return look_up(*state, x, operands[0].integer);
   }
   UNREACHABLE();
 }

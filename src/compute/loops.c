@@ -202,12 +202,23 @@ static void check_plans(const stage *of, const target *machine) {
            of->site ? "is computed within one" : "uses welford");
   if (of->plans & BY_SHUFFLE && machine->warp_size < 2) REFUSE("this device has no shuffles");
   if (!(of->plans & BY_ATOMIC)) return;
-  if (machine->language != LANGUAGE_C && machine->language != LANGUAGE_CUDA)
-    REFUSE("this device has no atomic sums; use grid");
+  if (of->dtype == TN_F64 && machine->lacks_wide_atomics)
+    REFUSE("this device has no atomic sums of f64; use grid");
   bool is_addable =
       of->dtype == TN_F32 || of->dtype == TN_F64 || of->dtype == TN_I32 || of->dtype == TN_U32;
   if (of->reducer != ALU_ADD || of->result->kind != FORMULA_TOTAL || !is_addable)
     REFUSE("atomic needs %s to be a bare sum of f32, f64, i32 or u32; use grid", of->name);
+}
+
+/* The generated code takes a loop's small letters, and an ending that no keyword has. */
+static void lend_name(const named_loop *from) {
+  if (from->is_gone || from->counter->kind != EXPR_VARIABLE) return;
+  text name = {.memory = from->owner->owner->memory};
+  for (const char *at = from->name; *at; at++) {
+    if (*at >= 'a' && *at <= 'z') text_print(&name, "%c", *at);
+  }
+  if (name.length > 1) text_append(&name, "_");
+  if (name.length) ((expr *)from->counter)->name = text_string(&name);
 }
 
 void make_nest(stage *of, const shape *extents, const target *machine) {
@@ -220,7 +231,12 @@ void make_nest(stage *of, const shape *extents, const target *machine) {
     of->names.items[axis]->counter = counters.dims[axis];
   }
   of->loops = nest_create(of->owner->memory, &counters, reduced);
-  FOR_EACH (step, of->loop_steps) apply_step(of, *step);
+  FOR_EACH (step, of->loop_steps) {
+    apply_step(of, *step);
+    for (int axis = 0; axis < counters.rank; axis++)
+      require_plain_index(of->loops.point.dims[axis]);
+  }
+  FOR_EACH (known, of->names) lend_name(*known);
   bool is_bare =
       !of->loop_steps.count && !of->cached_at[PLACE_SHARED] && !of->cached_at[PLACE_REGISTERS];
   if (is_bare && (of->is_automatic || of->site)) schedule_by_default(of, machine);

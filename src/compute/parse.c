@@ -66,14 +66,14 @@ static bool find_dtype(const char *name, tn_dtype *found) {
 static const expr *parse_index(parser *p) {
   const formula *read = parse_formula(p);
   if (read->kind != FORMULA_INDEX) {
-    raise_error(TN_ERROR_ARGUMENT, "an index or a size is made of loops, sizes and whole numbers");
+    raise_error(TN_ERROR_ARGUMENT, "an extent or a stride is made of sizes and whole numbers");
   }
   return read->index;
 }
 
-static shape parse_indices(parser *p, const char *closing) {
+static shape parse_strides(parser *p) {
   shape read = {0};
-  while (!scanner_accepts(&p->in, closing)) {
+  while (!scanner_accepts(&p->in, ")")) {
     if (read.rank) scanner_expect(&p->in, ",");
     shape_append(&read, parse_index(p));
   }
@@ -191,16 +191,24 @@ static const formula *parse_call(parser *p, const char *name) {
   return is_cast ? formula_cast(operands[0], dtype) : formula_alu((alu_op)alu, operands);
 }
 
+static const formula *parse_element(parser *p, stage *source) {
+  formula_list indices = {0};
+  bool is_array = scanner_accepts(&p->in, "[");
+  while (is_array && !scanner_accepts(&p->in, "]")) {
+    if (indices.count) scanner_expect(&p->in, ",");
+    const formula *index = parse_formula(p);
+    PUSH(p->whole->memory, indices, index);
+  }
+  return formula_element(source, indices);
+}
+
 static const formula *parse_named(parser *p) {
   const char *name = scanner_name(&p->in);
   if (scanner_accepts(&p->in, "(")) return parse_call(p, name);
   const expr *index = find_symbol(p, name);
   if (index) return formula_index(index);
   stage *source = definition_find(p->whole, name);
-  if (source && source != p->defining) {
-    position at = scanner_accepts(&p->in, "[") ? parse_indices(p, "]") : (position){0};
-    return formula_read(source, &at);
-  }
+  if (source && source != p->defining) return parse_element(p, source);
   if (strcmp(name, "inf") == 0) return formula_real(p->whole->exprs, INFINITY);
   if (p->least_size < 0) raise_error(TN_ERROR_ARGUMENT, "%s is not defined before this", name);
   if (p->shapes) {
@@ -269,7 +277,7 @@ static void parse_layout(parser *p, stage *of) {
   }
   if (scanner_accepts(&p->in, "strides")) {
     scanner_expect(&p->in, "(");
-    of->strides = parse_indices(p, ")");
+    of->strides = parse_strides(p);
     of->has_layout = true;
   }
   if (scanner_accepts(&p->in, "offset")) {
@@ -317,7 +325,8 @@ static void parse_input(parser *p) {
   const char *name = scanner_name(&p->in);
   tn_dtype dtype;
   scanner_expect(&p->in, ":");
-  if (!find_dtype(p->in.word, &dtype)) scanner_expect(&p->in, "f32");
+  if (!find_dtype(p->in.word, &dtype))
+    raise_error(TN_ERROR_ARGUMENT, "%s needs a dtype, such as f32, bf16, i64 or bool", name);
   scanner_advance(&p->in);
   const shape *given = whole->input_count < p->shape_count ? p->shapes[whole->input_count] : NULL;
   shape dims = {0};

@@ -113,7 +113,8 @@ static box find_box(const stage *source, formula_list reads, const named_loop *s
     const expr *last = bound_reads(reads, axis, site, in_each_thread, true);
     int64_t length =
         first && last ? saturating_add(expr_sub(last, first)->bounds.max, 1) : INT64_MAX;
-    bool is_cut = length > MOST_ELEMENTS || length / 16 > source->dims.dims[axis]->bounds.max;
+    bool is_cut = length > MOST_ELEMENTS ||
+                  (!in_each_thread && length / 16 > source->dims.dims[axis]->bounds.max);
     if (is_cut) length = source->dims.dims[axis]->bounds.max;
     found.is_cut |= is_cut;
     shape_append(&found.origin, is_cut ? expr_constant(exprs, 0) : first);

@@ -306,7 +306,11 @@ static void read_step(void *state) {
   const char *name = scanner_name(&r->in);
   int i = 0;
   while (i < COUNT_OF(known_steps) && strcmp(known_steps[i].name, name) != 0) i++;
-  if (i == COUNT_OF(known_steps)) raise_error(TN_ERROR_ARGUMENT, "there is no such step");
+  if (i == COUNT_OF(known_steps)) {
+    text all = {.memory = r->whole->memory};
+    for (i = 0; i < COUNT_OF(known_steps); i++) text_print(&all, " %s", known_steps[i].name);
+    raise_error(TN_ERROR_ARGUMENT, "the steps are%s", text_string(&all));
+  }
   scanner_expect(&r->in, "(");
   r->has_arguments = false;
   known_steps[i].read(r);

@@ -31,7 +31,7 @@ const char *scanner_advance(scanner *in) {
   const char *at = in->start = skip_blanks(in->rest);
   if (!*at) {
     in->kind = TOKEN_END;
-  } else if (strchr(DIGITS, *at)) {
+  } else if (strspn(at + (*at == '.'), DIGITS)) {
     at = scan_number(at, &in->kind);
   } else if (strchr(LETTERS, *at)) {
     in->kind = TOKEN_NAME;

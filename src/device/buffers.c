@@ -28,17 +28,41 @@ typedef struct buffer_request {
   tn_buffer **result;
 } buffer_request;
 
+typedef struct allocation_request {
+  tn_device *device;
+  memory_kind kind;
+  int64_t size_bytes;
+  const char *purpose;
+  allocation *made;
+} allocation_request;
+
 static void allocate(void *state) {
-  tn_buffer *draft = state;
-  draft->address = device_allocate(draft->block->self.memory, draft->device->opened,
-                                   draft->is_pinned ? MEMORY_HOST : MEMORY_DEVICE,
-                                   buffer_bytes(draft), "the buffer's elements");
+  const allocation_request *job = state;
+  job->made->address = device_allocate(job->made->self.memory, job->device->opened, job->kind,
+                                       job->size_bytes, job->purpose);
 }
 
 static void fill_allocation(void *object, void *state) {
-  tn_buffer *draft = state;
-  draft->block = object;
-  device_perform(draft->device->opened, allocate, draft);
+  allocation_request *job = state;
+  job->made = object;
+  device_perform(job->device->opened, allocate, job);
+}
+
+static void create_allocation(void *state) {
+  allocation_request *job = state;
+  handle_create(&job->device->allocations, sizeof(allocation), fill_allocation, job);
+}
+
+/* Memory that has been freed, but that queued work still holds, is worth waiting for. */
+allocation *allocation_create(tn_device *on, memory_kind kind, int64_t size_bytes,
+                              const char *purpose) {
+  allocation_request job = {on, kind, size_bytes, purpose, NULL};
+  failure caught;
+  if (attempt(create_allocation, &job, &caught) == TN_OK) return job.made;
+  if (caught.status != TN_ERROR_MEMORY || ring_is_empty(&on->retired)) raise_again(&caught);
+  device_synchronize(on);
+  create_allocation(&job);
+  return job.made;
 }
 
 static void fill_buffer(void *object, void *state) {
@@ -75,7 +99,9 @@ static void create_buffer(arena *scratch, void *state) {
     place_view(draft, request->whole, request->offset_bytes);
   } else if (request->where == TN_MEMORY_DEVICE || request->where == TN_MEMORY_PINNED) {
     draft->is_pinned = request->where == TN_MEMORY_PINNED;
-    handle_create(&draft->device->allocations, sizeof(allocation), fill_allocation, draft);
+    draft->block = allocation_create(draft->device, draft->is_pinned ? MEMORY_HOST : MEMORY_DEVICE,
+                                     buffer_bytes(draft), "the buffer's elements");
+    draft->address = draft->block->address;
   } else {
     raise_error(TN_ERROR_ARGUMENT, "%d is no kind of memory", (int)request->where);
   }
@@ -103,10 +129,7 @@ tn_status tn_buffer_view(tn_buffer *whole, int64_t offset_bytes, tn_dtype dtype,
 
 void tn_buffer_free(tn_buffer *buffer) {
   if (!buffer) return;
-  if (--buffer->block->buffer_count == 0) {
-    device_drain(buffer->device);
-    handle_destroy(&buffer->block->self);
-  }
+  if (--buffer->block->buffer_count == 0) device_retire(buffer->device, &buffer->block->self);
   handle_destroy(&buffer->self);
 }
 
@@ -151,8 +174,7 @@ static void copy_and_wait(arena *scratch, void *state) {
                 buffer_bytes(job->buffer), job->request.size_bytes);
   }
   if (job->request.size_bytes) require_argument(job->elements, "elements");
-  device_drain(on);
-  device_report_fault(on);
+  device_synchronize(on);
   job->work.memory = scratch;
   if (job->request.size_bytes)
     PUSH(scratch, job->work.commands, copy_command(scratch, job->request));

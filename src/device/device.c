@@ -5,17 +5,18 @@
 
 static tn_device_info describe(const driver_report *driver, const device_report *found) {
   const target *machine = &found->machine;
-  return (tn_device_info){driver->name,
-                          NULL,
-                          found->name,
-                          machine->architecture,
-                          found->memory_bytes,
-                          machine->shared_bytes,
-                          machine->processors,
-                          machine->warp_size,
-                          machine->vector_bytes,
-                          machine->shares_host_memory,
-                          DTYPE_BIT(DTYPE_COUNT) - 1};
+  return (tn_device_info){
+      driver->name,
+      NULL,
+      found->name,
+      machine->architecture,
+      found->memory_bytes,
+      machine->shared_bytes,
+      machine->processors,
+      machine->warp_size,
+      machine->vector_bytes,
+      machine->shares_host_memory,
+      (DTYPE_BIT(DTYPE_COUNT) - 1) & ~(machine->lacks_f64 ? DTYPE_BIT(TN_F64) : 0)};
 }
 
 static void list_infos(arena *scratch, void *state) {
@@ -42,8 +43,8 @@ const tn_device_info *tn_device_info_at(tn_context *context, int index) {
 
 static void close_device(void *object) {
   tn_device *on = object;
-  device_drain(on);
   handles_destroy(&on->streams);
+  handles_destroy(&on->retired);
   handles_destroy(&on->others);
   handles_destroy(&on->allocations);
   if (on->process != getpid()) return;
@@ -67,6 +68,7 @@ static void fill_device(void *object, void *state) {
   made->process = getpid();
   ring_start(&made->streams);
   ring_start(&made->others);
+  ring_start(&made->retired);
   ring_start(&made->allocations);
   pthread_mutex_init(&made->lock, NULL);
   pthread_cond_init(&made->changed, NULL);
@@ -94,6 +96,22 @@ tn_status tn_device_open(tn_context *context, tn_device **device) {
   return context_enter(context, NULL, open_device, &(opening){context, device});
 }
 
+/* The driver's first device is the one that it opens; options may have changed its target. */
+static void describe_opened(arena *scratch, void *state) {
+  tn_device *on = state;
+  if (on->info.driver) return;
+  driver_report own = {.name = on->opened->driver->name};
+  on->opened->driver->list_devices(scratch, &on->settings, &own);
+  device_report found = own.devices.count ? own.devices.items[0] : (device_report){.name = ""};
+  found.name = format_string(on->self.memory, "%s", found.name);
+  found.machine = on->machine;
+  on->info = describe(&own, arena_copy(on->self.memory, &found, sizeof found));
+}
+
+const tn_device_info *tn_device_info_of(tn_device *device) {
+  return device_enter(device, NULL, describe_opened, device) == TN_OK ? &device->info : NULL;
+}
+
 void tn_device_close(tn_device *device) {
   if (device) handle_destroy(&device->self);
 }
@@ -108,22 +126,15 @@ static void refuse_child(arena *scratch, void *state) {
 
 tn_status device_enter(tn_device *on, const char *subject, entry_body *body, void *state) {
   if (!on) return TN_ERROR_ARGUMENT;
+  device_sweep(on);
   return context_enter(on->context, subject, on->process == getpid() ? body : refuse_child, state);
 }
 
-void device_drain(tn_device *on) {
-  if (on->process != getpid()) return;
-  pthread_mutex_lock(&on->lock);
-  while (on->unfinished) pthread_cond_wait(&on->changed, &on->lock);
-  pthread_mutex_unlock(&on->lock);
-}
-
-void device_report_fault(tn_device *on) {
-  pthread_mutex_lock(&on->lock);
-  failure fault = on->fault;
-  on->fault.status = TN_OK;
-  pthread_mutex_unlock(&on->lock);
-  if (fault.status != TN_OK) raise_again(&fault);
+void device_retire(tn_device *on, handle *gone) {
+  ring_remove(&gone->link);
+  gone->last_task = on->task_count;
+  ring_append(&on->retired, &gone->link);
+  device_sweep(on);
 }
 
 void require_same_device(const tn_device *on, const tn_device *other, const char *what) {

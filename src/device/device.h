@@ -19,6 +19,7 @@
 typedef struct handle {
   ring link;
   arena *memory;
+  int64_t last_task; /* once it is retired: the latest that may use it */
 } handle;
 
 /* Runs fill(object, state) on a new zeroed object that starts with a handle, and lists that in
@@ -44,16 +45,18 @@ struct tn_device {
   target machine;
   device *opened;
   void *queue; /* for copies that the caller waits for */
-  ring streams, others, allocations;
+  tn_device_info info;
+  ring streams, others, allocations, retired;
   pid_t process;
   pthread_mutex_t lock;
   pthread_cond_t changed;
-  int64_t unfinished; /* tasks, in all streams */
+  int64_t task_count; /* ever queued */
   failure fault;      /* the first that no wait has reported */
 };
 
 typedef struct allocation {
   handle self;
+  char *address;
   int buffer_count;
 } allocation;
 
@@ -70,9 +73,12 @@ struct tn_buffer {
 /* As context_enter, for a device that can be used in this process. */
 tn_status device_enter(tn_device *on, const char *subject, entry_body *body, void *state);
 
-/* Waits for every stream; a failure stays for the next call that reports. */
-void device_drain(tn_device *on);
-void device_report_fault(tn_device *on);
+/* Destroys an object once the work that is queued now is done. The caller does not wait. */
+void device_retire(tn_device *on, handle *gone);
+
+/* Memory for `purpose`, which stays until it is retired. */
+allocation *allocation_create(tn_device *on, memory_kind kind, int64_t size_bytes,
+                              const char *purpose);
 
 void require_same_device(const tn_device *on, const tn_device *other, const char *what);
 int64_t buffer_bytes(const tn_buffer *of);
@@ -81,6 +87,12 @@ bool buffers_overlap(const tn_buffer *a, const tn_buffer *b);
 /* ---- streams.c */
 
 tn_device *stream_device(const tn_stream *of);
+
+/* Destroys the retired objects that no work can use any more. */
+void device_sweep(tn_device *on);
+
+/* Waits for every stream, and raises the first failure that no wait has reported. */
+void device_synchronize(tn_device *on);
 
 /* Queues a copy of the commands. */
 void stream_submit(tn_stream *to, const command *commands, int count);

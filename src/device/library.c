@@ -96,9 +96,7 @@ tn_status tn_library_build(tn_device *device, tn_kernel *const *kernels, int cou
 }
 
 void tn_library_free(tn_library *library) {
-  if (!library) return;
-  device_drain(library->device);
-  handle_destroy(&library->self);
+  if (library) device_retire(library->device, &library->self);
 }
 
 typedef struct lookup {
@@ -165,11 +163,20 @@ static const tn_argument *find_argument(const launching *job, const char *name, 
   raise_error(TN_ERROR_ARGUMENT, "%s is not given", name);
 }
 
+/* Only an f64 travels as one, since not every device has that type. */
+static int64_t bits_of_real(tn_dtype dtype, double number) {
+  if (dtype == TN_F64) return (scalar){.real = number}.integer;
+  float narrow = (float)scalar_of_real(dtype, number).real;
+  uint32_t bits;
+  memcpy(&bits, &narrow, sizeof bits);
+  return bits;
+}
+
 static int64_t take_number(const launching *job, const expr *size) {
   const tn_argument *given = find_argument(job, size->name, false);
   const stage *input = definition_find(job->defined, size->name);
   if (input && dtype_is(input->dtype, FLOATING))
-    return (scalar){.real = given->integer ? (double)given->integer : given->real}.integer;
+    return bits_of_real(input->dtype, given->integer ? (double)given->integer : given->real);
   if (given->real != 0) raise_error(TN_ERROR_ARGUMENT, "%s must be an integer", size->name);
   bool fits = input ? scalar_of_integer(input->dtype, given->integer).integer == given->integer
                     : given->integer >= size->bounds.min && given->integer <= size->bounds.max;

@@ -23,11 +23,6 @@ static const custom_kernel *intern_kernel(const operation *call, custom_kernel d
   return *known = arena_copy(store->memory, &draft, sizeof draft);
 }
 
-static void require_input(const operation *call) {
-  if (call->operand_count > 0) return;
-  raise_error(TN_ERROR_UNSUPPORTED, "an operation needs at least one input");
-}
-
 /* ---- Definitions */
 
 static definition *define_for(const operation *call, const tn_kernel *kernel) {
@@ -37,12 +32,6 @@ static definition *define_for(const operation *call, const tn_kernel *kernel) {
   }
   definition *defined =
       definition_for_nodes(call->graph, kernel->definition, call->operands, call->operand_count);
-  for (int i = 0; i < call->operand_count; i++) {
-    const stage *input = defined->stages.items[i];
-    if (input->dtype == call->operands[i]->dtype) continue;
-    raise_error(TN_ERROR_ARGUMENT, "%s must be %s, but is %s", input->name,
-                tn_dtype_name(input->dtype), tn_dtype_name(call->operands[i]->dtype));
-  }
   FOR_EACH (rule, defined->rules) {
     if (!graph_require(call->graph, rule->condition))
       raise_error(TN_ERROR_ARGUMENT, "%s", rule->meaning);
@@ -50,14 +39,25 @@ static definition *define_for(const operation *call, const tn_kernel *kernel) {
   return defined;
 }
 
+/* A scalar may come as any integer, or as a wider float. */
+static const node *take_input(const stage *input, const node *given) {
+  bool is_number = dtype_is(given->dtype, SIGNED | UNSIGNED) ||
+                   (dtype_is(given->dtype, FLOATING) && dtype_is(input->dtype, FLOATING) &&
+                    dtype_bytes(given->dtype) > dtype_bytes(input->dtype));
+  if (given->dtype == input->dtype) return given;
+  if (input->dims.rank == 0 && is_number) return node_cast(given, input->dtype);
+  raise_error(TN_ERROR_ARGUMENT, "%s must be %s, but is %s", input->name,
+              tn_dtype_name(input->dtype), tn_dtype_name(given->dtype));
+}
+
 static const node *build_defined(const operation *call) {
   const tn_kernel *kernel = call->arguments;
-  require_input(call);
   definition *defined = define_for(call, kernel);
   target machine = target_find(&call->context->settings);
   definition_schedule(defined, text_string(&kernel->schedule), &machine);
   node_list inputs = {0};
-  for (int i = 0; i < call->operand_count; i++) PUSH(call->scratch, inputs, call->operands[i]);
+  for (int i = 0; i < call->operand_count; i++)
+    PUSH(call->scratch, inputs, take_input(defined->stages.items[i], call->operands[i]));
   FOR_EACH (next, defined->stages) {
     const stage *of = *next;
     if (!stage_is_launched(of)) continue;
@@ -88,7 +88,6 @@ tn_status tn_kernel_apply(tn_kernel *kernel, tn_list inputs, tn_tensor **outputs
 
 static const node *build_source(const operation *call) {
   const tn_source_kernel *given = call->arguments;
-  require_input(call);
   require_argument(given, "kernel");
   require_argument(given->source, "source");
   require_argument(given->entry, "entry");

@@ -1,6 +1,7 @@
 /* Streams, their threads, and the events between them. */
 #include <signal.h>
 #include <stdlib.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "base/log.h"
@@ -16,6 +17,7 @@ typedef struct milestone {
 /* In this order: it waits, runs its commands, calls, and passes. Each part may be missing. */
 typedef struct task {
   handle self;
+  int64_t number; /* among the device's, from 1 */
   milestone *awaited;
   LIST(command) commands;
   tn_stream_callback *callback;
@@ -30,8 +32,7 @@ struct tn_stream {
   pthread_t thread;
   ring tasks; /* the first is under way */
   bool is_closing;
-  arena *scratch_memory;
-  char *scratch;
+  allocation *scratch;
   int64_t scratch_bytes;
 };
 
@@ -109,7 +110,6 @@ static void take_shift(tn_stream *stream) {
     first->passed->seconds = clock_seconds();
   }
   for (int i = 0; i < job.count; i++) handle_destroy(&task_at(stream->tasks.next)->self);
-  on->unfinished -= job.count;
   pthread_cond_broadcast(&on->changed);
 }
 
@@ -153,7 +153,7 @@ static void add_task(tn_stream *to, task draft) {
   ring_remove(&made->self.link);
   pthread_mutex_lock(&on->lock);
   ring_append(&to->tasks, &made->self.link);
-  on->unfinished++;
+  made->number = ++on->task_count;
   pthread_cond_broadcast(&on->changed);
   pthread_mutex_unlock(&on->lock);
 }
@@ -166,39 +166,88 @@ tn_device *stream_device(const tn_stream *of) {
   return of ? of->device : NULL;
 }
 
-static void drain_stream(tn_stream *stream) {
-  tn_device *on = stream->device;
-  pthread_mutex_lock(&on->lock);
-  while (!ring_is_empty(&stream->tasks)) pthread_cond_wait(&on->changed, &on->lock);
-  pthread_mutex_unlock(&on->lock);
-}
-
-typedef struct growth {
-  tn_stream *stream;
-  int64_t size_bytes;
-} growth;
-
-static void grow_scratch(void *state) {
-  const growth *job = state;
-  tn_stream *stream = job->stream;
-  stream->scratch_bytes = 0;
-  arena_destroy(stream->scratch_memory);
-  stream->scratch_memory = NULL;
-  stream->scratch_memory = arena_create_child(stream->self.memory);
-  stream->scratch = device_allocate(stream->scratch_memory, stream->device->opened, MEMORY_DEVICE,
-                                    job->size_bytes, "the kernel's own tensors");
-  stream->scratch_bytes = job->size_bytes;
-}
-
 char *stream_scratch(tn_stream *of, int64_t size_bytes) {
-  if (size_bytes <= of->scratch_bytes) return of->scratch;
-  drain_stream(of);
-  device_perform(of->device->opened, grow_scratch, &(growth){of, size_bytes});
-  return of->scratch;
+  if (size_bytes > of->scratch_bytes) {
+    allocation *made =
+        allocation_create(of->device, MEMORY_DEVICE, size_bytes, "the kernel's own tensors");
+    if (of->scratch) device_retire(of->device, &of->scratch->self);
+    of->scratch = made;
+    of->scratch_bytes = size_bytes;
+  }
+  return of->scratch ? of->scratch->address : NULL;
+}
+
+/* ---- Waiting. Questions are asked under the lock. */
+
+/* The number of the earliest task that is not done. */
+static int64_t first_unfinished(const tn_device *on) {
+  int64_t first = INT64_MAX;
+  FOR_RING (link, on->streams) {
+    const tn_stream *next = RING_MEMBER(link, tn_stream, self.link);
+    if (!ring_is_empty(&next->tasks)) first = smaller(first, task_at(next->tasks.next)->number);
+  }
+  return first;
+}
+
+void device_sweep(tn_device *on) {
+  if (ring_is_empty(&on->retired) || on->process != getpid()) return;
+  pthread_mutex_lock(&on->lock);
+  int64_t first = first_unfinished(on);
+  pthread_mutex_unlock(&on->lock);
+  while (!ring_is_empty(&on->retired)) {
+    handle *oldest = RING_MEMBER(on->retired.next, handle, link);
+    if (oldest->last_task >= first) return;
+    handle_destroy(oldest);
+  }
+}
+
+static bool device_is_idle(const void *on) {
+  return first_unfinished(on) == INT64_MAX;
+}
+
+static bool stream_is_idle(const void *stream) {
+  return ring_is_empty(&((const tn_stream *)stream)->tasks);
+}
+
+static bool has_passed(const void *point) {
+  return ((const milestone *)point)->has_passed;
+}
+
+/* Returns whether it is so by now, having waited a moment at most. */
+static bool wait_briefly(tn_device *on, bool (*is_so)(const void *of), const void *of) {
+  enum { MOMENT_NANOSECONDS = 20 * 1000 * 1000, SECOND = 1000 * 1000 * 1000 };
+  struct timespec end;
+  clock_gettime(CLOCK_REALTIME, &end);
+  end.tv_sec += (end.tv_nsec + MOMENT_NANOSECONDS) / SECOND;
+  end.tv_nsec = (end.tv_nsec + MOMENT_NANOSECONDS) % SECOND;
+  pthread_mutex_lock(&on->lock);
+  if (!is_so(of)) pthread_cond_timedwait(&on->changed, &on->lock, &end);
+  bool is_reached = is_so(of);
+  pthread_mutex_unlock(&on->lock);
+  return is_reached;
+}
+
+/* Then raises the first failure that no wait has reported. */
+static void wait_until(tn_device *on, bool (*is_so)(const void *of), const void *of) {
+  while (!wait_briefly(on, is_so, of)) {
+    if (progress_is_interrupted(on->context->watcher))
+      raise_error(TN_ERROR_CANCELLED, "the wait was interrupted; the streams go on");
+  }
+  device_sweep(on);
+  pthread_mutex_lock(&on->lock);
+  failure fault = on->fault;
+  on->fault.status = TN_OK;
+  pthread_mutex_unlock(&on->lock);
+  if (fault.status != TN_OK) raise_again(&fault);
+}
+
+void device_synchronize(tn_device *on) {
+  wait_until(on, device_is_idle, on);
 }
 
 /* ---- Streams */
 
+/* It ends when its tasks are done. */
 static void stop_thread(void *object) {
   tn_stream *stream = object;
   tn_device *on = stream->device;
@@ -255,14 +304,15 @@ tn_status tn_stream_create(tn_device *device, tn_stream **stream) {
 
 void tn_stream_free(tn_stream *stream) {
   if (!stream) return;
-  if (stream->device->process == getpid()) drain_stream(stream);
+  tn_device *on = stream->device;
+  allocation *scratch = stream->scratch;
   handle_destroy(&stream->self);
+  if (scratch) device_retire(on, &scratch->self);
 }
 
 static void synchronize_stream(arena *scratch, void *stream) {
   (void)scratch;
-  drain_stream(stream);
-  device_report_fault(stream_device(stream));
+  wait_until(stream_device(stream), stream_is_idle, stream);
 }
 
 tn_status tn_stream_synchronize(tn_stream *stream) {
@@ -342,9 +392,9 @@ tn_status tn_stream_wait(tn_stream *stream, tn_event *event) {
 int tn_event_has_passed(tn_event *event) {
   if (!event || event->device->process != getpid()) return 0;
   pthread_mutex_lock(&event->device->lock);
-  bool has_passed = event->point->has_passed;
+  bool is_past = has_passed(event->point);
   pthread_mutex_unlock(&event->device->lock);
-  return has_passed;
+  return is_past;
 }
 
 static void synchronize_event(arena *scratch, void *state) {
@@ -352,11 +402,8 @@ static void synchronize_event(arena *scratch, void *state) {
   const stream_request *request = state;
   tn_device *on = request->event->device;
   const milestone *point = request->event->point;
-  pthread_mutex_lock(&on->lock);
-  while (!point->has_passed) pthread_cond_wait(&on->changed, &on->lock);
-  pthread_mutex_unlock(&on->lock);
+  wait_until(on, has_passed, point);
   if (request->pointer) *(double *)request->pointer = point->seconds;
-  device_report_fault(on);
 }
 
 tn_status tn_event_synchronize(tn_event *event, double *seconds) {

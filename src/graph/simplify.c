@@ -41,6 +41,7 @@ static const node *give_attention_a_depth(const node *x) {
 }
 
 static const node *simplify_anchor(const node *x) {
+  if (x->op == OP_CUSTOM) return NULL;
   if (x->op == OP_SCATTER) return is_empty(x->inputs[1]) ? x->inputs[0] : NULL;
   for (int i = 0; x->op == OP_ATTENTION_PART && i < x->input_count; i++) {
     if (is_empty(x->inputs[i])) return spell_out_attention(x);

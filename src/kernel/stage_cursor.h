@@ -59,6 +59,7 @@ typedef struct stage_cursor {
 /* ---- stage_values.c */
 
 const expr *cursor_index(const stage_cursor *at, const expr *index); /* accepts NULL */
+stage_cursor cursor_pinned(stage_cursor at, const expr *counter, const expr *value);
 const expr *cursor_mask(const stage_cursor *at, bool with_spatial, bool with_reducing);
 bool guard_reduces(const stage *in, const expr *guard);
 void charge_work(stage_launch *launch);
@@ -70,6 +71,13 @@ const expr *element_offset(const stage_cursor *at, const stage *of, const positi
 
 /* Puts the element that the cursor stands at where its stage is kept. */
 void store_element(const stage_cursor *at, value *element, const expr *mask);
+
+/* Whether a stage is a pipelined copy that the device may make in the background. */
+bool is_copied_in_background(const stage *of, const target *machine);
+
+/* Starts such copies for the point that the cursor stands at. False if they must go through
+ * registers, as pieces of less than 4 bytes do. */
+bool start_copies(const stage_cursor *at);
 
 value *claim_shared(builder *b, const char *name, tn_dtype dtype, int64_t count);
 value *stage_scratch(const stage_cursor *at, const char *role, tn_dtype dtype, int64_t count);

@@ -13,12 +13,6 @@ static const loop *loop_at(const stage_cursor *at, int depth) {
   return &at->of->loops.loops.items[depth];
 }
 
-static stage_cursor with_pin(stage_cursor at, const expr *counter, const expr *value) {
-  pinned_counter pin = {counter, value, at.pinned};
-  at.pinned = arena_copy(at.launch->b->memory, &pin, sizeof pin);
-  return at;
-}
-
 static void barrier(const stage_cursor *at) {
   if (at->launch->has_barriers) build_sync(at->launch->b, SYNC_BARRIER, SCOPE_BLOCK);
 }
@@ -100,7 +94,7 @@ static bool grows_tree(const stage_cursor *at, int depth) {
 static void unroll_trips(const stage_cursor *at, int depth, int64_t first, int64_t end) {
   charge_work(at->launch);
   if (end - first == 1) {
-    enter_depth(with_pin(*at, loop_at(at, depth)->counter, build_number(at->launch->b, first)),
+    enter_depth(cursor_pinned(*at, loop_at(at, depth)->counter, build_number(at->launch->b, first)),
                 depth + 1);
     return;
   }
@@ -130,27 +124,54 @@ static bool is_placed_at(const stage_cursor *at, const named_loop *site, int dep
 /* Computes a pipelined stage for some trip of its site, if there is such a trip. */
 static void fill_slot(const stage_cursor *at, const stage *filled, const expr *trip) {
   const expr *counter = filled->site->counter;
-  stage_cursor ahead = with_pin(*at, counter, trip);
+  stage_cursor ahead = cursor_pinned(*at, counter, trip);
   ahead.of = filled;
   build_if(at->launch->b, expr_less(trip, counter->limit));
   compute_stage(ahead);
   build_end(at->launch->b);
 }
 
+/* The fewest slots among the pipelines of a loop that copy in the background; 0 if none does. */
+static int background_slots(const stage_cursor *at, int depth) {
+  int fewest = 0;
+  FOR_EACH (next, at->of->owner->stages) {
+    if (!is_placed_at(at, (*next)->site, depth)) continue;
+    if (is_copied_in_background(*next, at->launch->b->code->machine))
+      fewest = fewest ? (int)smaller(fewest, (*next)->slots) : (*next)->slots;
+  }
+  return fewest;
+}
+
+/* Does the filling of the trips before the first. Each trip's copies are one batch. */
+static void prime_pipelines(const stage_cursor *at, int depth) {
+  builder *b = at->launch->b;
+  int most_slots = 1;
+  FOR_EACH (next, at->of->owner->stages) {
+    if (is_placed_at(at, (*next)->site, depth))
+      most_slots = (int)larger(most_slots, (*next)->slots);
+  }
+  if (most_slots > 1) barrier(at);
+  for (int trip = 1 - most_slots; trip < 0; trip++) {
+    FOR_EACH (next, at->of->owner->stages) {
+      int filled = trip + (*next)->slots - 1;
+      if (is_placed_at(at, (*next)->site, depth) && filled >= 0)
+        fill_slot(at, *next, build_number(b, filled));
+    }
+    if (background_slots(at, depth)) build_effect(b, INTRINSIC_COMMIT_COPIES, 0, NULL, 0);
+  }
+}
+
+/* A loop that ends early leaves copies under way, which must land before their slots are reused. */
 static void run_serial_loop(stage_cursor at, int depth) {
   builder *b = at.launch->b;
-  FOR_EACH (next, at.of->owner->stages) {
-    if (!is_placed_at(&at, (*next)->site, depth) || (*next)->slots == 1) continue;
-    barrier(&at);
-    for (int trip = 0; trip < (*next)->slots - 1; trip++)
-      fill_slot(&at, *next, build_number(b, trip));
-  }
+  prime_pipelines(&at, depth);
   build_range_over(b, loop_at(&at, depth)->counter, clip_trips(&at, depth), 0);
   stage_cursor inner = at;
   if (grows_tree(&at, depth) && reduces_further_in(&at, depth)) inner.tile = create_tile(&at);
   enter_depth(inner, depth + 1);
   if (inner.tile != at.tile) merge_tile(&at, inner.tile);
   build_end(b);
+  if (background_slots(&at, depth)) build_effect(b, INTRINSIC_AWAIT_COPIES, 0, NULL, 0);
 }
 
 static void run_loop(const stage_cursor *at, int depth) {
@@ -188,7 +209,7 @@ static void prefetch_box(const stage_cursor *outside, const prefetch *wish) {
   enum { LINE_BYTES = 64 };
   builder *b = outside->launch->b;
   const expr *counter = wish->loop->counter;
-  stage_cursor at = with_pin(*outside, counter, expr_plus(counter, wish->distance));
+  stage_cursor at = cursor_pinned(*outside, counter, expr_plus(counter, wish->distance));
   position element = wish->ahead.origin;
   for (int axis = 0; axis < element.rank; axis++) {
     int64_t step = axis == element.rank - 1 ? LINE_BYTES / dtype_bytes(wish->source->dtype) : 1;
@@ -205,6 +226,8 @@ static void prefetch_box(const stage_cursor *outside, const prefetch *wish) {
 static void compute_placed(stage_cursor *at, int depth) {
   builder *b = at->launch->b;
   bool has_waited = false, must_wait = false;
+  int slots = background_slots(at, depth);
+  if (slots) build_effect(b, INTRINSIC_AWAIT_COPIES, slots - 2, NULL, 0);
   FOR_EACH (next, at->of->owner->stages) {
     const stage *placed = *next;
     if (!is_placed_at(at, placed->site, depth)) continue;
@@ -228,6 +251,7 @@ static void compute_placed(stage_cursor *at, int depth) {
     at->ready = arena_copy(b->memory, &(ready_stage){placed, inner.registers, at->ready},
                            sizeof(ready_stage));
   }
+  if (slots) build_effect(b, INTRINSIC_COMMIT_COPIES, 0, NULL, 0);
   if (must_wait) barrier(at);
   FOR_EACH (wish, at->of->prefetches) {
     if (is_placed_at(at, wish->loop, depth)) prefetch_box(at, wish);

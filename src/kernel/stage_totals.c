@@ -241,6 +241,7 @@ static void pass_on(const stage_cursor *at, value *sum, int depth) {
 static void compute_point(const stage_cursor *at) {
   builder *b = at->launch->b;
   const stage *of = at->of;
+  if (start_copies(at)) return;
   value *x = cursor_evaluate(at, of->summand ? of->summand : of->result,
                              cursor_mask(at, true, true), NULL);
   if (!at->tile) {

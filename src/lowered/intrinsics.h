@@ -32,6 +32,7 @@
 /* With HAS_WARP_MATRIX. A copy moves 16 bytes from global to shared memory in the background. */
 #define WARP_MATRIX_INTRINSICS(X)                                                          \
   X(COPY, "copy")                   /* to, from, condition: zeros unless it holds */       \
+  X(COPY_SMALL, "copy_small")       /* the same, of K = 4 or 8 bytes */                    \
   X(COMMIT_COPIES, "commit_copies") /* makes a batch of this thread's copies */            \
   X(AWAIT_COPIES, "await_copies")   /* until at most K batches are under way */            \
   X(LOAD_SQUARES, "load_squares")   /* the address of one of 32 lines; K = 1 transposes */ \

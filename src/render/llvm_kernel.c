@@ -141,12 +141,20 @@ static const char *print_choice(llvm_printer *to, const instruction *of, const c
                      type, y);
 }
 
+static const char *print_atomic_add(llvm_printer *to, const instruction *of) {
+  const char *address = llvm_typed(to, of->operands[0]);
+  const char *added = llvm_typed(to, of->operands[1]);
+  return llvm_define(to, "atomicrmw %s %s, %s monotonic",
+                     dtype_is(of->type.dtype, FLOATING) ? "fadd" : "add", address, added);
+}
+
 /* LLVM needs no VACATE, since it loads a constant again sooner than spill a sum. */
 static const char *print_custom(llvm_printer *to, const instruction *of) {
   intrinsic which = of->as.custom.intrinsic;
   if (which == INTRINSIC_LESSER) return print_choice(to, of, "olt");
   if (which == INTRINSIC_GREATER) return print_choice(to, of, "ogt");
   if (which == INTRINSIC_DOT_PAIRS) return llvm_dot_pairs(to, of);
+  if (which == INTRINSIC_ATOMIC_ADD) return print_atomic_add(to, of);
   if (which == INTRINSIC_STREAM) {
     print_stream(to, of);
   } else if (which == INTRINSIC_DRAIN) {

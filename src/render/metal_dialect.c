@@ -7,6 +7,16 @@
 
 static const helper helpers[] = {
     {"type", .source = "struct alignas($B) $T { $E lane[$L]; };\n"},
+    {"atomic_add",
+     .source = "static $T $N(device void *to, $T x) {\n"
+               "  device metal::atomic_uint *place = (device metal::atomic_uint *)to;\n"
+               "  u32 old = metal::atomic_load_explicit(place, metal::memory_order_relaxed);\n"
+               "  while (!metal::atomic_compare_exchange_weak_explicit(\n"
+               "      place, &old, as_type<u32>(as_type<$T>(old) + x),\n"
+               "      metal::memory_order_relaxed, metal::memory_order_relaxed)) {}\n"
+               "  return as_type<$T>(old);\n"
+               "}\n",
+     .element_bytes = 4},
     {"prefetch", .source = "#define $N(address)\n"},
     {"quick_exp2", .source = "#define $N metal::fast::exp2\n"},
     {"quick_log2", .source = "#define $N metal::fast::log2\n"},

@@ -70,6 +70,7 @@ static void check_use(buffer *touched, bool is_written, void *state) {
     return;
   }
   bool needs_writer = owner->storage == STORAGE_TEMPORARY || owner->storage == STORAGE_OUTPUT;
+  needs_writer &= !expr_is(buffer_size_bytes(owner), 0);
   require(check, writers->count > 0 || !needs_writer, "values are written before they are read");
   FOR_EACH (writer, *writers)
     require(check, is_among(check->current->data_dependencies, *writer),

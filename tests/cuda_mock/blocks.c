@@ -10,7 +10,7 @@
 #include "base/integer.h"
 #include "cuda_mock/mock.h"
 
-enum { STACK_BYTES = 256 << 10, SHARED_ALIGNMENT = 128, COPY_BYTES = 16, MOST_COPIES = 256 };
+enum { STACK_BYTES = 256 << 10, SHARED_ALIGNMENT = 128, COPY_BYTES = 16, MOST_COPIES = 2048 };
 
 mock_index threadIdx, blockIdx, blockDim, gridDim;
 
@@ -76,6 +76,7 @@ typedef struct copy {
   void *to;
   const void *from;
   int batch;
+  unsigned size_bytes;
 } copy;
 
 typedef struct fiber {
@@ -166,12 +167,12 @@ unsigned mock_cluster_rank(void) {
   return machine.rank;
 }
 
-void mock_start_copy(void *to, const void *from) {
+void mock_start_copy(void *to, const void *from, unsigned size_bytes) {
   fiber *self = this_fiber();
-  if ((mock_shared_offset(to) | (uintptr_t)from) % COPY_BYTES) mock_fail("misaligned copy");
+  if ((mock_shared_offset(to) | (uintptr_t)from) % size_bytes) mock_fail("misaligned copy");
   if (self->copies_started - self->copies_done == MOST_COPIES) mock_fail("too many copies");
-  self->copies[self->copies_started++ % MOST_COPIES] = (copy){to, from, self->batches};
-  memset(to, POISON, COPY_BYTES);
+  self->copies[self->copies_started++ % MOST_COPIES] = (copy){to, from, self->batches, size_bytes};
+  memset(to, POISON, size_bytes);
 }
 
 void mock_commit_copies(void) {
@@ -184,7 +185,7 @@ void mock_await_copies(int batches_left) {
   for (; self->copies_done < self->copies_started; self->copies_done++) {
     const copy *next = &self->copies[self->copies_done % MOST_COPIES];
     if (next->batch >= self->batches - batches_left) break;
-    memcpy(next->to, next->from ? next->from : zeros, COPY_BYTES);
+    memcpy(next->to, next->from ? next->from : zeros, next->size_bytes);
   }
 }
 

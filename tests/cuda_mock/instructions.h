@@ -68,8 +68,11 @@ inline float quick_divide_f32(float x, float y) {
 #define commit_copies mock_commit_copies
 
 inline void copy(void *to, const void *from, bool is_wanted) {
-  mock_start_copy(to, is_wanted ? from : nullptr);
+  mock_start_copy(to, is_wanted ? from : nullptr, 16);
 }
+
+#define copy_small_4(to, from, is_wanted) mock_start_copy(to, (is_wanted) ? from : nullptr, 4)
+#define copy_small_8(to, from, is_wanted) mock_start_copy(to, (is_wanted) ? from : nullptr, 8)
 
 #define await_copies() mock_await_copies(0)
 #define await_copies_1() mock_await_copies(1)

@@ -38,8 +38,8 @@ unsigned mock_shared_offset(const void *address);
 char *mock_shared_address(unsigned offset, unsigned rank);
 unsigned mock_cluster_rank(void);
 
-/* A thread's copies of 16 bytes. Until one is awaited its target has all bits set. */
-void mock_start_copy(void *to, const void *from); /* zeros, from NULL */
+/* A thread's copies of up to 16 bytes. Until one is awaited its target has all bits set. */
+void mock_start_copy(void *to, const void *from, unsigned size_bytes); /* zeros, from NULL */
 void mock_commit_copies(void);
 void mock_await_copies(int batches_left); /* -1 takes in those that are not committed */
 

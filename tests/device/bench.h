@@ -14,6 +14,7 @@ typedef struct bench {
   tn_context *context;
   tn_device *device;
   tn_stream *stream;
+  const tn_device_info *info;
   bool has_threads;
 } bench;
 
@@ -29,14 +30,11 @@ static inline void is_refused(const bench *on, tn_status status, const char *par
 
 static inline bench open_bench(arena *memory) {
   bench made = {memory, .context = open_context(memory)};
-  const char *driver = NULL;
   succeeds(&made, tn_set_option(made.context, "check_ir", "on"));
   succeeds(&made, tn_device_open(made.context, &made.device));
   succeeds(&made, tn_stream_create(made.device, &made.stream));
-  succeeds(&made, tn_get_option(made.context, "device", &driver));
-  const tn_device_info *info;
-  for (int i = 0; (info = tn_device_info_at(made.context, i)); i++)
-    made.has_threads |= strcmp(info->driver, driver) == 0 && info->warp_size > 0;
+  made.info = tn_device_info_of(made.device);
+  made.has_threads = made.info->warp_size > 0;
   return made;
 }
 

@@ -13,8 +13,8 @@ static void faulty_definitions_are_explained(arena *memory) {
       {"f(x: f32[n]) -> y\ny[i < n] = z[i]", "line 2, column 13: z is not defined"},
       {"f(x: f32[n]) -> y  y[i < n] = y[i - 1]", "y is not defined before this"},
       {"f(x: f32[n], k: i32[n]) -> y  y[i < n] = x[i] + k[i]", "add is given f32 and i32"},
-      {"f(x: f32[n], k: i32[n]) -> y  y[i < n] = x[k[i]]",
-       "made of loops, sizes and whole numbers"},
+      {"f(x: f32[n]) -> y  y[i < n] = x[x[i]]", "an index of x is not an integer"},
+      {"f(k: i32[n]) -> y  y[i < k[0]] = 1", "made of sizes and whole numbers"},
       {"f(x: f32[n]) -> y  y[i < n] = x[i, i]", "x has 1 axes, but is read with 2"},
       {"f(x: f32[n]) -> y  y[i < n] = sum(p < i: x[p])", "depends on a loop"},
       {"f(x: f32[n]) -> y  y = sum(p < n: x[p]) + sum(q < n: x[q])", "has one reduction"},
@@ -62,6 +62,10 @@ static void illegal_schedules_are_refused_with_the_reason(arena *memory) {
     is_refused(&on, tn_kernel_schedule(kernel, cases[i][1]), cases[i][2]);
     succeeds(&on, tn_kernel_schedule(kernel, "split(i, 2, o, l)"));
   }
+  text tangle = {.memory = memory};
+  for (int i = 0; i < 30; i++) text_print(&tangle, "split(i, %d, o, l); fuse(l, o, i);", i + 3);
+  is_refused(&on, tn_kernel_schedule(kernel_of(&on, TOTAL, ""), text_string(&tangle)),
+             "an index has more than");
 }
 
 /* Its last step must change the code, and the answer must be the reference's. */
@@ -96,6 +100,12 @@ static const step_case step_cases[] = {
     {SPREAD, "split(p, 8, o, l); vectorize(l)", "reduce(v, welford)", false},
     {SPREAD, "reduce(v, welford); reduce(v, shared); split(p, 64, o, l); bind(l, thread)",
      "reduce(v, shuffle)", true},
+    {TOTAL, "split(i, 2, o, l); reorder(p, l); unroll(l); cache_read(x, p, registers, two)",
+     "split(i1, 4, run, lane); vectorize(lane)", false},
+    {SPREAD,
+     "split(v.p, 5, o, l); unroll(l); split(o, 16, far, lane); reorder(l, lane); vectorize(lane); "
+     "reduce(v, welford)",
+     "compute_at(t, l, registers)", false},
     {TOTAL, "split(p, 8, o, l); unroll(l)", "reduce(y, tree)", false},
     {TOTAL, "split(p, 8, o, l)", "reduce(y, grid); parallel(o)", false},
     {TOTAL, "split(p, 8, o, l); reduce(y, grid); parallel(o)", "reduce(y, atomic)", false},
@@ -130,6 +140,7 @@ static void each_step_changes_the_code_and_not_the_answer(arena *memory) {
   int count = 0;
   for (const step_case *next = step_cases; next < step_cases + COUNT_OF(step_cases); next++) {
     if (next->needs_threads && !on.has_threads) continue;
+    if (strstr(next->step, "shuffle") && on.info->warp_size < 2) continue;
     const char *source = NULL;
     tn_kernel *kernel = kernel_of(&on, next->definition, next->before);
     succeeds(&on, tn_kernel_source(kernel, &source));
@@ -240,6 +251,45 @@ static void operands_may_be_views_repeated_or_empty(arena *memory) {
   is_refused(&on, tn_check(applied(matmul, TN_LIST(x))), "matmul has 2 inputs");
 }
 
+static void a_kernel_needs_no_inputs_or_none_with_elements(arena *memory) {
+  bench on = open_bench(memory);
+  tn_kernel *ramp = kernel_of(&on, "ramp() -> y  y[i < 3] = 2.0 * i", "auto(y)");
+  tn_kernel *shift =
+      kernel_of(&on, "shift(x: f32[k], b: f32[n]) -> y  y[i < n] = b[i] + sum(p < k: x[p])", "");
+  tn_tensor *none = tn_ones(on.context, TN_F32, TN_SHAPE(0));
+  tn_tensor *y = applied(shift, TN_LIST(none, applied(ramp, TN_EMPTY_LIST)));
+  assert_memory_equal(elements_of(memory, y), ((float[]){0, 2, 4}), 12);
+}
+
+static void loaded_indices_read_zero_outside(arena *memory) {
+  bench on = open_bench(memory);
+  tn_kernel *pick = kernel_of(
+      &on, "pick(x: f64[n], at: i64[m]) -> y  y[i < m] = x[at[i]] * (1.0 / 3)", "auto(y)");
+  tn_tensor *at = vector_of(on.context, TN_I64, 5, (int64_t[]){1, -1, 2, 0, INT64_MIN});
+  tn_tensor *y = applied(pick, TN_LIST(vector_of(on.context, TN_F64, 2, (double[]){3, 6}), at));
+  assert_memory_equal(elements_of(memory, y), ((double[]){2, 0, 0, 1, 0}), 40);
+  y = applied(pick, TN_LIST(tn_ones(on.context, TN_F64, TN_SHAPE(0)), at));
+  assert_memory_equal(elements_of(memory, y), ((double[5]){0}), 40);
+}
+
+static void a_pipeline_on_cuda_copies_in_the_background(arena *memory) {
+  tn_context *context = open_context(memory);
+  bench on = {memory, .context = context};
+  succeeds(&on, tn_set_option(context, "device", "cuda"));
+  succeeds(&on, tn_set_option(context, "arch", "sm_90a"));
+  tn_kernel *kernel =
+      kernel_of(&on,
+                "f(a: f32[m, 64], b: f32[64, 32] aligned) -> c  c[i < m, j < 32] = sum(p < 64: "
+                "a[i, p] * b[p, j])",
+                THREADED STAGED
+                "pipeline(sa, 3); pipeline(sb, 3); split(sb.i1, 4, run, lane); vectorize(lane)");
+  const char *source = NULL;
+  succeeds(&on, tn_kernel_source(kernel, &source));
+  assert_contains(source, "cp.async.ca.shared.global [%0], [%1], 4,");
+  assert_contains(source, "cp.async.cg.shared.global [%0], [%1], 16,");
+  assert_contains(source, "cp.async.wait_group 1;");
+}
+
 static void source_code_is_an_operation(arena *memory) {
   static const char c[] =
       "void shift(long long *arguments, long long block, void *shared) {\n"
@@ -250,10 +300,21 @@ static void source_code_is_an_operation(arena *memory) {
       "extern \"C\" __global__ void __launch_bounds__(1) shift(float *x, float *y, float *z, long "
       "long by) {\n"
       "  z[blockIdx.x] = x[blockIdx.x] * y[blockIdx.x] + by;\n}\n";
+  static const char opencl[] =
+      "kernel void shift(global char *x, long xo, global char *y, long yo, global char *z, long "
+      "zo,\n"
+      "                  long by, global char *scratch, long blocks) {\n"
+      "  for (long i = get_group_id(0); i < blocks; i += get_num_groups(0))\n"
+      "    ((global float *)(z + zo))[i] =\n"
+      "        ((global float *)(x + xo))[i] * ((global float *)(y + yo))[i] + by;\n}\n";
   bench on = open_bench(memory);
+  const char *source = strcmp(on.info->driver, "cpu") == 0                         ? c
+                       : strcmp(on.info->driver, "cuda") == 0                      ? cuda
+                       : strcmp(on.info->driver, "opencl") == 0 && !on.has_threads ? opencl
+                                                                                   : NULL;
+  if (!source) return;
   tn_tensor *x = vector_of(on.context, TN_F32, 3, (float[]){1, 2, 3});
-  tn_source_kernel shift = {on.has_threads ? cuda : c, "shift", TN_F32, TN_SHAPE(3), 3,
-                            .numbers = TN_SHAPE(10)};
+  tn_source_kernel shift = {source, "shift", TN_F32, TN_SHAPE(3), 3, .numbers = TN_SHAPE(10)};
   tn_tensor *y = tn_add(tn_source_apply(on.context, &shift, TN_LIST(x, x)), x);
   assert_memory_equal(elements_of(memory, y), ((float[]){12, 16, 22}), 12);
   shift.source = "nonsense";
@@ -265,4 +326,7 @@ TEST_MAIN(TEST(faulty_definitions_are_explained),
           TEST(illegal_schedules_are_refused_with_the_reason),
           TEST(each_step_changes_the_code_and_not_the_answer),
           TEST(a_library_takes_strides_offsets_and_scalars), TEST(a_kernel_has_its_own_gradient),
-          TEST(operands_may_be_views_repeated_or_empty), TEST(source_code_is_an_operation))
+          TEST(operands_may_be_views_repeated_or_empty),
+          TEST(a_kernel_needs_no_inputs_or_none_with_elements),
+          TEST(loaded_indices_read_zero_outside), TEST(a_pipeline_on_cuda_copies_in_the_background),
+          TEST(source_code_is_an_operation))

@@ -22,6 +22,11 @@ static const char *const definitions[] = {
     "  c[i < m, j < n] = f16(t[i, j] + t[i, j + 1])  any[i < m] = max(p < k: a[i, p] > 3)",
     "(x: f64[n]) -> y  t[i < n] = x[i - 1] + x[i + 1]  u[i < n] = t[i] * t[i / 2]  y[i < n] = u[i "
     "- 2] + u[i]",
+    "(x: f32[m, 6], at: i32[n], by: i8[n, 6]) -> y, z  t[i < m, j < 6] = x[i, j] + x[at[i], 5 - j]"
+    "  y[i < n, j < 6] = t[at[i] + 1, j] + t[by[i, j], by[i, 0]]"
+    "  z[i < n] = x[sum(p < 6: by[i, p]) % 3, at[at[i]]]",
+    "(a: f16[m, 40] aligned, b: f32[40, 24] aligned) -> c"
+    "  c[i < m, j < 24] = sum(p < 40: a[i, p] * b[p, j])",
 };
 
 typedef struct drafting {
@@ -76,6 +81,19 @@ static const char *propose_mapping(drafting *d, const char *own, const char *x, 
   return format_string(memory, "split(%s, %s, o%d, n%d); %s", x, trips, id, id, use);
 }
 
+/* A pipelined copy, which a GPU's threads may fill by vectors. */
+static const char *propose_pipeline(drafting *d, const stage *source, const char *x, int id) {
+  text steps = {.memory = d->on->memory};
+  text_print(&steps, "split(%s, %s, o%d, n%d); cache_read(%s, o%d, shared, ring%d);", x,
+             PICK(d, "3", "8", "16"), id, id, source->name, id, id);
+  text_print(&steps, "pipeline(ring%d, %s);", id, PICK(d, "2", "3", "4"));
+  if (random_between(&d->seed, 0, 1)) {
+    text_print(&steps, "split(ring%d.i%d, %s, run, lane); vectorize(ring%d.lane)", id,
+               source->dims.rank - 1, PICK(d, "2", "4", "8"), id);
+  }
+  return text_string(&steps);
+}
+
 static const char *propose(drafting *d) {
   arena *memory = d->on->memory;
   const stage *of = any_tensor(d, d->whole->input_count);
@@ -95,7 +113,7 @@ static const char *propose(drafting *d) {
     case 5: return format_string(memory, "%s(%s)", PICK(d, "inline", "auto"), other);
     case 6: return format_string(memory, "cache_write(%s, %s)", x, place);
     case 7: return format_string(memory, "prefetch(%s, %s, 2)", other, x);
-    case 8:
+    case 8: return propose_pipeline(d, any_tensor(d, 0), x, id);
     case 9: return format_string(memory, "pipeline(%s, %s)", of->name, PICK(d, "2", "3"));
     case 10:
     case 11: return format_string(memory, "reduce(%s, %s)", of->name, plan);
@@ -109,7 +127,7 @@ static const char *propose(drafting *d) {
 }
 
 static void read_again(drafting *d) {
-  target machine = {.warp_size = 32, .vector_bytes = d->on->has_threads ? 0 : 32};
+  target machine = {.warp_size = 32, .vector_bytes = d->on->info->vector_bytes};
   definition *whole = definition_parse(expr_pool_create(d->on->memory), d->source, NULL, 0);
   definition_schedule(whole, text_string(&d->accepted), &machine);
   d->whole = whole;
@@ -133,9 +151,42 @@ static void draft_schedule(drafting *d, int attempts) {
   }
 }
 
+enum { MARGIN = 16, MOST_ARGUMENTS = 8 };
+
+static void compare(const drafting *d, const stage *of, const void *actual, const void *expected,
+                    int64_t count) {
+  for (int64_t i = 0; i < count; i++) {
+    double got = scalar_as_real(of->dtype, scalar_load(of->dtype, actual, i));
+    double wanted = scalar_as_real(of->dtype, scalar_load(of->dtype, expected, i));
+    if (fabs(got - wanted) <= 1e-5 * (1 + fabs(wanted))) continue;
+    fail_msg("%s\n%s%s[%lld] of %lld is %g, not %g", d->source, text_string(&d->accepted), of->name,
+             (long long)i, (long long)count, got, wanted);
+  }
+}
+
+/* As an operation, the kernel is generated again with its sizes as constants. */
+static void check_as_operation(const drafting *d, const definition *plain, const int64_t *sizes,
+                               const void *const *elements) {
+  tn_tensor *inputs[MOST_ARGUMENTS], *outputs[MOST_ARGUMENTS];
+  for (int n = 0; n < plain->input_count; n++) {
+    const stage *of = plain->stages.items[n];
+    int64_t lengths[MAX_RANK];
+    for (int axis = 0; axis < of->dims.rank; axis++)
+      lengths[axis] = expr_evaluate(of->dims.dims[axis], sizes);
+    inputs[n] =
+        tn_from_array(d->on->context, &(tn_array){of->dtype, of->dims.rank, lengths, elements[n]});
+  }
+  tn_kernel_apply(d->kernel, (tn_list){inputs, plain->input_count}, outputs, plain->outputs.count);
+  if (tn_evaluate(d->on->context, (tn_list){outputs, plain->outputs.count}) != TN_OK)
+    fail_msg("%s\n%s%s", d->source, text_string(&d->accepted), tn_error_message(d->on->context));
+  for (int n = 0; n < plain->outputs.count; n++) {
+    compare(d, plain->outputs.items[n], elements_of(d->on->memory, outputs[n]),
+            elements[plain->input_count + n], tn_element_count(outputs[n]));
+  }
+}
+
 /* Each output has a margin, which must stay as it was. */
-static void check_once(drafting *d, const tn_entry *entry) {
-  enum { MARGIN = 16, MOST_ARGUMENTS = 8 };
+static void check_once(drafting *d, const tn_entry *entry, bool also_as_operation) {
   const bench *on = d->on;
   const definition *plain = definition_parse(expr_pool_create(on->memory), d->source, NULL, 0);
   tn_argument arguments[MOST_ARGUMENTS];
@@ -163,14 +214,9 @@ static void check_once(drafting *d, const tn_entry *entry) {
     const stage *of = plain->outputs.items[n - plain->input_count];
     const void *actual = contents_of(on, arguments[n].buffer);
     definition_interpret(plain, of->name, elements, sizes, (void *)elements[n]);
-    for (int64_t i = 0; i < tn_buffer_count(arguments[n].buffer); i++) {
-      double got = scalar_as_real(of->dtype, scalar_load(of->dtype, actual, i));
-      double wanted = scalar_as_real(of->dtype, scalar_load(of->dtype, elements[n], i));
-      if (fabs(got - wanted) <= 1e-5 * (1 + fabs(wanted))) continue;
-      fail_msg("%s\n%s%s[%lld] is %g, not %g; the first size is %lld", d->source,
-               text_string(&d->accepted), of->name, (long long)i, got, wanted, (long long)sizes[0]);
-    }
+    compare(d, of, actual, elements[n], tn_buffer_count(arguments[n].buffer));
   }
+  if (also_as_operation) check_as_operation(d, plain, sizes, elements);
   for (int n = 0; n < arrays; n++) tn_buffer_free(arguments[n].buffer);
 }
 
@@ -182,7 +228,7 @@ static int number_from(const char *variable, int fallback) {
 static void legal_schedules_keep_the_answer(arena *memory) {
   enum { TOGETHER = COUNT_OF(definitions), ATTEMPTS = 120 };
   int first = number_from("TEST_SEED", 0),
-      end = first + number_from("TEST_SEED_COUNT", 4 * TOGETHER);
+      end = first + number_from("TEST_SEED_COUNT", 2 * TOGETHER);
   for (int start = first; start < end; start += TOGETHER) {
     bench on = open_bench(arena_create_child(memory));
     drafting drafts[TOGETHER];
@@ -202,7 +248,7 @@ static void legal_schedules_keep_the_answer(arena *memory) {
     for (int i = 0; i < count; i++) {
       const tn_entry *entry = NULL;
       succeeds(&on, tn_library_find(library, drafts[i].whole->name, &entry));
-      for (int run = 0; run < 4; run++) check_once(&drafts[i], entry);
+      for (int run = 0; run < 4; run++) check_once(&drafts[i], entry, run == 0 && (start + i) % 2);
     }
     arena_destroy(on.memory);
   }

@@ -95,6 +95,39 @@ static void a_barrier_orders_all_streams(arena *memory) {
   check_ordering(memory, true);
 }
 
+static int give_up(void *unused) {
+  (void)unused;
+  return 1;
+}
+
+/* Each of these calls would never return if it waited for the stream that is held. */
+static void freeing_and_launching_never_wait(arena *memory) {
+  bench on = open_bench(memory);
+  tn_kernel *kernel =
+      kernel_of(&on, "f(x: i32[n]) -> y  t[i < n] = x[i] + 1  y[i < n] = t[n - 1 - i]", "");
+  tn_buffer *x = counting(&on, 99), *y = counting(&on, 99);
+  tn_library *library = NULL;
+  const tn_entry *entry = NULL;
+  sem_t gate;
+  sem_init(&gate, 0, 0);
+  succeeds(&on, tn_library_build(on.device, &kernel, 1, &library));
+  succeeds(&on, tn_library_find(library, "f", &entry));
+  succeeds(&on, tn_stream_call(on.stream, wait_at, &gate));
+  for (int n = 1; n < 100; n += 98) {
+    tn_argument given[] = {{"x", .buffer = x}, {"y", .buffer = y}, {"n", .integer = n}};
+    succeeds(&on, tn_stream_launch(on.stream, entry, given, 3));
+  }
+  tn_buffer_free(x);
+  tn_library_free(library);
+  tn_set_interrupt(on.context, give_up, NULL);
+  tn_status interrupted = tn_stream_synchronize(on.stream);
+  tn_set_interrupt(on.context, NULL, NULL);
+  sem_post(&gate);
+  assert_int_equal(interrupted, TN_ERROR_CANCELLED);
+  assert_int_equal(*(int32_t *)contents_of(&on, y), 99);
+  sem_destroy(&gate);
+}
+
 static void devices_do_not_mix(arena *memory) {
   bench on = open_bench(memory), other = open_bench(memory);
   is_refused(&on, tn_stream_copy(on.stream, counting(&on, 1), counting(&other, 1)),
@@ -113,5 +146,5 @@ static void a_forked_child_is_refused_and_does_not_hang(arena *memory) {
 
 TEST_MAIN(TEST(devices_are_listed), TEST(a_view_shares_and_outlives_its_buffer),
           TEST(rows_are_copied_to_pinned_memory), TEST(streams_overlap_until_an_event_orders_them),
-          TEST(a_barrier_orders_all_streams), TEST(devices_do_not_mix),
-          TEST(a_forked_child_is_refused_and_does_not_hang))
+          TEST(a_barrier_orders_all_streams), TEST(freeing_and_launching_never_wait),
+          TEST(devices_do_not_mix), TEST(a_forked_child_is_refused_and_does_not_hang))

@@ -53,9 +53,14 @@ static void *find_kernel(void *context, void *module, const char *name, int64_t 
   return kernel;
 }
 
+static void list_no_devices(arena *memory, const options *settings, driver_report *report) {
+  (void)memory, (void)settings, (void)report;
+}
+
 __attribute__((constructor)) static void fill_in_driver(void) {
   shim_driver = CPU_DRIVER;
   shim_driver.name = ABSENT.name;
+  shim_driver.list_devices = list_no_devices;
   shim_driver.find_target = ABSENT.find_target;
   shim_driver.find_toolchain = find_toolchain;
   shim_driver.compile = compile;

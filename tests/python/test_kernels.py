@@ -1,6 +1,8 @@
 """Users' kernels and the device API."""
 
 import gc
+import subprocess
+import sys
 import threading
 
 import numpy as np
@@ -22,6 +24,7 @@ def test_a_kernel_is_an_operation_with_its_own_gradient():
 
 def test_an_illegal_step_is_refused_and_changes_nothing():
     scale = kernels.Kernel(SCALE)
+    assert scale(np.float32([1, 2]), 3).tolist() == [3, 6]
     before = scale.source()
     with pytest.raises(tenter.ArgumentError, match="split it first"):
         scale.schedule("vectorize(i)")
@@ -29,16 +32,15 @@ def test_an_illegal_step_is_refused_and_changes_nothing():
 
 
 def test_source_is_an_operation():
-    source = "void f(long long *a, long long block, void *s) { ((long long *)a[1])[block] = a[2]; }"
+    source = "void f(long long *a, long long block, void *s) { ((long long *)a[0])[block] = a[1]; }"
     launch = {"dtype": "i64", "shape": [2], "blocks": 2, "numbers": [7]}
-    assert kernels.apply_source(source, "f", [np.ones(1)], **launch).numpy().tolist() == [7, 7]
-    with pytest.raises(tenter.UnsupportedError, match="at least one input"):
-        kernels.apply_source(source, "f", [], **launch)
+    assert kernels.apply_source(source, "f", [], **launch).numpy().tolist() == [7, 7]
 
 
 def test_streams_run_a_library_beside_the_caller():
     assert "f32" in kernels.devices()[0].scalar_dtypes
     device = kernels.Device()
+    assert device.info.driver == "cpu"
     first, second = device.stream(), device.stream()
     scale = device.library(kernels.Kernel(SCALE, "auto(y)"))["scale"]
     x, y, host = (
@@ -60,7 +62,26 @@ def test_streams_run_a_library_beside_the_caller():
     assert y.read().tolist() == [1, 1.5, 2, 2.5, 3, 3.5]
     with pytest.raises(tenter.ArgumentError, match="y needs 8 elements"):
         first.launch(scale, x=x, y=y, n=8, by=1)
+    with pytest.raises(TypeError, match="a Buffer or a number, but got ndarray"):
+        first.launch(scale, x=np.ones(8), y=y, n=8, by=1)
     seen = host.numpy()
     del device, first, second, scale, x, y, host, done
     gc.collect()
     assert seen.tolist() == [1, 2, 3]
+
+
+LEAVING = """
+import os, signal, time
+from tenter import kernels
+stream = kernels.Device().stream()
+stream.call(lambda: (time.sleep(0.2), os.kill(os.getpid(), signal.SIGINT), time.sleep(600)))
+try:
+    stream.synchronize()
+except KeyboardInterrupt:
+    print("interrupted")
+"""
+
+
+def test_a_callback_that_never_ends_holds_up_neither_ctrl_c_nor_the_exit(tenter):
+    words = [sys.executable, "-c", LEAVING]
+    assert b"interrupted" in subprocess.check_output(words, env=tenter.environment, timeout=60)

@@ -14,7 +14,7 @@ static void list_no_devices(arena *memory, const options *settings, driver_repor
 static target find_target(arena *memory, const options *settings) {
   (void)memory, (void)settings;
   target machine = plain_gpu(LANGUAGE_METAL);
-  machine.lacks_erf = true;
+  machine.lacks_erf = machine.lacks_f64 = machine.lacks_wide_atomics = true;
   return machine;
 }
 

@@ -25,6 +25,7 @@ typedef int opencl_result;
   X(OPENCL_MEMORY_BYTES, CL_DEVICE_GLOBAL_MEM_SIZE, 0x101F)          \
   X(OPENCL_LOCAL_BYTES, CL_DEVICE_LOCAL_MEM_SIZE, 0x1023)            \
   X(OPENCL_NAME, CL_DEVICE_NAME, 0x102B)                             \
+  X(OPENCL_EXTENSIONS, CL_DEVICE_EXTENSIONS, 0x1030)                 \
   X(OPENCL_READ_WRITE, CL_MEM_READ_WRITE, 1)                         \
   X(OPENCL_PROFILING, CL_QUEUE_PROFILING_ENABLE, 2)                  \
   X(OPENCL_BUILD_LOG, CL_PROGRAM_BUILD_LOG, 0x1183)                  \

@@ -17,6 +17,16 @@ static target describe_cpu(arena *memory, const options *settings) {
   return machine;
 }
 
+static const char *ask_for_text(arena *memory, void *device, unsigned question) {
+  const opencl_api *api = &opencl_start()->api;
+  size_t size_bytes = 0;
+  opencl_check(api->clGetDeviceInfo(device, question, 0, NULL, &size_bytes), "describe the device");
+  char *answer = NEW_ARRAY(memory, char, size_bytes + 1);
+  opencl_check(api->clGetDeviceInfo(device, question, size_bytes, answer, NULL),
+               "describe the device");
+  return answer;
+}
+
 static target describe(arena *memory, const options *settings, void *device) {
   enum { RESERVED_BYTES = 1024, MOST_SHARED_BYTES = 64 << 10 };
   if (opencl_figure(device, OPENCL_TYPE) & OPENCL_CPU) return describe_cpu(memory, settings);
@@ -24,6 +34,9 @@ static target describe(arena *memory, const options *settings, void *device) {
   target machine = plain_gpu(LANGUAGE_OPENCL);
   machine.processors = (int)opencl_figure(device, OPENCL_PROCESSORS);
   machine.shared_bytes = machine.l1_bytes = larger(local_bytes - RESERVED_BYTES, 0);
+  const char *extensions = ask_for_text(memory, device, OPENCL_EXTENSIONS);
+  machine.lacks_f64 = !strstr(extensions, "cl_khr_fp64");
+  machine.lacks_wide_atomics = !strstr(extensions, "cl_khr_int64_base_atomics");
   return machine;
 }
 
@@ -43,16 +56,12 @@ void opencl_require(const target *machine) {
 }
 
 void opencl_list_devices(arena *memory, const options *settings, driver_report *report) {
-  enum { NAME_BYTES = 1024 };
   const opencl_api *api = &opencl_start()->api;
   void *devices[OPENCL_MOST_DEVICES];
   int count = opencl_find_devices(api, devices);
   for (int i = 0; i < count; i++) {
-    char *name = NEW_ARRAY(memory, char, NAME_BYTES + 1);
-    opencl_check(api->clGetDeviceInfo(devices[i], OPENCL_NAME, NAME_BYTES, name, NULL),
-                 "describe the device");
     PUSH(memory, report->devices,
-         {name, describe(memory, settings, devices[i]),
+         {ask_for_text(memory, devices[i], OPENCL_NAME), describe(memory, settings, devices[i]),
           opencl_figure(devices[i], OPENCL_MEMORY_BYTES)});
   }
 }
