@@ -248,7 +248,7 @@ static command command_for(arena *scratch, const launching *job, int number) {
   return (command){
       COMMAND_LAUNCH, -1, arguments.items, arguments.count,
       .launch = {job->entry->kernels[number], code->name, expr_evaluate(code->blocks, job->sizes),
-                 code->threads, code->shared_bytes, code->order}};
+                 code->threads, code->shared_bytes, code->order, .map_count = 0}};
 }
 
 static void launch_entry(arena *scratch, void *state) {

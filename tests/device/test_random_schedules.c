@@ -190,7 +190,7 @@ static void check_once(drafting *d, const tn_entry *entry, bool also_as_operatio
   const bench *on = d->on;
   const definition *plain = definition_parse(expr_pool_create(on->memory), d->source, NULL, 0);
   tn_argument arguments[MOST_ARGUMENTS];
-  const void *elements[MOST_ARGUMENTS];
+  const void *elements[MOST_ARGUMENTS] = {NULL};
   int64_t sizes[MOST_ARGUMENTS];
   int count = 0, arrays = plain->input_count + plain->outputs.count;
   for (int i = 0; i < plain->sizes.count; i++) {
