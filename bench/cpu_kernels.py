@@ -1,7 +1,8 @@
 """Single float32 kernels on the CPU: products beside MKL, OpenBLAS and ONNX Runtime, and chains of
 memory-bound operations beside the measured bandwidth.
 
-Where the right operand is a weight, Tenter and ONNX Runtime both get it as a constant.
+Where the right operand is a weight, Tenter and ONNX Runtime both get it as a constant. Every
+contender has its inputs and its result bound beforehand.
 """
 
 import functools
@@ -15,6 +16,7 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+import onnxruntime
 import torch
 
 from bench import floor
@@ -83,7 +85,15 @@ def start(work: Workload, nodes: str, inputs: Inputs, constants: Inputs) -> dict
     runner.run(inputs)
     if relative_error(runner.output(), session.run(None, inputs)[0]) > TOLERANCES["f32"]:
         raise ArithmeticError(f"Tenter's answer to {nodes} is wrong")
-    return {"tenter": lambda: runner.run(inputs), "onnxruntime": lambda: session.run(None, inputs)}
+    bound = session.io_binding()
+    for name, value in inputs.items():
+        bound.bind_cpu_input(name, value)
+    result = onnxruntime.OrtValue.ortvalue_from_numpy(runner.output())
+    bound.bind_ortvalue_output("y", result)
+    return {
+        "tenter": lambda: runner.run({}),
+        "onnxruntime": lambda: (session.run_with_iobinding(bound), result),
+    }
 
 
 def race(calls: dict[str, Call], rounds: int) -> dict[str, float]:

@@ -43,9 +43,6 @@ void write_one(emitter *e, int write, const position *point, const expr *guard);
 /* Gives the anchor's result at a point, and does every write there. */
 void write_results(emitter *e, value *result, const position *point, const expr *guard);
 
-/* Ends a block whose plan is streamed: other threads can then see what it wrote. */
-void finish_streaming(emitter *e);
-
 /* Asks the caches for what evaluating an element would read, broadcast operands aside. */
 void prefetch_element(emitter *e, const node *x, const position *at);
 

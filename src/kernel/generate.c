@@ -30,15 +30,6 @@ static const expr *is_streamed(const emitter *e, const binding *write) {
                                     -STREAMED_BYTES / dtype_bytes(write->value->dtype)));
 }
 
-void finish_streaming(emitter *e) {
-  FOR_EACH (write, e->group->writes) {
-    if (expr_never(is_streamed(e, write))) continue;
-    build_if(e->b, is_streamed(e, write));
-    build_effect(e->b, INTRINSIC_DRAIN, 0, NULL, 0);
-    build_end(e->b);
-  }
-}
-
 static void write_one_if(emitter *e, int write, const position *point, const expr *guard,
                          const expr *is_stored) {
   builder *b = e->b;

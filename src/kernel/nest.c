@@ -443,5 +443,4 @@ void generate_nest(emitter *e) {
                   .must_mask = e->plan->reduction & (ACROSS_WARP | ACROSS_BLOCK),
                   .leaf = do_row};
   run_loops(&start, 0, false);
-  finish_streaming(e);
 }

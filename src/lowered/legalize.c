@@ -35,8 +35,8 @@ static value *extremum(builder *b, alu_op alu, value *x, value *y) {
   if (x->type.dtype == TN_F32 && (b->code->machine->features & HAS_WARP_MATRIX)) return NULL;
   if (x->opcode == INSTR_CONSTANT && y->opcode != INSTR_CONSTANT) return extremum(b, alu, y, x);
   value *takes_y = alu == ALU_MAX ? APPLY(LT, x, y) : APPLY(LT, y, x);
-  if (dtype_is(x->type.dtype, FLOATING)) takes_y = APPLY(OR, takes_y, APPLY(NE, y, y));
-  return build_where(b, takes_y, y, x);
+  value *chosen = build_where(b, takes_y, y, x);
+  return dtype_is(x->type.dtype, FLOATING) ? build_where(b, APPLY(NE, y, y), y, chosen) : chosen;
 }
 
 static value *divide_integers(builder *b, alu_op alu, value *x, value *y) {

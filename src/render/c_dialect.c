@@ -175,7 +175,6 @@ static const helper helpers[] = {
                          "  if (!is_large || (u64)to % $K) *to = x;\n"
                          "  else __asm__(\"vmovntps %1, %0\" : \"=m\"(*to) : \"v\"(x));\n"
                          "}\n"},
-    {"drain", .source = "#define $N() __asm__ volatile(\"sfence\" ::: \"memory\")\n"},
     {"vacate", VACATE(REGISTERS_TO_15("xmm") REGISTERS_TO_31("xmm")), .features = HAS_AVX512},
     {"vacate", VACATE(REGISTERS_TO_15("xmm")), .features = HAS_AVX2},
     {"vacate", VACATE(REGISTERS_TO_15("v") REGISTERS_TO_31("v")), .features = HAS_NEON},

@@ -157,9 +157,6 @@ static const char *print_custom(llvm_printer *to, const instruction *of) {
   if (which == INTRINSIC_ATOMIC_ADD) return print_atomic_add(to, of);
   if (which == INTRINSIC_STREAM) {
     print_stream(to, of);
-  } else if (which == INTRINSIC_DRAIN) {
-    llvm_declare(to, "declare void @llvm.x86.sse.sfence()");
-    text_append(to->out, "  call void @llvm.x86.sse.sfence()\n");
   } else if (which == INTRINSIC_PREFETCH) {
     llvm_declare(to, "declare void @llvm.prefetch.p0(ptr, i32, i32, i32)");
     text_print(to->out, "  call void @llvm.prefetch.p0(%s, i32 0, i32 2, i32 1)\n",

@@ -29,7 +29,9 @@ static register_tile choose_tile(const node *product, const expr *columns, const
     least = cost;
     best = tile;
   }
-  return best;
+  /* Three vectors leave few rows, so they are only for a matrix that is just that wide. */
+  bool fits_three = ceil_divide(columns->constant, best.lanes) == 3;
+  return fits_three ? tile_of(3, product->dtype, machine) : best;
 }
 
 const node *pack_into_panels(const node *product, const target *machine) {

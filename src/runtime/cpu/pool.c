@@ -57,6 +57,7 @@ struct thread_pool {
   atomic_int boards_used;
   atomic_int first_sleeper; /* the least number of a worker that is asleep, or INT_MAX */
   atomic_uint alarm;        /* sleepers wait for it to change */
+  atomic_int caller_core;   /* of the last launch */
   atomic_bool is_closing;
 };
 
@@ -113,11 +114,13 @@ static bool take(range *from, uint32_t fraction, share *taken) {
 }
 
 static bool run_blocks(const pool_job *job, int64_t first, int64_t end, void *scratch) {
-  for (int64_t block = first; block < end; block++) {
-    if (job->cancel && atomic_load_explicit(job->cancel, memory_order_relaxed)) return false;
-    job->kernel(job->arguments, block, scratch);
-  }
-  return true;
+  int64_t block = first;
+  while (block < end && !(job->cancel && atomic_load_explicit(job->cancel, memory_order_relaxed)))
+    job->kernel(job->arguments, block++, scratch);
+#if defined(__x86_64__)
+  __builtin_ia32_sfence(); /* kernels may store past the caches, and leave the waiting to this */
+#endif
+  return block >= end;
 }
 
 /* Runs chunks from one range until it is empty, and reports them. */
@@ -142,6 +145,21 @@ static void help(const thread_pool *pool, board *posted, uint32_t own, void *scr
 }
 
 /* ---- Workers */
+
+/* The system tends to wake a thread on its waker's core, and is slow to part two that yield to each
+ * other. A worker is bound only for as long as it takes to move. */
+static void leave_callers_core(const thread_pool *pool) {
+  int core = sched_getcpu();
+  cpu_set_t allowed;
+  if (core < 0 || core != pool->caller_core || pool->callers != 1 ||
+      sched_getaffinity(0, sizeof allowed, &allowed) != 0 ||
+      CPU_COUNT(&allowed) <= pool->worker_count)
+    return;
+  cpu_set_t others = allowed;
+  CPU_CLR(core, &others);
+  if (sched_setaffinity(0, sizeof others, &others) == 0)
+    sched_setaffinity(0, sizeof allowed, &allowed);
+}
 
 static void sleep_until_wanted(const worker *self) {
   thread_pool *pool = self->pool;
@@ -184,6 +202,7 @@ static void *work(void *state) {
   thread_pool *pool = self->pool;
   int64_t last_wanted = nanoseconds();
   while (!pool->is_closing) {
+    leave_callers_core(pool);
     bool found = false;
     for (int spin = 0; spin < SPINS_PER_YIELD && !found; spin++) {
       found = poll_boards(self);
@@ -312,7 +331,12 @@ bool thread_pool_launch(thread_pool *pool, const pool_job *job, void *scratch) {
   board *posted = helpers > 0 ? take_board(pool) : NULL;
   if (!posted) return run_blocks(job, 0, job->blocks, scratch);
   post(pool, posted, job, helpers + 1);
-  if (pool->first_sleeper < helpers) wake_workers(pool);
+  int core = sched_getcpu();
+  if (pool->caller_core != core) pool->caller_core = core;
+  if (pool->first_sleeper < helpers) {
+    wake_workers(pool);
+    sched_yield(); /* to any that was put on this core, so that it can leave */
+  }
   help(pool, posted, 0, scratch);
   for (unsigned spin = 1; posted->unfinished; spin++) {
     if (spin % SPINS_PER_YIELD == 0) sched_yield();
