@@ -9,6 +9,7 @@
  *         sums += shares x values
  *     hand sums / total of shares to the group
  *
+ * A few queries would not repay the packing, so each reads the keys and values where they lie.
  * The parts of its gradients are the same loops with other shares, or without the second product.
  */
 #include <math.h>
@@ -181,6 +182,11 @@ static value *read_share(const void *state, int64_t row, const expr *step) {
 
 static value *read_values(const void *state, const expr *step, const expr *column) {
   const attention_job *job = state;
+  if (!job->values.memory) {
+    column = expr_tiled(job->panel, job->width->thread, column);
+    return element_of(job, VALUES, key_number(job, seen_key(job, step)), column,
+                      expr_less(column, job->width->extent));
+  }
   return scratch_load(job->b, job->values,
                       expr_tiled(job->panel, job->key_axis->block, seen_key(job, step)), column,
                       NULL);
@@ -188,17 +194,40 @@ static value *read_values(const void *state, const expr *step, const expr *colum
 
 /* Runs a product over all the panels that cover `columns`. */
 static void multiply_panels(attention_job *job, tile_product product, const expr *columns) {
-  job->panel = build_range(job->b, "panel", expr_ceil_over(columns, job->key_axis->thread));
-  product.columns = job->key_axis->thread;
+  job->panel = build_range(job->b, "panel", expr_ceil_over(columns, product.columns));
   product.first_column = expr_times(job->panel, product.columns);
   product.state = job;
   multiply_tile(job->b, &product, &job->tile);
   build_end(job->b);
 }
 
+/* One query: a vector of sums for each key, which a transpose turns into one vector of scores. */
+static void multiply_in_place(const attention_job *job, const pairing *of) {
+  builder *b = job->b;
+  const expr *key = along_columns(b, job->seen_count);
+  value *sums[MAX_LANES];
+  for (int i = 0; i < b->lanes; i++) sums[i] = build_accumulator(b, "acc", lanes_of(b, 0));
+  const expr *column = along_columns(b, depth_of(job, of));
+  value *query = scratch_load(b, of->left, job->tile.first, column, NULL);
+  for (int i = 0; i < b->lanes; i++) {
+    const expr *own = expr_min(index_in_lane(b, key, i), expr_plus(job->seen_count, -1));
+    value *element = element_of(job, of->right_input, key_number(job, seen_key(job, own)), column,
+                                expr_less(column, depth_of(job, of)));
+    build_assign(b, sums[i], build_multiply_add(b, query, element, sums[i]));
+  }
+  build_end(b);
+  scratch_store(b, of->result, build_number(b, 0), key, build_lane_sums(b, sums));
+  build_end(b);
+}
+
 static void multiply_pairing(attention_job *job, const pairing *of) {
+  if (!of->right.memory) {
+    multiply_in_place(job, of);
+    return;
+  }
   job->current = of;
-  tile_product product = {.depth = depth_of(job, of),
+  tile_product product = {.columns = job->key_axis->thread,
+                          .depth = depth_of(job, of),
                           .left = read_query,
                           .right = read_keys,
                           .sums = of->result,
@@ -323,7 +352,8 @@ static void attend_to_chunk(attention_job *job) {
     build_end(b);
   }
   build_end(b);
-  tile_product sums = {.depth = job->seen_count,
+  tile_product sums = {.columns = job->width->thread,
+                       .depth = job->seen_count,
                        .left = read_share,
                        .right = read_values,
                        .sums = job->sums,
@@ -397,9 +427,9 @@ void generate_panel_attention(emitter *e) {
   job.chunk = build_range(b, "chunk", expr_at_least(expr_ceil_over(keys->extent, keys->block), 1));
   job.key_count =
       expr_at_most(expr_sub(keys->extent, expr_times(job.chunk, keys->block)), keys->block);
-  pack_keys(&job, &job.scores);
-  if (is_part(&job, PART_SLOPE_SUM)) pack_keys(&job, &job.slopes);
-  if (!is_part(&job, PART_LOG_TOTAL)) pack_values(&job);
+  if (job.scores.right.memory) pack_keys(&job, &job.scores);
+  if (job.slopes.right.memory) pack_keys(&job, &job.slopes);
+  if (job.values.memory) pack_values(&job);
   attend_to_chunk(&job);
   build_end(b);
   finish_rows(&job);

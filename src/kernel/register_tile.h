@@ -7,7 +7,7 @@
 
 enum { LINE_SIZE = 64 }; /* of the caches, in bytes */
 
-enum { MOST_TILE_VECTORS = 4 };
+enum { MOST_TILE_VECTORS = 8 };
 
 const expr *lane_column(builder *b, int64_t vector);
 

@@ -105,22 +105,37 @@ value *build_lane_reduction(builder *b, alu_op alu, value *x) {
   return total;
 }
 
-/* Each round exchanges one bit of the row's number with the same bit of the lane's. */
+/* Exchanges one bit of a row's number with the same bit of the lane's. */
+static void exchange_bit(builder *b, value **upper, int bit) {
+  int lanes = (*upper)->type.lanes;
+  uint8_t picks[2][MAX_LANES];
+  for (int lane = 0; lane < lanes; lane++) {
+    picks[0][lane] = (uint8_t)(lane & bit ? lanes + lane - bit : lane);
+    picks[1][lane] = (uint8_t)(lane & bit ? lanes + lane : lane + bit);
+  }
+  value *old = *upper;
+  *upper = build_shuffle(b, old, upper[bit], picks[0]);
+  upper[bit] = build_shuffle(b, old, upper[bit], picks[1]);
+}
+
 void build_transpose(builder *b, value **square) {
   int lanes = square[0]->type.lanes;
   for (int bit = 1; bit < lanes; bit *= 2) {
-    uint8_t picks[2][MAX_LANES];
-    for (int lane = 0; lane < lanes; lane++) {
-      picks[0][lane] = (uint8_t)(lane & bit ? lanes + lane - bit : lane);
-      picks[1][lane] = (uint8_t)(lane & bit ? lanes + lane : lane + bit);
-    }
     for (int row = 0; row < lanes; row++) {
-      if (row & bit) continue;
-      value *upper = square[row];
-      square[row] = build_shuffle(b, upper, square[row + bit], picks[0]);
-      square[row + bit] = build_shuffle(b, upper, square[row + bit], picks[1]);
+      if (!(row & bit)) exchange_bit(b, &square[row], bit);
     }
   }
+}
+
+value *build_lane_sums(builder *b, value **square) {
+  int lanes = square[0]->type.lanes;
+  for (int bit = 1; bit < lanes; bit *= 2) {
+    for (int row = 0; row < lanes; row += 2 * bit) {
+      exchange_bit(b, &square[row], bit);
+      square[row] = build_binary(b, ALU_ADD, square[row], square[row + bit]);
+    }
+  }
+  return square[0];
 }
 
 /* ---- Operations on each lane: ALU, CAST and BITCAST */

@@ -113,6 +113,9 @@ value *build_lane_reduction(builder *b, alu_op alu, value *x);
 value *build_all_lanes(builder *b, value *(*combine)(builder *, value *, value *), value *x);
 void build_transpose(builder *b, value **square);
 
+/* Lane i of the result is the sum of the lanes of vector i. The vectors are used up. */
+value *build_lane_sums(builder *b, value **square);
+
 /* A lane whose guard fails is not touched, and reads as zero. */
 value *build_load(builder *b, value *memory, const expr *index, const expr *guard);
 void build_store(builder *b, value *memory, const expr *index, value *stored, const expr *guard);

@@ -13,11 +13,11 @@
   X(ATOMIC_ADD, "atomic_add") /* address, f32, f64 or u32: what was there */
 
 /* With HAS_AVX2, on whole registers. */
-#define X86_INTRINSICS(X)                                                                     \
-  X(LESSER, "lesser")       /* x, y: x < y ? x : y, of f32 */                                 \
-  X(GREATER, "greater")     /* x, y: x > y ? x : y */                                         \
-  X(DOT_PAIRS, "dot_pairs") /* x, y, sum: plus the two products of the i16 in each i32 */     \
-  X(STREAM, "stream") /* address, condition, K bytes: a store, past the caches if it holds */
+#define X86_INTRINSICS(X)                                                                 \
+  X(LESSER, "lesser")       /* x, y: x < y ? x : y, of f32 */                             \
+  X(GREATER, "greater")     /* x, y: x > y ? x : y */                                     \
+  X(DOT_PAIRS, "dot_pairs") /* x, y, sum: plus the two products of the i16 in each i32 */ \
+  X(STREAM, "stream")       /* address, condition, K bytes: a store, past the caches if it holds */
 
 /* Wherever there are warps. The quick functions take and give f32. */
 #define WARP_INTRINSICS(X)                                                                     \

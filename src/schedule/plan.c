@@ -80,7 +80,7 @@ static plan choose_only_plan(const kernel *of, const schedule_request *request) 
   op anchor = of->anchor ? of->anchor->op : OP_ALU;
   if (anchor == OP_PACK_CODES) return plan_pack_codes(of, machine);
   if (anchor == OP_ATTENTION || anchor == OP_ATTENTION_PART)
-    return (machine->warp_size ? plan_warp_attention : plan_panel_attention)(of, machine);
+    return plan_warp_attention(of, machine);
   return machine->warp_size ? plan_thread_nest(of, machine) : plan_simd_nest(of, request);
 }
 
@@ -96,6 +96,8 @@ void plan_kernel(kernel *planned, const schedule_request *request) {
   op anchor = planned->anchor ? planned->anchor->op : OP_ALU;
   if (anchor == OP_CONTRACT || anchor == OP_CONTRACT_CODES) {
     (machine->warp_size ? plan_tiled_contraction : plan_simd_product)(planned, request);
+  } else if (!machine->warp_size && (anchor == OP_ATTENTION || anchor == OP_ATTENTION_PART)) {
+    plan_panel_attention(planned, machine);
   } else {
     PUSH(owner->memory, planned->plans, choose_only_plan(planned, request));
   }

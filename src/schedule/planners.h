@@ -47,7 +47,7 @@ const node *pack_into_panels(const node *product, const target *machine);
 bool suits_panel_attention(const node *whole);
 void plan_simd_product(kernel *planned, const schedule_request *request);
 plan plan_pack_codes(const kernel *of, const target *machine);
-plan plan_panel_attention(const kernel *of, const target *machine);
+void plan_panel_attention(kernel *planned, const target *machine);
 
 /* Whether a GPU multiplies such operands on its matrix units. */
 bool suits_matrix_units(tn_dtype operands, const schedule_request *request);

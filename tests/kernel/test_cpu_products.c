@@ -185,6 +185,7 @@ static void build_attention(sketch *s) {
   add_banded_attention(s, 601, 70, -3);
   add_attention(s, 283, 37, 64, false);
   add_attention(s, 15, 700, 21, true);
+  add_attention(s, 3, 301, 69, false);
 }
 
 static void attention_over_masked_chunks(arena *memory) {
