@@ -62,7 +62,20 @@ static void build_formats(sketch *s) {
 }
 
 static void every_width_of_code(arena *memory) {
-  on_each_architecture(memory, build_formats, 5e-5);
+  sketch *s = sketch_create(memory);
+  build_formats(s);
+  assert_matches_reference(s, 5e-5);
+}
+
+static void build_both_plans(sketch *s) {
+  sketch_output(s, op_matmul(sketch_input(s, TN_F32, DIMS(s, 1, 64), NULL),
+                             quantised(s, (format){6, 32, 16, true}, 64, 35)));
+  const node *x = sketch_input(s, TN_F32, DIMS(s, 3, 64), NULL);
+  sketch_output(s, op_matmul(x, quantised(s, (format){6, 32, 16, true}, 64, 35)));
+}
+
+static void every_width_of_vector(arena *memory) {
+  on_each_architecture(memory, build_both_plans, 5e-5);
 }
 
 static int count_of(const char *listing, const char *word) {
@@ -138,6 +151,7 @@ static void a_single_row_streams_its_weights(arena *memory) {
   assert_int_equal(count_of(sketch_listing(s, DEPTH_SCHEDULE, false), "panel_streams"), 2);
 }
 
-TEST_MAIN(TEST(every_width_of_code), TEST(merged_weights_share_a_kernel_if_coded_alike),
+TEST_MAIN(TEST(every_width_of_code), TEST(every_width_of_vector),
+          TEST(merged_weights_share_a_kernel_if_coded_alike),
           TEST(zero_points_are_offsets_and_the_option_restores_floats),
           TEST(zeros_stay_zero_and_nan_stays_in_its_row), TEST(a_single_row_streams_its_weights))
