@@ -1,0 +1,1 @@
+"""Whole applications, each run in PyTorch and in Tenter: `make zoo`."""
