@@ -2,6 +2,7 @@
 
 #include <math.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "reference/reference.h"
 
@@ -141,6 +142,8 @@ void on_each_architecture(arena *memory, void (*build)(sketch *s), double tolera
     s->settings.device = DEVICE_CPU;
     machines[i].processors = (i + 1) % COUNT_OF(machines) + 1;
     s->machine = &machines[i];
+    /* gcc takes ten times as long over vectors that are wider than the registers. */
+    if (i == 2 && access("/usr/bin/clang", X_OK) == 0) s->settings.cc = "/usr/bin/clang";
     build(s);
     assert_matches_reference(s, tolerance);
   }
