@@ -176,7 +176,12 @@ static const expr *kept_place(const position *point) {
   return point->dims[point->rank - 1];
 }
 
-/* Later passes find their row in the cache, and leave memory free to bring the next. */
+/* Later passes find their row in the cache, and leave memory free to bring the next. The longest
+ * does that: a softmax's exponentials, or else the stores. */
+static bool fetches_next_row(const cursor *at) {
+  return at->e->plan->is_streamed && at->point.rank > 1 && at->e->plan->reduction;
+}
+
 static void prefetch_next_row(const cursor *at, const position *point) {
   position next = position_in_lane(at->e->b, point, 0);
   next.dims[next.rank - 2] = expr_plus(next.dims[next.rank - 2], 1);
@@ -283,6 +288,8 @@ static void write_elements(const cursor *at) {
     emitter_give(at->e, kept,
                  scratch_load(at->e->b, at->scratch, build_number(at->e->b, 0),
                               kept_place(&at->point), NULL));
+  } else if (fetches_next_row(at)) {
+    prefetch_next_row(at, &at->point);
   }
   for (int i = 0; i < group->writes.count; i++) {
     if (is_written_per_element(group, &group->writes.items[i]))
@@ -348,7 +355,7 @@ static void run_pass(cursor pass, const position *row, const int *passes, int nu
          trip++)
       start_reduction(&pass, nodes.items[n], trip);
   }
-  pass.looks_ahead = e->plan->is_streamed && number == 2 && row->rank > 1 && e->plan->reduction;
+  pass.looks_ahead = number == 2 && e->plan->kept && fetches_next_row(&pass);
   run_along_row(pass, accumulate);
   if (woven && !woven->reduces) {
     take_turns(&pass, woven);
