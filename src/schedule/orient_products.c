@@ -4,6 +4,7 @@
  *   contract(windows(x)^T, g)  ->  permute(contract(g^T, windows(x)))    vectors run along channels
  *   contract(x, w^T)           ->  contract(x, unpack(barrier(pack(w))))  if x has many rows
  *   contract(x^T, g)           ->  sum(contract(parts of x^T, parts of g))  if it is mostly depth
+ *   contract(x, w^T)           ->  sum(x * w)                             if x has a few rows
  */
 #include "graph/patterns.h"
 #include "graph/survey.h"
@@ -99,6 +100,63 @@ static const node *transpose_product(const node *product) {
                      axes.batch, axes.columns);
 }
 
+/* x, repeated along one axis of `space`, in the dtype of the sums. */
+static const node *as_factor(const node *x, const shape *space, int repeated_axis, tn_dtype dtype) {
+  shape dims = shape_with(space, repeated_axis, graph_number(x->graph, 1));
+  return node_expand(node_cast(node_reshape(x, &dims), dtype_widened(dtype)), space);
+}
+
+/* A matrix that lies along the depth would be transposed for the sake of a row or two, or would
+ * meet mostly empty lanes. Dot products read it as it is. */
+static const node *as_dot_products(const node *product) {
+  enum { MOST_ROWS = 4, MOST_COLUMNS = 2, SHORTEST_DEPTH = 32 };
+  contraction_axes axes = product->as.contract;
+  plan sizes = plan_axes_of(product, GENERATOR_PANEL_CONTRACTION);
+  const expr *rows = sizes.axes[ROWS].extent, *columns = sizes.axes[COLUMNS].extent;
+  bool has_few_rows = rows->bounds.max <= MOST_ROWS;
+  if (axes.depth != 1 || !dtype_is(product->dtype, FLOATING) || axes.batch + 3 > MAX_RANK ||
+      expr_estimate(sizes.axes[DEPTH].extent) < SHORTEST_DEPTH ||
+      (!has_few_rows && columns->bounds.max > MOST_COLUMNS))
+    return NULL;
+  const node *left = product->inputs[0], *right = swap_groups(product->inputs[1], axes.batch, 1);
+  const node *few = has_few_rows ? left : right, *many = has_few_rows ? right : left;
+  for (int i = 0; i < 2; i++) {
+    lie found = lie_of(i ? few : many);
+    if (!found.is_plain || !(found.contiguous & AXIS(node_rank(i ? few : many) - 1))) return NULL;
+  }
+  shape space = shape_part(product->shape, 0, axes.batch);
+  shape_append(&space, has_few_rows ? columns : rows);
+  shape_append(&space, has_few_rows ? rows : columns);
+  shape_append(&space, sizes.axes[DEPTH].extent);
+  const node *terms = node_binary(ALU_MUL, as_factor(few, &space, axes.batch, product->dtype),
+                                  as_factor(many, &space, axes.batch + 1, product->dtype));
+  const node *sums = node_reduce(terms, ALU_ADD, AXIS(axes.batch + 2));
+  if (has_few_rows && !expr_is(rows, 1)) sums = swap_groups(sums, axes.batch, 1);
+  return node_cast(node_reshape(sums, product->shape), product->dtype);
+}
+
+/* One row times a large matrix that lies along its columns: panels would take a little of each of
+ * its rows. Adding up a few whole rows at a time goes straight through memory. */
+static const node *as_scaled_rows(const node *product) {
+  enum { ROWS_AT_ONCE = 16, FEWEST_COLUMNS = 256 };
+  const node *left = product->inputs[0], *right = product->inputs[1];
+  if (node_rank(right) != 2 || product->as.contract.depth != 1 || product->as.contract.batch > 0 ||
+      !dtype_is(product->dtype, FLOATING) || !shape_is_constant(right->shape) ||
+      node_element_count(left) != node_dim(right, 0))
+    return NULL;
+  int64_t depth = node_dim(right, 0)->constant, columns = node_dim(right, 1)->constant;
+  lie found = lie_of(right);
+  if (depth % ROWS_AT_ONCE || columns < FEWEST_COLUMNS || !found.is_plain ||
+      !(found.contiguous & AXIS(1)))
+    return NULL;
+  shape space = shape_of_numbers(product->graph->exprs, 3,
+                                 (int64_t[]){depth / ROWS_AT_ONCE, ROWS_AT_ONCE, columns});
+  right = node_cast(node_reshape(right, &space), dtype_widened(product->dtype));
+  const node *terms = node_binary(ALU_MUL, as_factor(left, &space, 2, product->dtype), right);
+  const node *sums = node_reduce(node_reduce(terms, ALU_ADD, AXIS(1)), ALU_ADD, AXIS(0));
+  return node_cast(node_reshape(sums, product->shape), product->dtype);
+}
+
 typedef struct orientation {
   survey graph;
   const target *machine;
@@ -109,6 +167,9 @@ static const node *orient(const node *old, const node *rebuilt, void *state) {
   if (old->op != OP_CONTRACT || pass->graph.is_constant[old->inputs[1]->id]) return NULL;
   const node *operands[] = {gather_first(rebuilt->inputs[0]), gather_first(rebuilt->inputs[1])};
   rebuilt = node_with_inputs(rebuilt, operands);
+  const node *summed = as_dot_products(rebuilt);
+  if (!summed) summed = as_scaled_rows(rebuilt);
+  if (summed) return summed;
   if (is_better_transposed(rebuilt)) return transpose_product(rebuilt);
   const node *right = rebuilt->inputs[1];
   const expr *rows = plan_axes_of(old, GENERATOR_PANEL_CONTRACTION).axes[ROWS].extent;

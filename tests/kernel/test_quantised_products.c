@@ -144,6 +144,23 @@ static void build_single_rows(sketch *s) {
   sketch_output(s, op_matmul(x, sketch_weight(s, TN_F64, DIMS(s, 9, 3))));
 }
 
+static void few_rows_times_a_variable_are_sums(arena *memory) {
+  for (int is_listed = 0; is_listed < 2; is_listed++) {
+    sketch *s = sketch_create(memory);
+    const node *matrix = sketch_input(s, TN_F32, DIMS(s, 48, 259), NULL);
+    const node *rows = sketch_input(s, TN_F32, DIMS(s, 2, 3, 259), NULL);
+    sketch_output(s, op_matmul(sketch_input(s, TN_F32, DIMS(s, 1, 48), NULL), matrix));
+    sketch_output(s, op_matmul(matrix, sketch_input(s, TN_F32, DIMS(s, 259), NULL)));
+    const node *keys = sketch_input(s, TN_F32, DIMS(s, 2, 21, 259), NULL);
+    sketch_output(s, op_matmul(rows, op_move_axis(keys, 1, 2)));
+    if (is_listed) {
+      assert_int_equal(count_of(sketch_listing(s, DEPTH_GRAPH, false), "contract"), 0);
+    } else {
+      assert_matches_reference(s, 1e-5);
+    }
+  }
+}
+
 static void a_single_row_streams_its_weights(arena *memory) {
   on_each_architecture(memory, build_single_rows, 1e-5);
   sketch *s = sketch_create(memory);
@@ -154,4 +171,5 @@ static void a_single_row_streams_its_weights(arena *memory) {
 TEST_MAIN(TEST(every_width_of_code), TEST(every_width_of_vector),
           TEST(merged_weights_share_a_kernel_if_coded_alike),
           TEST(zero_points_are_offsets_and_the_option_restores_floats),
-          TEST(zeros_stay_zero_and_nan_stays_in_its_row), TEST(a_single_row_streams_its_weights))
+          TEST(zeros_stay_zero_and_nan_stays_in_its_row), TEST(few_rows_times_a_variable_are_sums),
+          TEST(a_single_row_streams_its_weights))
