@@ -11,6 +11,7 @@
  *
  * A few queries would not repay the packing, so each reads the keys and values where they lie.
  * The parts of its gradients are the same loops with other shares, or without the second product.
+ * A companion part takes the same scores: the log of the total, or a second sum.
  */
 #include <math.h>
 
@@ -23,6 +24,12 @@ typedef struct pairing {
   scratch left, right, result;
 } pairing;
 
+/* A product of shares with something for each key: the anchor's, or its companion's. */
+typedef struct weighing {
+  int input;
+  scratch shares, values, sums;
+} weighing;
+
 typedef struct attention_job {
   emitter *e;
   builder *b;
@@ -30,7 +37,8 @@ typedef struct attention_job {
   const tiled_axis *query_axis, *key_axis, *width;
   pairing scores, slopes;
   const pairing *current;
-  scratch values, sums;
+  weighing own, beside;
+  const weighing *weighed;
   scratch peaks;  /* of each row's scores so far */
   scratch totals; /* of each row's shares, still spread over the lanes */
 
@@ -147,16 +155,16 @@ static void pack_keys(const attention_job *job, const pairing *of) {
   for (int loop = 0; loop < 3; loop++) build_end(b);
 }
 
-static void pack_values(const attention_job *job) {
+static void pack_values(const attention_job *job, const weighing *of) {
   builder *b = job->b;
   const expr *key = build_range(b, "key", job->key_count);
   const expr *panel =
       build_range(b, "panel", build_number(b, job->width->block / job->width->thread));
   const expr *within = along_columns(b, build_number(b, job->width->thread));
   const expr *column = expr_tiled(panel, job->width->thread, within);
-  value *element =
-      element_of(job, VALUES, key_number(job, key), column, expr_less(column, job->width->extent));
-  scratch_store(b, job->values, expr_tiled(panel, job->key_axis->block, key), within, element);
+  value *element = element_of(job, of->input, key_number(job, key), column,
+                              expr_less(column, job->width->extent));
+  scratch_store(b, of->values, expr_tiled(panel, job->key_axis->block, key), within, element);
   for (int loop = 0; loop < 3; loop++) build_end(b);
 }
 
@@ -177,17 +185,17 @@ static value *read_keys(const void *state, const expr *step, const expr *column)
 
 static value *read_share(const void *state, int64_t row, const expr *step) {
   const attention_job *job = state;
-  return scratch_load(job->b, job->scores.result, build_number(job->b, row), step, NULL);
+  return scratch_load(job->b, job->weighed->shares, build_number(job->b, row), step, NULL);
 }
 
 static value *read_values(const void *state, const expr *step, const expr *column) {
   const attention_job *job = state;
-  if (!job->values.memory) {
+  if (!job->weighed->values.memory) {
     column = expr_tiled(job->panel, job->width->thread, column);
-    return element_of(job, VALUES, key_number(job, seen_key(job, step)), column,
+    return element_of(job, job->weighed->input, key_number(job, seen_key(job, step)), column,
                       expr_less(column, job->width->extent));
   }
-  return scratch_load(job->b, job->values,
+  return scratch_load(job->b, job->weighed->values,
                       expr_tiled(job->panel, job->key_axis->block, seen_key(job, step)), column,
                       NULL);
 }
@@ -236,6 +244,18 @@ static void multiply_pairing(attention_job *job, const pairing *of) {
   multiply_panels(job, product, job->seen_count);
 }
 
+static void multiply_weighing(attention_job *job, const weighing *of) {
+  job->weighed = of;
+  tile_product product = {.columns = job->width->thread,
+                          .depth = job->seen_count,
+                          .left = read_share,
+                          .right = read_values,
+                          .sums = of->sums,
+                          .first_row = job->tile.first,
+                          .resumes = expr_plus(job->chunk, -1)};
+  multiply_panels(job, product, job->width->extent);
+}
+
 /* ---- The shares of one row */
 
 /* Of an input that is shaped as the scores. */
@@ -266,6 +286,7 @@ static void finish_plain_shares(void *state, const expr *mask) {
                              lanes_of(b, INFINITY), math_quick_exp(b, score));
   if (is_part(job, PART_SLOPE_SUM)) {
     value *slope = scratch_load(b, job->slopes.result, job->row, job->column, NULL);
+    if (job->beside.sums.memory) scratch_store(b, job->beside.shares, job->row, job->column, share);
     slope = build_binary(b, ALU_SUB, slope, current_element(job, SLOPE_OFFSET, mask));
     share = build_binary(b, ALU_MUL, share, where_kept(job, slope, mask));
   }
@@ -289,8 +310,9 @@ static void rescale_earlier(const attention_job *job, const expr *row, value *fa
                build_binary(b, ALU_MUL, scratch_load(b, job->totals, row, b->lane, NULL), factor));
   if (is_part(job, PART_LOG_TOTAL)) return;
   const expr *column = along_columns(b, build_number(b, job->width->block));
-  scratch_store(b, job->sums, row, column,
-                build_binary(b, ALU_MUL, scratch_load(b, job->sums, row, column, NULL), factor));
+  scratch_store(
+      b, job->own.sums, row, column,
+      build_binary(b, ALU_MUL, scratch_load(b, job->own.sums, row, column, NULL), factor));
   build_end(b);
 }
 
@@ -352,14 +374,8 @@ static void attend_to_chunk(attention_job *job) {
     build_end(b);
   }
   build_end(b);
-  tile_product sums = {.columns = job->width->thread,
-                       .depth = job->seen_count,
-                       .left = read_share,
-                       .right = read_values,
-                       .sums = job->sums,
-                       .first_row = job->tile.first,
-                       .resumes = expr_plus(job->chunk, -1)};
-  if (!is_part(job, PART_LOG_TOTAL)) multiply_panels(job, sums, job->width->extent);
+  if (!is_part(job, PART_LOG_TOTAL)) multiply_weighing(job, &job->own);
+  if (job->beside.sums.memory) multiply_weighing(job, &job->beside);
   build_end(b);
 }
 
@@ -376,8 +392,12 @@ static value *normalise(const attention_job *job, value *sum) {
 
 static void finish_vector(void *state, const expr *mask) {
   const attention_job *job = state;
-  value *sum = scratch_load(job->b, job->sums, job->row, job->column, NULL);
+  value *sum = scratch_load(job->b, job->own.sums, job->row, job->column, NULL);
   position point = matrix_position(job, expr_add(job->rows.first, job->row), job->column);
+  if (job->beside.sums.memory) {
+    emitter_give(job->e, job->e->group->companion,
+                 scratch_load(job->b, job->beside.sums, job->row, job->column, NULL));
+  }
   write_results(job->e, job->whole->op == OP_ATTENTION ? normalise(job, sum) : sum, &point, mask);
 }
 
@@ -386,12 +406,13 @@ static void finish_rows(attention_job *job) {
   job->row = build_range(b, "row", job->rows.count);
   value *total =
       build_lane_reduction(b, ALU_ADD, scratch_load(b, job->totals, job->row, b->lane, NULL));
+  value *peak = scratch_load(b, job->peaks, job->row, build_number(b, 0), NULL);
+  value *log_total = build_binary(b, ALU_ADD, peak, build_unary(b, ALU_LOG, total));
   if (is_part(job, PART_LOG_TOTAL)) {
-    value *peak = scratch_load(b, job->peaks, job->row, build_number(b, 0), NULL);
     position point = matrix_position(job, expr_add(job->rows.first, job->row), build_number(b, 0));
-    write_results(job->e, build_binary(b, ALU_ADD, peak, build_unary(b, ALU_LOG, total)), &point,
-                  NULL);
+    write_results(job->e, log_total, &point, NULL);
   } else {
+    if (job->e->group->companion) emitter_give(job->e, job->e->group->companion, log_total);
     job->running = named("factor", build_binary(b, ALU_DIV, build_real(b, TN_F32, 1), total));
     job->column = along_columns(b, job->width->extent);
     build_whole_or_masked(b, expr_less(job->column, job->width->extent), finish_vector, job);
@@ -414,8 +435,11 @@ void generate_panel_attention(emitter *e) {
   attention_job job = {e, b, e->group->anchor, &axes[ROWS], &axes[COLUMNS], .width = &axes[WIDTH]};
   job.scores = declare_pairing(e, QUERIES, "queries", "keys", "scores");
   job.slopes = declare_pairing(e, SLOPE_LEFT, "lefts", "rights", "slopes");
-  job.values = declare_scratch(e, "values");
-  job.sums = declare_scratch(e, "sums");
+  job.own = (weighing){VALUES, job.scores.result, .values = declare_scratch(e, "values")};
+  job.own.sums = declare_scratch(e, "sums");
+  job.beside =
+      (weighing){SLOPE_RIGHT, job.slopes.result, .values = declare_scratch(e, "more_values")};
+  job.beside.sums = declare_scratch(e, "more_sums");
   job.peaks = declare_scratch(e, "peaks");
   job.totals = declare_scratch(e, "totals");
   build_lanes(b, (int)job.key_axis->vector);
@@ -429,7 +453,8 @@ void generate_panel_attention(emitter *e) {
       expr_at_most(expr_sub(keys->extent, expr_times(job.chunk, keys->block)), keys->block);
   if (job.scores.right.memory) pack_keys(&job, &job.scores);
   if (job.slopes.right.memory) pack_keys(&job, &job.slopes);
-  if (job.values.memory) pack_values(&job);
+  if (job.own.values.memory) pack_values(&job, &job.own);
+  if (job.beside.values.memory) pack_values(&job, &job.beside);
   attend_to_chunk(&job);
   build_end(b);
   finish_rows(&job);

@@ -137,7 +137,7 @@ static bool try_to_join_sibling(fusion *state, const node *next) {
 /* A part of attention's gradient joins a group that makes the same scores. It reads nothing that
  * the anchor does not. */
 static bool try_to_accompany(fusion *state, const node *next) {
-  if (next->op != OP_ATTENTION_PART || !state->machine->warp_size) return false;
+  if (next->op != OP_ATTENTION_PART) return false;
   fusion_note *note = &state->notes[next->id];
   group *home = state->notes[next->inputs[QUERIES]->id].attends;
   if (!home || home->kernel->companion || home->number < note->latest ||

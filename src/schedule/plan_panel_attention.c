@@ -33,12 +33,12 @@ static plan plan_tiles(const kernel *of, bool packs, const target *machine) {
   made.reduction = ACROSS_LANES;
 
   const node *whole = of->anchor;
+  int64_t value_rows = width->block / width->thread * keys->block;
   int64_t key_panels = keys->block / keys->thread;
   add_scratch(&made, whole, "queries", queries->block, depth->block);
   if (packs) add_scratch(&made, whole, "keys", key_panels * depth->block, keys->thread);
   bool sums_values = whole->op == OP_ATTENTION || whole->as.part.which != PART_LOG_TOTAL;
-  if (packs && sums_values)
-    add_scratch(&made, whole, "values", width->block / width->thread * keys->block, width->thread);
+  if (packs && sums_values) add_scratch(&made, whole, "values", value_rows, width->thread);
   add_scratch(&made, whole, "scores", queries->thread, keys->block + tile.lanes);
   add_scratch(&made, whole, "sums", queries->block, width->block);
   add_scratch(&made, whole, "totals", queries->block, tile.lanes);
@@ -48,6 +48,10 @@ static plan plan_tiles(const kernel *of, bool packs, const target *machine) {
     add_scratch(&made, whole, "lefts", queries->block, slope_depth);
     if (packs) add_scratch(&made, whole, "rights", key_panels * slope_depth, keys->thread);
     add_scratch(&made, whole, "slopes", queries->thread, keys->block + tile.lanes);
+  }
+  if (of->companion && of->companion->as.part.which == PART_WEIGHTED_SUM) {
+    if (packs) add_scratch(&made, whole, "more_values", value_rows, width->thread);
+    add_scratch(&made, whole, "more_sums", queries->block, width->block);
   }
   add_register_tile(&made, whole);
   return made;

@@ -53,7 +53,7 @@ void plan_panel_attention(kernel *planned, const target *machine);
 bool suits_matrix_units(tn_dtype operands, const schedule_request *request);
 bool suits_warp_attention(const node *whole, const target *machine);
 
-/* Whether a GPU's kernel for `anchor` can make this part of attention on the way. */
+/* Whether the kernel for `anchor` can make this part of attention on the way. */
 bool can_accompany(const node *part, const node *anchor);
 
 /* [batch.., before.., length, ..] -> [parts, batch.., before.., length / parts, ..] */

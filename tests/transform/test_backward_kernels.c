@@ -229,7 +229,7 @@ static void convolutions_keep_their_channels_last(arena *memory) {
 static void attention_never_holds_its_scores(arena *memory) {
   const char *listing = schedule_of(small_gpt(memory, 160));
   assert_int_equal(count_of(listing, "4, 160, 160]"), 0);
-  assert_int_equal(count_of(listing, ": kernel attention_part"), 4);
+  assert_int_equal(count_of(listing, ": kernel attention_part"), 2);
   assert_in_range(count_of(listing, ": kernel "), 20, 52);
 }
 
