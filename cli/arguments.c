@@ -40,44 +40,49 @@ static bool takes_flag(const command *taker, flag which) {
   return taker->flags >> which & 1;
 }
 
-static outcome refuse_value(flag which, const char *value) {
+outcome refuse_value(flag which, const char *value, const char *wanted) {
   return complain(MISUSED, "--%s cannot be \"%s\"; it takes %s", flags[which].name, value,
-                  which == FLAG_RUNS ? "a whole number from 1 to 10000000" : flags[which].value);
+                  wanted ? wanted : flags[which].value);
 }
 
 static outcome set_flag(invocation *call, flag which, const char *value) {
   call->given_flags |= 1U << which;
+  call->values[which] = value;
   switch (which) {
     case FLAG_INPUT:
       call->inputs[call->input_count++] = value;
-      return *value ? DONE : refuse_value(which, value);
+      return *value ? DONE : refuse_value(which, value, NULL);
     case FLAG_OUTPUT_DIR:
       call->output_dir = value;
-      return *value ? DONE : refuse_value(which, value);
+      return *value ? DONE : refuse_value(which, value, NULL);
     case FLAG_RUNS: {
       char *end;
       long runs = strtol(value, &end, 10);
       call->runs = (int)runs;
-      return !*end && runs >= 1 && runs <= MOST_RUNS ? DONE : refuse_value(which, value);
+      return !*end && runs >= 1 && runs <= MOST_RUNS
+                 ? DONE
+                 : refuse_value(which, value, "a whole number from 1 to 10000000");
     }
     case FLAG_EMIT: {
       int place = place_among(value, flags[which].value);
       call->emit = (tn_emit)place;
-      return place >= 0 ? DONE : refuse_value(which, value);
+      return place >= 0 ? DONE : refuse_value(which, value, NULL);
     }
-    case FLAG_OUTPUT: call->output = value; return *value ? DONE : refuse_value(which, value);
+    case FLAG_OUTPUT: call->output = value; return *value ? DONE : refuse_value(which, value, NULL);
     case FLAG_DEPTH:
-      if (place_among(value, flags[which].value) < 0) return refuse_value(which, value);
+      if (place_among(value, flags[which].value) < 0) return refuse_value(which, value, NULL);
       return tn_set_option(call->context, "compile_depth", value) == TN_OK ? DONE : FAILED;
     case FLAG_MODE:
       call->mode = place_among(value, flags[which].value);
-      return call->mode >= 0 ? DONE : refuse_value(which, value);
-    case FLAG_TRACE: call->trace_path = value; return *value ? DONE : refuse_value(which, value);
+      return call->mode >= 0 ? DONE : refuse_value(which, value, NULL);
+    case FLAG_TRACE:
+      call->trace_path = value;
+      return *value ? DONE : refuse_value(which, value, NULL);
     case FLAG_HTML: call->page_path = value; break;
     case FLAG_CSV: call->wants_csv = true; break;
     case FLAG_PROFILE: call->wants_profile = true; break;
     case FLAG_JSON: call->wants_json = true; break;
-    case FLAG_COUNT: break;
+    default: break; /* the command reads it from `values` */
   }
   return DONE;
 }
@@ -121,7 +126,7 @@ static outcome read_option(invocation *call, const char *name, const char *value
     if (!value) return complain(MISUSED, "--%s needs a value: %s", name, option->values);
   }
   if (tn_set_option(call->context, name, value ? value : "") == TN_OK) return DONE;
-  char own_flags[256] = ""; /* the library can only suggest one of its options */
+  char own_flags[512] = ""; /* the library can only suggest one of its options */
   for (flag which = 0; !option && which < FLAG_COUNT; which++) {
     if (!takes_flag(call->command, which)) continue;
     size_t length = strlen(own_flags);

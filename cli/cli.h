@@ -28,7 +28,24 @@ typedef enum outcome { DONE = 0, FAILED = 1, MISUSED = 2 } outcome;
     "where to stop; the default is binary")                                                       \
   X(EMIT, "emit", "c|so|stablehlo",                                                               \
     "export the model instead: as C, a shared library or StableHLO")                              \
-  X(OUTPUT, "output", "PATH", "or -o: where the export goes; for C, a folder")
+  X(OUTPUT, "output", "PATH", "or -o: where the export goes; for C, a folder")                    \
+  X(MODEL, "model", "DIR|FILE.gguf", "a Hugging Face folder or a GGUF file")                      \
+  X(PROMPT, "prompt", "TEXT", "the text to go on from; the default is empty")                     \
+  X(PROMPT_FILE, "prompt-file", "FILE", "the same from a file, or with - from stdin")             \
+  X(CHAT, "chat", NULL, "take the prompt as a user's message, and answer it")                     \
+  X(SYSTEM, "system", "TEXT", "the system's message in a chat")                                   \
+  X(MAX_TOKENS, "max-tokens", "N", "the most new tokens; the default is 256")                     \
+  X(TEMPERATURE, "temperature", "T",                                                              \
+    "0 takes the likeliest token; the default, without --top-k or -p")                            \
+  X(TOP_K, "top-k", "N", "draw from the N likeliest tokens; 0 is all")                            \
+  X(TOP_P, "top-p", "P", "draw from the likeliest tokens that make up this share")                \
+  X(SEED, "seed", "N", "of the draws; the default is 0")                                          \
+  X(CONTEXT, "context", "N", "the longest text; the default is the model's, up to 8192")          \
+  X(IGNORE_END, "ignore-end", NULL, "go on past the tokens that end a text")                      \
+  X(PERPLEXITY, "perplexity", "N", "score the prompt instead, in windows of N tokens")            \
+  X(MEASURE, "measure", "P,G", "time a prompt of P random tokens, and apart from it G new ones")  \
+  X(SEEDED_WEIGHTS, "seeded-weights", NULL,                                                       \
+    "make the weights up from config.json, to measure speed")
 
 typedef enum flag {
 #define X(id, name, value, help) FLAG_##id,
@@ -60,7 +77,8 @@ struct invocation {
   int mode; /* the place among the flag's values, or -1 */
   tn_emit emit;
   const char *output;
-  unsigned given_flags; /* bit n stands for flag n */
+  const char *values[FLAG_COUNT]; /* as they were last given, or NULL */
+  unsigned given_flags;           /* bit n stands for flag n */
 
   tn_context *context;
   tn_model *model;
@@ -76,6 +94,7 @@ static inline bool is_floating(tn_dtype dtype) {
 
 /* Reads the words after the command's name, into the invocation and its context. */
 outcome read_arguments(invocation *call, int count, char **words);
+outcome refuse_value(flag which, const char *value, const char *wanted); /* `wanted` may be NULL */
 void print_help(FILE *out, const command *commands, int count);
 outcome command_options(invocation *call);
 
@@ -98,6 +117,10 @@ outcome command_verify(invocation *call);
 /* Prints the report of these tn_study bits, and fails if they find a fault. */
 outcome make_studies(invocation *call, unsigned studies);
 
+/* ---- generate.c */
+
+outcome command_generate(invocation *call);
+
 /* ---- summary.c */
 
 /* "logits: f32 [1, 1000]" */
@@ -119,6 +142,8 @@ outcome check_runner(const invocation *call, tn_status status);
 void print_lines(FILE *out, const char *lines);
 void print_name(FILE *out, const char *name);
 void print_json_string(FILE *out, const char *string);
+void print_text(FILE *out, tn_text text); /* as it is, unless `out` is a terminal */
+void print_json_text(FILE *out, tn_text text);
 
 /* Shows the context's compilations on stderr once they prove long, if that is a terminal. */
 void watch_progress(tn_context *context);

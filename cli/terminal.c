@@ -54,6 +54,22 @@ static void print_escaped(FILE *out, const char *string, const char *spared, con
   }
 }
 
+/* `text` is followed by a zero, and may hold more. */
+static void print_all_escaped(FILE *out, tn_text text, const char *spared, const char *marked) {
+  for (const char *at = text.bytes; at < text.bytes + text.size_bytes; at += strlen(at) + 1) {
+    print_escaped(out, at, spared, marked);
+    if (at + strlen(at) < text.bytes + text.size_bytes) fputs("\\u0000", out);
+  }
+}
+
+void print_text(FILE *out, tn_text text) {
+  if (isatty(fileno(out))) {
+    print_all_escaped(out, text, "\n\t", "");
+  } else {
+    fwrite(text.bytes, 1, text.size_bytes, out);
+  }
+}
+
 void print_lines(FILE *out, const char *lines) {
   print_escaped(out, lines, "\n\t", "");
 }
@@ -63,8 +79,12 @@ void print_name(FILE *out, const char *name) {
 }
 
 void print_json_string(FILE *out, const char *string) {
+  print_json_text(out, (tn_text){string, strlen(string)});
+}
+
+void print_json_text(FILE *out, tn_text text) {
   fputc('"', out);
-  print_escaped(out, string, "", "\"\\");
+  print_all_escaped(out, text, "", "\"\\");
   fputc('"', out);
 }
 

@@ -29,6 +29,7 @@ USES = {
     "src/eval": ["src/inspect", "src/transform"],
     "src/device": ["src/eval"],
     "src/nn": ["src/eval", "src/formats"],
+    "src/text": ["src/nn"],
     "src/flow": ["src/onnx", "src/compile"],
     "src/model": ["src/tune", "src/export", "src/aten", "src/flow", "src/eval", "src/formats"],
     "cli": ["include/tenter"],

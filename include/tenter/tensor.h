@@ -74,6 +74,19 @@ TN_API tn_tensor *tn_wrap(tn_context *context, const tn_array *array, tn_release
 TN_API tn_tensor *tn_wrap_on(tn_context *context, const char *device, const tn_array *array,
                              tn_release_callback *release, void *user);
 
+/* Values are fixed for good. */
+typedef enum tn_constant_memory {
+  TN_PLAIN_MEMORY = 0,
+  TN_MAPPED_FILE = 1, /* read-only: Tenter may drop its pages, which come back if they are read */
+} tn_constant_memory;
+
+/* As tn_wrap, for frozen weights in host memory, which are at home on any device. What a jitted
+ * function computes from constants alone, and the layout that its products want them in, is made
+ * once, and is shared by all of the context's programs that need the same. */
+TN_API tn_tensor *tn_wrap_constant(tn_context *context, const tn_array *array,
+                                   tn_constant_memory memory, tn_release_callback *release,
+                                   void *user);
+
 /* A tensor of rank 0, at home on any device. A new value needs no new compilation. */
 TN_API tn_tensor *tn_scalar(tn_context *context, tn_dtype dtype, double value);
 
@@ -134,6 +147,11 @@ TN_API int64_t tn_compilation_count(const tn_context *context);
 /* ---- Variables: tensors whose value can be replaced. Operations made earlier keep the old one. */
 
 TN_API tn_tensor *tn_variable(tn_tensor *initial);
+
+/* A variable of zeros that is filled part by part, as the keys of a language model are. On a CPU it
+ * takes memory only where it has been written. A jitted function that assigns it a tn_scatter of
+ * itself writes just the updates, and at once: they may stay even if that call then fails. */
+TN_API tn_tensor *tn_cache_variable(tn_context *context, tn_dtype dtype, tn_shape shape);
 
 /* The value must have the variable's dtype, shape and device. A failure changes nothing. */
 TN_API tn_status tn_assign(tn_tensor *variable, tn_tensor *value);

@@ -43,6 +43,13 @@ typedef enum tn_dtype {
   TN_F64 = 12,
 } tn_dtype;
 
+/* A view of some bytes, which may hold zeros. Text is UTF-8, and a zero follows what Tenter gives.
+ */
+typedef struct tn_text {
+  const char *bytes;
+  size_t size_bytes;
+} tn_text;
+
 /* "f32", "i64"...; NULL for a value that is no dtype. */
 TN_API const char *tn_dtype_name(tn_dtype dtype);
 

@@ -8,7 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-static void append_bytes(text *out, const char *bytes, size_t length) {
+void text_append_bytes(text *out, const char *bytes, size_t length) {
   if (out->length + length >= out->capacity) {
     size_t capacity = 2 * (out->length + length) + 16;
     char *moved = arena_allocate(out->memory, capacity, 1);
@@ -25,11 +25,11 @@ void text_append(text *out, const char *string) {
   while (*string) {
     bool starts_line = out->length == 0 || out->bytes[out->length - 1] == '\n';
     if (starts_line && *string != '\n') {
-      for (int level = 0; level < out->indent; level++) append_bytes(out, "  ", 2);
+      for (int level = 0; level < out->indent; level++) text_append_bytes(out, "  ", 2);
     }
     size_t length = strcspn(string, "\n");
     if (string[length]) length++;
-    append_bytes(out, string, length);
+    text_append_bytes(out, string, length);
     string += length;
   }
 }
@@ -77,8 +77,8 @@ void text_quoted(text *out, const char *string) {
     if (byte < ' ' || byte == 0x7f) {
       text_print(out, "\\u%04x", byte);
     } else {
-      if (byte == '"' || byte == '\\') append_bytes(out, "\\", 1);
-      append_bytes(out, at, 1);
+      if (byte == '"' || byte == '\\') text_append_bytes(out, "\\", 1);
+      text_append_bytes(out, at, 1);
     }
   }
   text_append(out, "\"");
@@ -141,7 +141,7 @@ const char *printable_string(arena *memory, const char *string) {
   text out = {.memory = memory};
   while (*string) {
     size_t length = printable_length((const unsigned char *)string);
-    append_bytes(&out, string, length);
+    text_append_bytes(&out, string, length);
     if (length == 0) text_print(&out, "\\u%04x", (unsigned char)*string);
     string += length ? length : 1;
   }

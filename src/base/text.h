@@ -15,6 +15,7 @@ typedef struct text {
 } text;
 
 void text_append(text *out, const char *string);
+void text_append_bytes(text *out, const char *bytes, size_t length); /* never indented */
 void text_print(text *out, const char *format, ...) PRINTF_LIKE(2);
 
 /* The shortest decimal that reads back as `value` (as a float, if `single`), always with a point

@@ -104,6 +104,7 @@ static void optimise_graph(pipeline *run) {
   }
   run->result->set_up = split_constants(main, run->request->machine->shares_host_memory);
   run->result->main = *main;
+  if (run->request->earlier.find) borrow_prepared_values(run->result, run->request->earlier);
   show_graph(run, "after", "split-constants");
   if (settings->check_ir) function_verify(&run->result->set_up);
 }

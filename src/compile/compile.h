@@ -6,6 +6,12 @@
 #include "runtime/runtime.h"
 #include "schedule/destination.h"
 
+/* Where a prepared value of that key lies on the device already, or NULL. */
+typedef struct prepared_source {
+  void *(*find)(void *state, digest key);
+  void *state;
+} prepared_source;
+
 typedef struct compile_request {
   function *main; /* passes change its outputs, and may add to its graph's requirements */
   const options *settings;
@@ -18,6 +24,7 @@ typedef struct compile_request {
   int *stages_done;        /* if not NULL, it counts them: which tells how far a failure got */
   int first_kernel_number; /* keeps apart the names of kernels that share a file */
   struct tuning *tuning;   /* NULL takes what the tuner has stored for the device */
+  prepared_source earlier; /* may be zeroed */
 } compile_request;
 
 typedef struct compilation {
@@ -27,6 +34,7 @@ typedef struct compilation {
   const struct kernel_library *library;           /* from DEPTH_LOWERED on */
   package package;                                /* from DEPTH_SOURCE on */
   const binary *binaries;                         /* at DEPTH_BINARY; one for each source */
+  const digest *prepared_keys;                    /* by number, if the request has earlier values */
 } compilation;
 
 /* The result lives in the arena of the function's graph. */

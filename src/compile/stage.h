@@ -44,4 +44,7 @@ void save_picture(const options *settings, const compilation *built);
 /* watch.c: none, unless the options ask something of each launch. */
 launch_watcher watcher_for(const options *settings, const compilation *built, arena *memory);
 
+/* Keys the prepared values, and takes those that are there already out of the set-up function. */
+void borrow_prepared_values(compilation *built, prepared_source earlier);
+
 #endif

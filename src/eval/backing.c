@@ -5,6 +5,7 @@
 #include <string.h>
 #include <sys/mman.h>
 
+#include "base/pages.h"
 #include "runtime/host.h"
 #include "runtime/memory_plan.h"
 
@@ -161,6 +162,14 @@ static void copy_bytes(const workspace *space, copy_request request) {
 
 void backing_write(backing *to, const void *host_bytes) {
   copy_bytes(to->space, (copy_request){to->bytes, host_bytes, to->size_bytes, false, true});
+}
+
+void backing_clear(backing *cleared, arena *scratch) {
+  if (cleared->space) {
+    backing_write(cleared, NEW_ARRAY(scratch, char, cleared->size_bytes));
+  } else {
+    clear_pages(cleared->bytes, (size_t)cleared->size_bytes);
+  }
 }
 
 void backing_read(const backing *from, void *host_bytes) {

@@ -2,6 +2,7 @@
 #ifndef TENTER_EVAL_BACKING_H
 #define TENTER_EVAL_BACKING_H
 
+#include "graph/graph.h"
 #include "runtime/runtime.h"
 #include "tenter/tensor.h"
 
@@ -28,6 +29,7 @@ struct backing {
   arena *device_memory;
   tn_release_callback *release; /* of the caller's memory */
   void *user;
+  weight frozen; /* what a trace takes it for, if it is a constant; else its name is NULL */
 };
 
 /* These return one reference, or raise. New memory has any content. */
@@ -41,6 +43,7 @@ void backing_release(backing *held); /* accepts NULL */
 /* Hands a reference to an arena, and returns the backing. */
 backing *backing_held_by(arena *memory, backing *held);
 
+void backing_clear(backing *cleared, arena *scratch);
 void backing_write(backing *to, const void *host_bytes);
 void backing_read(const backing *from, void *host_bytes);
 

@@ -66,6 +66,11 @@ tn_context *tn_context_create(void) {
   return context;
 }
 
+arena *context_create_arena(tn_context *context) {
+  if (!context->module_memory) context->module_memory = arena_create();
+  return arena_create_child(context->module_memory);
+}
+
 void tn_context_free(tn_context *context) {
   if (!context) return;
   arena_destroy(context->module_memory);

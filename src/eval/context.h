@@ -17,7 +17,7 @@ struct tn_context {
   tensor_store *tensors;
   struct device_store *devices; /* NULL until the device API or a user's kernel needs it */
   arena *device_memory;
-  arena *module_memory; /* the parent of each module tree's; NULL until there is one */
+  arena *module_memory; /* the parent of each of context_create_arena's; NULL until there is one */
 };
 
 /* NULL if memory ran out. Destroying accepts that. */
@@ -33,6 +33,9 @@ tn_status enter(failure *error, const char *subject, entry_body *body, void *sta
 
 /* The same, with the context's error, if the context is fit for use. */
 tn_status context_enter(tn_context *context, const char *subject, entry_body *body, void *state);
+
+/* An arena for something that holds tensors, which goes before they do at the latest. */
+arena *context_create_arena(tn_context *context);
 
 /* Has `write` make the context's report, and points *report at it. */
 typedef void report_writer(text *out, const void *state);

@@ -36,6 +36,7 @@ static void open_engine(void *state) {
   opening *job = state;
   engine *made = job->made = NEW(job->memory, engine);
   made->memory = job->memory;
+  ring_start(&made->lenders);
   made->settings = options_copy(job->settings, job->memory);
   made->settings.device = job->kind;
   if (job->kind == DEVICE_REFERENCE) return;

@@ -183,6 +183,11 @@ int history_place(history *nodes, const node *of) {
   return history_state(nodes, unmarked(nodes, of))->place;
 }
 
+backing *excerpt_constant(history *nodes, const excerpt *part, const node *leaf) {
+  backing *value = part->freezes ? history_state(nodes, leaf)->value : NULL;
+  return value && value->frozen.name ? value : NULL;
+}
+
 const node **excerpt_copy(history *nodes, const excerpt *part, copier *job, arena *scratch) {
   const node **copies = NEW_ARRAY(scratch, const node *, part->order.count);
   node_list inputs = {0};
@@ -190,7 +195,11 @@ const node **excerpt_copy(history *nodes, const excerpt *part, copier *job, aren
   for (int place = 0; place < part->order.count; place++) {
     const node *x = part->order.items[place];
     if (is_leaf(nodes, x)) {
-      copies[place] = node_input(job->to, leaf_count++, x->dtype, copy_shape(job, x->shape));
+      const backing *constant = excerpt_constant(nodes, part, x);
+      const shape *dims = copy_shape(job, x->shape);
+      copies[place] = constant ? node_weight(job->to, &constant->frozen, x->dtype, dims)
+                               : node_input(job->to, leaf_count, x->dtype, dims);
+      leaf_count++;
       continue;
     }
     inputs.count = 0;

@@ -59,12 +59,16 @@ backing *history_value(history *nodes, const node *of);
 typedef struct excerpt {
   node_list order;  /* inputs first; it depends on structure alone */
   node_list leaves; /* those of them that have values, or are holes or placeholders */
+  bool freezes;     /* its copies of constants are weights, not inputs */
 } excerpt;
 
 excerpt history_excerpt(history *nodes, node_list roots, arena *scratch);
 
 /* Where a root, or an input of a node that is no leaf, is in the latest excerpt's order. */
 int history_place(history *nodes, const node *of);
+
+/* The backing of a leaf that the excerpt's copies take as a weight; else NULL. */
+backing *excerpt_constant(history *nodes, const excerpt *part, const node *leaf);
 
 /* The copy of each node in the order. Leaf n becomes input n. */
 const node **excerpt_copy(history *nodes, const excerpt *part, copier *job, arena *scratch);

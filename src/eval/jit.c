@@ -270,7 +270,7 @@ static void show(arena *scratch, void *state) {
   if (tracing) {
     frame *outermost = store->innermost->outermost;
     PUSH(outermost->memory, tracing->observed,
-         (outlet){frame_take(outermost, job->tensor), TO_HOST, 0, job->callback, job->user});
+         (outlet){frame_take(outermost, job->tensor), TO_HOST, 0, job->callback, job->user, false});
     return;
   }
   tn_array value = tensor_elements(store, job->tensor, scratch);

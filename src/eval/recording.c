@@ -80,7 +80,8 @@ static void list_outlets(tracer *job, node_list outputs, recording *made, arena 
     if (is_assigned) {
       in->device = join_devices(in->device, used->tensor->device);
       PUSH(in->memory, *outlets,
-           (outlet){used->tensor->value, TO_INPUT, .input = job->holes.count});
+           (outlet){used->tensor->value, TO_INPUT, .input = job->holes.count,
+                    .is_cache = used->tensor->is_cache});
     }
     PUSH(in->memory, job->holes, used->stand_in);
   }
@@ -109,10 +110,12 @@ static void build(tracer *job, recording *made, arena *memory) {
   FOR_EACH (hole, job->holes) PUSH(scratch, roots, *hole);
   FOR_EACH (next, job->wanted.outlets) PUSH(scratch, roots, next->value);
   excerpt part = history_excerpt(&store->nodes, roots, scratch);
+  part.freezes = !job->request->stays_uncompiled;
   made->leaf_count = part.leaves.count;
   made->addresses = NEW_ARRAY(memory, void *, part.leaves.count + job->wanted.outlets.count);
   made->held = NEW_ARRAY(memory, backing *, job->request->inputs.count + made->output_count);
   for (int i = job->holes.count; i < part.leaves.count; i++) {
+    if (excerpt_constant(&store->nodes, &part, part.leaves.items[i])) continue;
     backing *constant = history_require_value(&store->nodes, part.leaves.items[i]);
     constant = backing_retain(backing_within_reach(constant, made->on->values, scratch));
     made->addresses[i] = backing_held_by(memory, constant)->bytes;

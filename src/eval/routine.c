@@ -24,6 +24,11 @@ struct routine {
   const int64_t *sizes;           /* of the run under way */
   struct inquiry *pending;        /* what the options ask before its first run, or NULL */
   const void *const *interpreted; /* its outputs, on the reference device */
+
+  int references; /* its owner's, and one for each prepared value that another has borrowed */
+  bool has_constants;
+  ring among_lenders;
+  table prepared; /* addresses, by key */
 };
 
 typedef struct inquiry {
@@ -56,7 +61,8 @@ typedef struct construction {
 static void add_output(routine *made, const outlet *wanted, const node *copy) {
   int number = made->main.outputs.count;
   PUSH(made->memory, made->main.outputs, (port){"output", copy});
-  made->destinations[number] = (destination){wanted->kind, .input = wanted->input};
+  made->destinations[number] =
+      (destination){wanted->kind, .input = wanted->input, .is_cache = wanted->is_cache};
   if (wanted->kind != TO_HOST) return;
   observer to = {made, number, wanted->callback, wanted->user};
   made->destinations[number].callback =
@@ -70,7 +76,12 @@ static void copy_function(routine *made, const routine_request *request, arena *
   FOR_EACH (size, request->sizes) copy_expr(&job, *size);
   const node **copies = excerpt_copy(nodes, request->part, &job, scratch);
   FOR_EACH (leaf, request->part->leaves) {
-    PUSH(made->memory, made->main.inputs, (port){"input", copies[history_place(nodes, *leaf)]});
+    const node *copy = copies[history_place(nodes, *leaf)];
+    backing *constant = excerpt_constant(nodes, request->part, *leaf);
+    if (constant) backing_held_by(made->memory, backing_retain(constant));
+    made->has_constants |= constant != NULL;
+    PUSH(made->memory, made->main.inputs,
+         (port){"input", node_input(own, made->main.inputs.count, copy->dtype, copy->shape)});
   }
   made->destinations = NEW_ARRAY(made->memory, destination, request->outlets.count);
   FOR_EACH (next, request->outlets)
@@ -95,26 +106,58 @@ static inquiry *prepare_inquiry(const construction *job, const options *settings
   return arena_copy(job->memory, &made, sizeof made);
 }
 
+static void release_lender(void *lender) {
+  routine_destroy(lender);
+}
+
+/* A key names its constants by their addresses, which the lender keeps from being used again. */
+static void *borrow_prepared(void *state, digest key) {
+  const construction *job = state;
+  FOR_RING (link, job->request->on->lenders) {
+    routine *lender = RING_MEMBER(link, routine, among_lenders);
+    const void *address = table_find(&lender->prepared, &key, sizeof key);
+    if (!address) continue;
+    lender->references++;
+    arena_defer(job->memory, release_lender, lender);
+    return (void *)address;
+  }
+  return NULL;
+}
+
+static void offer_prepared(routine *made, engine *on, const compilation *built,
+                           const executable *code) {
+  for (int n = 0; n < built->package.prepared_count; n++) {
+    if (built->package.borrowed[n]) continue;
+    *table_place(&made->prepared, &built->prepared_keys[n], sizeof(digest)) =
+        executable_prepared(code, n);
+  }
+  ring_append(&on->lenders, &made->among_lenders);
+}
+
 static void construct(void *state) {
   construction *job = state;
   const routine_request *request = job->request;
   const engine *on = request->on;
   routine *made = job->made = NEW(job->memory, routine);
-  *made = (routine){job->memory, .devices = request->devices};
+  *made = (routine){job->memory, .devices = request->devices, .references = 1,
+                    .prepared = {.memory = job->memory}};
   copy_function(made, request, job->scratch);
   if (!on->opened || request->stays_uncompiled) return;
   options settings = request->context->settings;
   settings.device = on->settings.device;
   if (options_ask_for_inspection(&settings)) made->pending = prepare_inquiry(job, &settings);
   if (settings.compile_depth != DEPTH_EXECUTE) return;
+  prepared_source earlier = {made->has_constants ? borrow_prepared : NULL, job};
   const compilation *built = compile(&(compile_request){.main = &made->main,
                                                         .settings = &settings,
                                                         .machine = &on->machine,
                                                         .watcher = request->context->watcher,
                                                         .stop_after = DEPTH_BINARY,
-                                                        .destinations = made->destinations});
+                                                        .destinations = made->destinations,
+                                                        .earlier = earlier});
   executable *code = executable_create(made->memory, on->opened, &built->package, built->binaries);
   made->run = execution_create_in(made->memory, code, on->space);
+  if (made->has_constants) offer_prepared(made, request->on, built, code);
 }
 
 routine *routine_create(const routine_request *request, arena *scratch) {
@@ -129,7 +172,9 @@ routine *routine_create(const routine_request *request, arena *scratch) {
 }
 
 void routine_destroy(routine *done) {
-  if (done) arena_destroy(done->memory);
+  if (!done || --done->references > 0) return;
+  ring_remove(&done->among_lenders);
+  arena_destroy(done->memory);
 }
 
 /* ---- The cache */

@@ -5,6 +5,7 @@
 #include "compile/compile.h"
 #include "eval/context.h"
 #include "eval/history.h"
+#include "eval/ring.h"
 #include "tenter/jit.h"
 
 /* A device, under those options that change what is built for it. It lasts as the context does. */
@@ -16,6 +17,7 @@ typedef struct engine {
   device *opened; /* NULL for the reference */
   workspace *space;
   pool *values; /* where its programs' inputs and outputs lie */
+  ring lenders; /* the routines that have prepared values from constants */
 } engine;
 
 /* A function of the graph, ready to run on resident values. */
@@ -52,6 +54,7 @@ typedef struct outlet {
   int input;
   tn_host_callback *callback;
   void *user;
+  bool is_cache;
 } outlet;
 typedef LIST(outlet) outlet_list;
 

@@ -10,6 +10,7 @@ typedef struct array_source {
   void *user;
   const char *device; /* of wrapped memory; NULL for the host */
   tn_tensor *made;
+  bool is_constant, is_mapped;
 } array_source;
 
 /* A hole of the array's dtype and shape. */
@@ -40,15 +41,20 @@ static tn_tensor *fill_hole(tensor_store *store, const node *hole, backing *valu
   return tensor_create(store, hole, device);
 }
 
-static void copy_array(arena *scratch, void *state) {
-  array_source *job = state;
+/* Makes the tensor, and returns the memory that its elements are to go into. */
+static backing *allocate_array(array_source *job, arena *scratch) {
   tensor_store *store = job->context->tensors;
   const node *hole = describe_array(&store->nodes, job->array);
   device_kind device = job->context->settings.device;
   pool *values = find_engine(&store->devices, job->context, device)->values;
   backing *value = backing_held_by(scratch, backing_allocate(values, node_size_bytes(hole)));
-  backing_write(value, job->array->data);
   job->made = fill_hole(store, hole, value, device);
+  return value;
+}
+
+static void copy_array(arena *scratch, void *state) {
+  array_source *job = state;
+  backing_write(allocate_array(job, scratch), job->array->data);
 }
 
 static device_kind device_named(const tn_context *context, const char *name, arena *scratch) {
@@ -78,10 +84,13 @@ static void wrap_array(arena *scratch, void *state) {
   job->release = NULL;
   backing_held_by(scratch, value);
   bool is_interpreted = job->context->settings.device == DEVICE_REFERENCE;
-  device_kind device = is_interpreted ? DEVICE_REFERENCE : DEVICE_CPU;
-  if (job->device) {
+  int device = is_interpreted ? DEVICE_REFERENCE : DEVICE_CPU;
+  if (job->is_constant) {
+    value->frozen = (weight){"constant", value->bytes, (size_t)value->size_bytes, job->is_mapped};
+    device = ANY_DEVICE;
+  } else if (job->device) {
     device = device_named(job->context, job->device, scratch);
-    value = adopt(value, find_engine(&store->devices, job->context, device), scratch);
+    value = adopt(value, find_engine(&store->devices, job->context, (device_kind)device), scratch);
   }
   job->made = fill_hole(store, hole, value, device);
 }
@@ -94,17 +103,44 @@ tn_tensor *tn_from_array(tn_context *context, const tn_array *array) {
   return job.made;
 }
 
+static tn_tensor *wrapped(array_source job) {
+  if (store_enter(job.context, "wrap", wrap_array, &job) != TN_OK) {
+    fail_tensors(job.context, &job.made, 1);
+  }
+  if (job.release) job.release(job.user);
+  return job.made;
+}
+
 tn_tensor *tn_wrap_on(tn_context *context, const char *device, const tn_array *array,
                       tn_release_callback *release, void *user) {
-  array_source job = {context, array, release, user, device, NULL};
-  if (store_enter(context, "wrap", wrap_array, &job) != TN_OK) fail_tensors(context, &job.made, 1);
-  if (job.release) job.release(user);
-  return job.made;
+  return wrapped((array_source){context, array, release, user, .device = device});
+}
+
+tn_tensor *tn_wrap_constant(tn_context *context, const tn_array *array, tn_constant_memory memory,
+                            tn_release_callback *release, void *user) {
+  return wrapped((array_source){context, array, release, user, .is_constant = true,
+                                .is_mapped = memory == TN_MAPPED_FILE});
 }
 
 tn_tensor *tn_wrap(tn_context *context, const tn_array *array, tn_release_callback *release,
                    void *user) {
   return tn_wrap_on(context, NULL, array, release, user);
+}
+
+static void make_cache(arena *scratch, void *state) {
+  array_source *job = state;
+  tensor_store *store = job->context->tensors;
+  if (current_trace(store)) raise_error(TN_ERROR_ARGUMENT, "make it outside the jitted function");
+  backing_clear(allocate_array(job, scratch), scratch);
+  job->made->is_variable = job->made->is_cache = true;
+}
+
+tn_tensor *tn_cache_variable(tn_context *context, tn_dtype dtype, tn_shape dims) {
+  array_source job = {context, .array = &(tn_array){dtype, dims.rank, dims.dims, .data = ""}};
+  if (store_enter(context, "cache_variable", make_cache, &job) != TN_OK) {
+    fail_tensors(context, &job.made, 1);
+  }
+  return job.made;
 }
 
 /* ---- Scalars */

@@ -29,6 +29,7 @@ struct tn_tensor {
   int64_t made_in, met_in; /* the numbers of traces */
 
   bool is_variable;
+  bool is_cache;       /* see tn_cache_variable */
   ring among_pending;  /* linked while its value waits to be evaluated */
   int assignments;     /* since it was last evaluated */
   const node *settled; /* held: its value then, if it has been assigned since */

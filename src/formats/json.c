@@ -34,14 +34,24 @@ static json_t **new_place(const jansson *json) {
   return &owned->value;
 }
 
-json_t *jansson_parse(const jansson *json, const char *bytes, size_t size_bytes, const char *what) {
+static json_t *parse(const jansson *json, const char *bytes, size_t size_bytes, const char *what,
+                     size_t flags) {
   json_t **value = new_place(json);
   json_error_t error = {0};
   size_t mark_bytes = size_bytes >= 3 && memcmp(bytes, "\xef\xbb\xbf", 3) == 0 ? 3 : 0;
-  *value = json->loadb(bytes + mark_bytes, size_bytes - mark_bytes, JSON_REJECT_DUPLICATES, &error);
+  *value = json->loadb(bytes + mark_bytes, size_bytes - mark_bytes, flags, &error);
   if (*value) return *value;
   raise_error(TN_ERROR_FILE, "%s is not valid JSON, at its byte %d: %s", what, error.position,
               quoted_string(json->memory, error.text));
+}
+
+json_t *jansson_parse(const jansson *json, const char *bytes, size_t size_bytes, const char *what) {
+  return parse(json, bytes, size_bytes, what, JSON_REJECT_DUPLICATES);
+}
+
+json_t *jansson_parse_settings(const jansson *json, const char *bytes, size_t size_bytes,
+                               const char *what) {
+  return parse(json, bytes, size_bytes, what, JSON_DECODE_INT_AS_REAL);
 }
 
 const char *jansson_quote(const jansson *json, const char *string) {

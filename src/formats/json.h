@@ -20,6 +20,7 @@
   X(object_iter_key)         \
   X(object_iter_next)        \
   X(object_iter_value)       \
+  X(real_value)              \
   X(string)                  \
   X(string_value)
 
@@ -36,6 +37,10 @@ const jansson *jansson_open(arena *memory);
 /* An object or array in which no key repeats. A byte-order mark is skipped. Raises TN_ERROR_FILE,
  * naming the text as `what`. */
 json_t *jansson_parse(const jansson *json, const char *bytes, size_t size_bytes, const char *what);
+
+/* The same, as Python reads a file of settings: keys may repeat, and every number is a real. */
+json_t *jansson_parse_settings(const jansson *json, const char *bytes, size_t size_bytes,
+                               const char *what);
 
 /* `string` as a JSON literal. Raises TN_ERROR_ARGUMENT unless it is UTF-8. */
 const char *jansson_quote(const jansson *json, const char *string);

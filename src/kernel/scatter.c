@@ -70,7 +70,7 @@ void scatter_row(emitter *e, const position *row, const expr *guard) {
   const node *scatter = e->group->anchor;
   int axis = scatter->as.scatter.axis;
   const expr *owner = expr_modulo(row->dims[axis], count_owners(e));
-  copy_places(e, row, owner, guard);
+  if (!kernel_patches(e->group)) copy_places(e, row, owner, guard);
 
   int64_t at_once = count_owners(e) > 1 ? UPDATES_AT_ONCE : 1;
   const expr *count = node_dim(scatter->inputs[1], axis);

@@ -139,8 +139,7 @@ static void create_tree(arena *scratch, void *state) {
     raise_error(TN_ERROR_ARGUMENT, "the compute dtype must be TN_F32, TN_BF16 or TN_F16");
   }
   tn_tensor *random_state = require_sound(tn_random_state(request->context, request->options.seed));
-  if (!request->context->module_memory) request->context->module_memory = arena_create();
-  request->memory = arena_create_child(request->context->module_memory);
+  request->memory = context_create_arena(request->context);
   module_tree *tree = NEW(request->memory, module_tree);
   *tree =
       (module_tree){.context = request->context, .memory = request->memory, .compute_dtype = dtype};

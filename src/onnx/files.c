@@ -1,67 +1,23 @@
 /* Opening: a model's file and its external data, and what to say when they are something else. */
 #include <errno.h>
-#include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/files.h"
 #include "onnx/model.h"
 
 /* ---- Reading a file */
 
-static _Noreturn void raise_system_error(int code) {
-  char buffer[128];
-  raise_error(code == ENOMEM ? TN_ERROR_MEMORY : TN_ERROR_FILE, "%s",
-              strerror_r(code, buffer, sizeof buffer));
-}
-
-static void close_descriptor(void *descriptor) {
-  close(*(int *)descriptor);
-}
-
-static void unmap(void *mapping) {
-  const wire *content = mapping;
-  munmap((void *)content->at, content->length);
-}
-
-static wire copy_content(arena *memory, int descriptor, size_t size_bytes) {
-  uint8_t *bytes = NEW_ARRAY(memory, uint8_t, size_bytes);
-  size_t filled = 0;
-  while (filled < size_bytes) {
-    ssize_t count = read(descriptor, bytes + filled, size_bytes - filled);
-    if (count == 0) break;
-    if (count < 0 && errno != EINTR) raise_system_error(errno);
-    filled += (size_t)larger(count, 0);
-  }
-  return (wire){bytes, filled};
-}
-
-static wire map_content(arena *memory, int descriptor, size_t size_bytes) {
-  wire *content = NEW(memory, wire);
-  *content = (wire){mmap(NULL, size_bytes, PROT_READ, MAP_PRIVATE, descriptor, 0), size_bytes};
-  if (content->at == MAP_FAILED) raise_system_error(errno);
-  arena_defer(memory, unmap, content);
-  return *content;
+static tn_text text_of_wire(wire content) {
+  return (tn_text){(const char *)content.at, content.length};
 }
 
 static wire read_file(onnx_reader *reader, const char *path) {
-  arena *while_open = arena_create_child(reader->memory);
-  int *descriptor = NEW(while_open, int);
-  *descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK); /* a FIFO must not hang us */
-  if (*descriptor < 0) raise_system_error(errno);
-  arena_defer(while_open, close_descriptor, descriptor);
-  struct stat about;
-  if (fstat(*descriptor, &about) != 0) raise_system_error(errno);
-  if (S_ISDIR(about.st_mode)) raise_error(TN_ERROR_FILE, "is a directory, not a file");
-  if (!S_ISREG(about.st_mode)) raise_error(TN_ERROR_FILE, "is not a regular file");
-  bool maps = reader->loading == WEIGHTS_MAPPED && about.st_size > 0;
-  wire content =
-      (maps ? map_content : copy_content)(reader->memory, *descriptor, (size_t)about.st_size);
-  arena_destroy(while_open);
+  tn_text content = load_file(reader->memory, path, NULL, reader->loading == WEIGHTS_MAPPED);
   PUSH(reader->memory, reader->model->files, path);
-  return content;
+  return (wire){(const uint8_t *)content.bytes, content.size_bytes};
 }
 
 /* ---- Recognising other things */
@@ -69,19 +25,6 @@ static wire read_file(onnx_reader *reader, const char *path) {
 static bool holds_at(wire content, size_t offset, const char *expected) {
   size_t length = strlen(expected);
   return content.length >= offset + length && memcmp(content.at + offset, expected, length) == 0;
-}
-
-/* What a download leaves in place of a large file. */
-static void refuse_failed_download(wire content) {
-  if (holds_at(content, 0, "version https://git-lfs")) {
-    raise_error(TN_ERROR_FILE, "is a Git LFS pointer; fetch the real file with `git lfs pull`");
-  }
-  char start[64] = {0};
-  memcpy(start, content.at, content.length < sizeof start ? content.length : sizeof start - 1);
-  const char *text = start + strspn(start, " \t\r\n\xef\xbb\xbf");
-  if (strncasecmp(text, "<!doctype html", 14) == 0 || strncasecmp(text, "<html", 5) == 0) {
-    raise_error(TN_ERROR_FILE, "is an HTML page; download the raw file, not the page about it");
-  }
 }
 
 static void refuse_other_format(wire content) {
@@ -102,7 +45,7 @@ static void refuse_other_format(wire content) {
       {0, "{", "JSON text"},
   };
   if (content.length == 0) raise_error(TN_ERROR_FILE, "is empty");
-  refuse_failed_download(content);
+  refuse_failed_download(text_of_wire(content));
   for (int i = 0; i < COUNT_OF(formats); i++) {
     if (!holds_at(content, formats[i].offset, formats[i].magic)) continue;
     raise_error(TN_ERROR_FILE, "not an ONNX model: it is %s", formats[i].advice);
@@ -149,7 +92,7 @@ static void load_data_file(void *state) {
     raise_error(TN_ERROR_FILE, "must be in the model's folder or below it");
   }
   request->content = read_file(request->reader, find_data_file(request->reader, request->location));
-  refuse_failed_download(request->content);
+  refuse_failed_download(text_of_wire(request->content));
 }
 
 wire onnx_read_data_file(onnx_reader *reader, const char *location) {

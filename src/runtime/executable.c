@@ -54,7 +54,8 @@ static void allocate_prepared(arena *memory, executable *code) {
   char *next = device_allocate(memory, code->on, MEMORY_DEVICE, total_bytes, "the weights");
   code->prepared = NEW_ARRAY(memory, char *, count);
   for (int i = 0; i < count; i++) {
-    code->prepared[i] = next;
+    void *borrowed = code->compiled->borrowed ? code->compiled->borrowed[i] : NULL;
+    code->prepared[i] = borrowed ? borrowed : next;
     next += offset_after(0, sizes[i]);
     code->constant_bytes += sizes[i];
   }
@@ -99,4 +100,8 @@ executable *executable_create(arena *memory, device *on, const package *compiled
   *code = (executable){.on = on, .compiled = compiled};
   device_perform(on, create, &(creation){memory, code, binaries});
   return code;
+}
+
+void *executable_prepared(const executable *code, int number) {
+  return code->prepared[number];
 }

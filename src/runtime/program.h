@@ -103,6 +103,7 @@ typedef struct package {
   LIST(entry_point) entry_points;
   program set_up; /* run once; it uses no sizes, inputs or outputs */
   program main;
+  void *const *borrowed; /* NULL, or by number: prepared values that are there already */
 } package;
 
 #endif

@@ -69,6 +69,9 @@ typedef struct executable executable;
 executable *executable_create(arena *memory, device *on, const package *compiled,
                               const binary *binaries);
 
+/* Where a prepared value lies on the device. */
+void *executable_prepared(const executable *code, int number);
+
 /* One thread's stream, arena and outputs, which its executions may share. It must outlive them. */
 typedef struct workspace workspace;
 workspace *workspace_create(arena *memory, const device *on);

@@ -16,6 +16,7 @@ typedef struct destination {
   destination_kind kind;
   int input;
   host_callback callback;
+  bool is_cache; /* a scatter into the input need not wait for the other indices to prove good */
 } destination;
 
 #endif

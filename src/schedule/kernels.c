@@ -17,6 +17,12 @@ int kernel_find_overwrite(const kernel *in, const binding *read) {
   return -1;
 }
 
+bool kernel_patches(const kernel *of) {
+  if (!of->anchor || of->anchor->op != OP_SCATTER) return false;
+  const binding *old = kernel_find_read(of, of->anchor->inputs[0]);
+  return old && kernel_find_overwrite(of, old) >= 0;
+}
+
 bool kernel_is_source(const kernel *of) {
   return of->anchor && of->anchor->op == OP_CUSTOM && of->anchor->as.custom->source;
 }

@@ -243,6 +243,10 @@ static void parallelize(plan *made, const kernel *of, double work_per_point, exp
   nest *loops = &made->loops;
   int whole_loops = made->transposed.value ? 3 : 0; /* a tile's, whose counters must stay */
   double work = work_per_point * reduction_trips(loops);
+  if (kernel_patches(of)) {
+    const expr *updates = node_dim(of->anchor->inputs[1], of->anchor->as.scatter.axis);
+    work = work_per_point * (double)larger(1, expr_estimate(updates));
+  }
   if (expr_is(nest_extent(loops, pool, TO_VECTOR), 1)) work *= 4;
   FOR_EACH (next, loops->loops) {
     if (next->mapping != TO_SERIAL && !next->reduces) work *= (double)next->extent->constant;

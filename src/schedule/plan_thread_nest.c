@@ -119,7 +119,8 @@ static int count_owners(const kernel *of, const nest *loops, const target *machi
   enum { THREADS_PER_PROCESSOR = 256 };
   int64_t wanted = (int64_t)machine->processors * THREADS_PER_PROCESSOR /
                    larger(estimate_trips(loops, false), NEIGHBOURS);
-  int64_t places = expr_estimate(node_dim(of->anchor, of->anchor->as.scatter.axis));
+  const node *written = kernel_patches(of) ? of->anchor->inputs[1] : of->anchor;
+  int64_t places = expr_estimate(node_dim(written, of->anchor->as.scatter.axis));
   return (int)power_of_two_above(smaller(wanted, places) / 2 + 1);
 }
 

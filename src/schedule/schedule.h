@@ -115,6 +115,9 @@ const binding *kernel_find_read(const kernel *in, const node *value);
 /* The place of the write that overwrites what `read` reads, or -1. */
 int kernel_find_overwrite(const kernel *in, const binding *read);
 
+/* Whether it is a scatter that writes its updates straight into its operand. */
+bool kernel_patches(const kernel *of);
+
 /* Whether a user wrote it in the target's own language. */
 bool kernel_is_source(const kernel *of);
 

@@ -61,6 +61,14 @@ static bool reads_in_step(const kernel *writer, const node *update, const node *
   return facts[update->id].built_on == old;
 }
 
+/* With no other reader of the old value, such a scatter has nothing to copy and nothing to wait
+ * for. */
+static bool patches_cache(const fusion *state, const node *update, const destination *to) {
+  if (!to->is_cache || update->op != OP_SCATTER) return false;
+  const node *old = state->whole->inputs.items[to->input].value;
+  return update->inputs[0] == old && state->uses[old->id] == 1;
+}
+
 update_plan plan_updates(const fusion *state, kernel_list kernels,
                          const destination *destinations) {
   const function *whole = state->whole;
@@ -78,6 +86,9 @@ update_plan plan_updates(const fusion *state, kernel_list kernels,
   for (int i = 0; i < whole->outputs.count; i++) {
     const node *update = whole->outputs.items[i].value;
     node_facts *known = &facts[update->id];
+    if (patches_cache(state, update, &destinations[i])) {
+      made.is_in_place[i] = known->is_placed = true;
+    }
     if (destinations[i].kind != TO_INPUT || !known->late_writer || known->is_placed) continue;
     const node *old = whole->inputs.items[destinations[i].input].value;
     made.is_in_place[i] = facts[old->id].last_reader <= known->late_writer &&

@@ -41,7 +41,8 @@ static bool reads_in_step(const kernel *in, const buffer *old, arena *scratch) {
 
 static void check_overwrite(checker *check, const buffer *old) {
   const item *writer = check->current;
-  require(check, writer->id >= check->first_effect_item, "inputs are replaced last");
+  bool patches = writer->kind == ITEM_KERNEL && kernel_patches(writer->kernel);
+  require(check, patches || writer->id >= check->first_effect_item, "inputs are replaced last");
   require(check, !check->is_overwritten[old->id], "an input is replaced once");
   FOR_EACH (reader, check->readers[old->id]) {
     if (*reader != writer) {
@@ -49,7 +50,8 @@ static void check_overwrite(checker *check, const buffer *old) {
       continue;
     }
     require(check,
-            writer->kind == ITEM_KERNEL && reads_in_step(writer->kernel, old, check->scratch),
+            patches ||
+                (writer->kind == ITEM_KERNEL && reads_in_step(writer->kernel, old, check->scratch)),
             "a kernel reads what it overwrites only in step");
   }
   check->is_overwritten[old->id] = true;
