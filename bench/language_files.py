@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 from safetensors.numpy import load_file, save_file
 
-Floats = NDArray[np.float32]
+Floats = NDArray[Any]
 Config = dict[str, Any]
 
 
@@ -48,7 +48,9 @@ def write_seeded_llama(folder: Path, config: Config, dtype: type = np.float32) -
 
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "config.json").write_text(json.dumps(config))
-    weights = {name: draw(shape).astype(dtype) for name, shape in llama_shapes(config)}
+    weights: dict[str, Floats] = {
+        name: draw(shape).astype(dtype) for name, shape in llama_shapes(config)
+    }
     save_file(weights, folder / "model.safetensors", {"format": "pt"})
 
 
