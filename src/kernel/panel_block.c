@@ -41,6 +41,20 @@ static const expr *count_row_blocks(const panel_block *block, const expr *other_
   return expr_min(tiles, expr_times(expr_ceil_over(fewest, multiple), multiple));
 }
 
+/* 1 or 0. Where the rows turn out to be many, each thread had better keep to its own, which the
+ * kernel before it has left in its cache. */
+static const expr *do_rows_move_fastest(const panel_block *block) {
+  builder *b = block->e->b;
+  bool is_planned = block->e->plan->columns_outermost;
+  if (!is_planned || expr_is_constant(block->rows->extent)) return build_number(b, is_planned);
+  const expr *excess = expr_sub(block->columns->extent, block->rows->extent);
+  return build_let(b, "is_wide", expr_at_most(expr_at_least(excess, 0), 1), build_number(b, 2));
+}
+
+static const expr *pick(const expr *bit, const expr *if_set, const expr *if_clear) {
+  return expr_add(if_clear, expr_mul(bit, expr_sub(if_set, if_clear)));
+}
+
 static void find_share(panel_block *block) {
   emitter *e = block->e;
   builder *b = e->b;
@@ -49,10 +63,15 @@ static void find_share(panel_block *block) {
   const expr *row_blocks = count_row_blocks(block, expr_mul(batches, column_blocks));
   const expr *index = build_block_index(b, expr_mul(batches, expr_mul(row_blocks, column_blocks)));
 
-  bool rows_first = e->plan->columns_outermost;
-  const expr *row_block = rows_first ? build_peel(b, "row_block", &index, row_blocks) : NULL;
-  const expr *column_block = build_peel(b, "column_block", &index, column_blocks);
-  if (!rows_first) row_block = build_peel(b, "row_block", &index, row_blocks);
+  const expr *within = build_peel(b, "within", &index, expr_mul(row_blocks, column_blocks));
+  const expr *rows_first = do_rows_move_fastest(block);
+  const expr *row_block = build_let(
+      b, "row_block",
+      pick(rows_first, expr_mod(within, row_blocks), expr_div(within, column_blocks)), row_blocks);
+  const expr *column_block =
+      build_let(b, "column_block",
+                pick(rows_first, expr_div(within, row_blocks), expr_mod(within, column_blocks)),
+                column_blocks);
   append_unflattened(&block->batch, e->group->anchor->shape, 0, block->axes.batch,
                      build_let(b, "batch", index, batches));
 

@@ -189,7 +189,8 @@ static void choose_blocks(plan *made, const kernel *of, bool packs_left, int64_t
       columns->thread * (has_rows_enough ? even_part(panels, most_panels, 1)
                                          : panels_per_block(panels, most_panels, machine));
   made->columns_outermost =
-      expr_estimate(depth->extent) > cache / 4 / larger(1, expr_estimate(columns->extent));
+      expr_estimate(depth->extent) > cache / 4 / larger(1, expr_estimate(columns->extent)) &&
+      rows->extent->bounds.min < expr_estimate(columns->extent);
   if (tuned_setting(of, KNOB_ORDER)) made->columns_outermost = !made->columns_outermost;
 }
 
