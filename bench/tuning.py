@@ -1,29 +1,64 @@
-"""What a minute of tuning gains: python -m bench.tuning MODEL [ARGUMENTS OF tenter bench]"""
+"""What tuning gains on the benchmark models. Stored choices are neither used nor changed."""
 
-import json
+import argparse
+import functools
 import os
 import statistics
-import subprocess
 import sys
-import tempfile
-from pathlib import Path
 
-TURNS = 5
+from bench import zoo
+from bench.binding import Runner
+from bench.contenders import Workload, seconds_of, tenter_model
+from bench.speed import TOLERANCES
+
+TURNS = 30
 
 
-def main(arguments: list[str]) -> None:
-    command = str(Path(os.environ.get("TENTER_BUILD", "build"), "tenter"))
-    times: dict[str, list[float]] = {"off": [], "on": []}
-    with tempfile.TemporaryDirectory() as folder:
-        common = [*arguments, "--cache-dir", folder]
-        subprocess.run([command, "tune", *common], check=True)
-        for _ in range(TURNS):
-            for switch, found in times.items():
-                words = [command, "bench", *common, "--json", f"--tuning-cache={switch}"]
-                found.append(json.loads(subprocess.check_output(words))["median_ms"])
-    default, tuned = map(statistics.median, times.values())
-    print(f"default {default:.3f} ms, tuned {tuned:.3f} ms: {default / tuned:.3f} times the speed")
+def measure(work: Workload, seconds: int) -> bool:
+    """Prints both times, taken in turns, and says whether the answers agree."""
+    inputs = work.inputs()
+    default = Runner(tenter_model(work, tuning_cache="off"))
+    tuned = Runner(tenter_model(work, tuning_cache="off", tune="plans", tune_seconds=seconds))
+    default.run(inputs)
+    spent = seconds_of(lambda: tuned.run(inputs))
+    agrees = zoo.relative_error(tuned.output(), default.output()) <= TOLERANCES[work.precision]
+    times: tuple[list[float], list[float]] = ([], [])
+    for turn in range(2 * TURNS):
+        side = (turn + turn // 2) % 2
+        runner = (default, tuned)[side]
+        if work.device == "cuda":
+            times[side].append(min(runner.time_on_device() for _ in range(10)))
+        else:
+            times[side].append(seconds_of(functools.partial(runner.run, inputs)))
+    low, middle, high = statistics.quantiles(a / b for a, b in zip(*times, strict=True))
+    before, after = (1e3 * statistics.median(side) for side in times)
+    print(
+        f"{work!s:20} default {before:8.3f} ms, tuned in {spent:2.0f} s {after:8.3f} ms:"
+        f" {middle:.3f} x (quartiles {low:.3f} and {high:.3f}){'' if agrees else ' WRONG'}",
+        flush=True,
+    )
+    return agrees
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser("python -m bench.tuning", description=__doc__)
+    models = ["resnet50", "minilm", "vit", "gpt2"]
+    parser.add_argument("--models", nargs="+", choices=zoo.ARCHITECTURES, default=models)
+    parser.add_argument("--batch", type=int, default=1)
+    parser.add_argument("--device", choices=["cpu", "llvm", "opencl", "cuda"], default="cpu")
+    parser.add_argument("--precision", choices=TOLERANCES, default="f32")
+    parser.add_argument("--weights", choices=["pretrained", "seeded"], default="pretrained")
+    parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
+    parser.add_argument("--seconds", type=int, default=60, help="for each model")
+    given = parser.parse_args()
+    pretrained = given.weights == "pretrained"
+    setting = (given.batch, given.device, given.precision, given.threads, pretrained)
+    verdicts = [
+        measure(Workload(name, *setting, zoo.onnx_file(name, pretrained)), given.seconds)
+        for name in given.models
+    ]
+    return 0 if all(verdicts) else 1
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:])
+    sys.exit(main())

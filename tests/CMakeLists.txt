@@ -8,6 +8,9 @@ target_compile_definitions(test_support PUBLIC TESTS_FOLDER="${CMAKE_CURRENT_SOU
 target_link_libraries(test_support PUBLIC ${SYSTEM_LIBRARIES} ${CMOCKA})
 
 file(GLOB TESTS CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */test_*.c)
+if(TENTER_SANITIZE)
+  list(REMOVE_ITEM TESTS runtime/test_overlap.c) # it needs PoCL; see below
+endif()
 foreach(source ${TESTS})
   string(REGEX REPLACE "(.*)/test_(.*)\\.c" "\\1_\\2" name ${source})
   add_executable(${name} ${source})

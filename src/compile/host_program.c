@@ -54,6 +54,7 @@ static void add_launches(translation *job, const item *from, const kernel_librar
         is_source ? kernel_find_read(of, of->anchor->inputs[i]) : &of->reads.items[i];
     PUSH(job->memory, call.slots, job->slots[read->buffer->alias_group->id]);
   }
+  call.read_count = call.slots.count;
   FOR_EACH (write, of->writes)
     PUSH(job->memory, call.slots, job->slots[write->buffer->alias_group->id]);
   node_list gathers = kernel_gathers(of, job->memory);

@@ -8,6 +8,7 @@
 #include "runtime/cache.h"
 #include "runtime/driver.h"
 
+#define WORK "work="
 #define VERSION "1"
 #define HEADING "tenter tuning " VERSION "\n"
 
@@ -19,17 +20,29 @@ const char *tuning_path(arena *memory, const options *settings, const target *ma
                        (long long)machine->l2_bytes >> 10);
 }
 
-const char *choice_string(arena *memory, const plan_choice *choice) {
+const char *choice_string(arena *memory, const tuning_entry *of) {
   text out = {.memory = memory};
   for (int i = 0; i < KNOB_COUNT; i++) {
-    if (choice->settings[i])
-      text_print(&out, "%s%s=%d", out.length ? " " : "", knobs[i].name, choice->settings[i]);
+    if (of->choice.settings[i])
+      text_print(&out, "%s%s=%d", out.length ? " " : "", knobs[i].name, of->choice.settings[i]);
   }
+  if (out.length && of->work.max)
+    text_print(&out, " " WORK "%lld:%lld", (long long)of->work.min, (long long)of->work.max);
   return text_string(&out);
+}
+
+static bool read_work(char **at, interval *work) {
+  work->min = strtoll(*at + strlen(WORK), at, 10);
+  work->max = **at == ':' ? strtoll(*at + 1, at, 10) : 0;
+  return **at == '\t' && work->min > 0 && work->min <= work->max && work->max < INT64_MAX / 2;
 }
 
 static bool read_entry(arena *memory, char *at, tuning_entry *read) {
   while (*at != '\t') {
+    if (strncmp(at, WORK, strlen(WORK)) == 0) {
+      if (!read_work(&at, &read->work)) return false;
+      break;
+    }
     size_t length = strcspn(at, "=");
     int i = 0;
     while (i < KNOB_COUNT &&
@@ -69,28 +82,43 @@ tuning_entries tuning_read(arena *memory, const char *path) {
 
 tuning *tuning_from(arena *memory, tuning_entries entries) {
   tuning *made = NEW(memory, tuning);
-  made->choices.memory = memory;
+  made->entries.memory = memory;
   FOR_EACH (entry, entries) {
-    *table_place(&made->choices, entry->key, strlen(entry->key)) =
-        arena_copy(memory, &entry->choice, sizeof entry->choice);
+    const void **place = table_place(&made->entries, entry->key, strlen(entry->key));
+    if (!*place) *place = NEW(memory, tuning_entries);
+    tuning_entry own = *entry;
+    own.key = format_string(memory, "%s", entry->key);
+    PUSH(memory, *(tuning_entries *)*place, own);
   }
   return made;
 }
 
-static void print_entry(text *out, const tuning_entry *entry) {
-  const char *settings = choice_string(out->memory, &entry->choice);
-  if (*settings) text_print(out, "%s\t%d\t%s\n", settings, entry->speed_percent, entry->key);
+bool entries_collide(const tuning_entry *a, const tuning_entry *b) {
+  return strcmp(a->key, b->key) == 0 &&
+         (!a->work.max || !b->work.max ||
+          (a->work.min <= b->work.max && b->work.min <= a->work.max));
+}
+
+tuning_entries tuning_merge(arena *memory, tuning_entries old, tuning_entries fresh) {
+  tuning_entries all = {0};
+  FOR_EACH (entry, old) {
+    bool is_replaced = false;
+    FOR_EACH (other, fresh) is_replaced |= entries_collide(entry, other);
+    if (!is_replaced) PUSH(memory, all, *entry);
+  }
+  FOR_EACH (entry, fresh) {
+    if (*choice_string(memory, entry)) PUSH(memory, all, *entry);
+  }
+  return all;
 }
 
 void tuning_store(arena *scratch, const char *path, tuning_entries entries) {
-  const tuning *fresh = tuning_from(scratch, entries);
-  tuning_entries old = tuning_read(scratch, path);
+  tuning_entries all = tuning_merge(scratch, tuning_read(scratch, path), entries);
   text out = {.memory = scratch};
   text_append(&out, HEADING);
-  FOR_EACH (entry, old) {
-    if (!table_find(&fresh->choices, entry->key, strlen(entry->key))) print_entry(&out, entry);
-  }
-  FOR_EACH (entry, entries) print_entry(&out, entry);
+  FOR_EACH (entry, all)
+    text_print(&out, "%s\t%d\t%s\n", choice_string(scratch, entry), entry->speed_percent,
+               entry->key);
   create_folders_above(format_string(scratch, "%s", path));
   replace_file(scratch, path, &(file_piece){out.bytes, out.length}, 1);
 }

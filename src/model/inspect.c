@@ -66,27 +66,51 @@ static subject describe_subject(tn_runner *runner, unsigned studies, arena *scra
 /* ---- A model that runs in stages. Each is inspected on the inputs that it first gets. */
 
 typedef struct stage_inquiry {
+  stage_visitor *visit;
+  void *state;
+} stage_inquiry;
+
+static void pass_stage_on(void *owner, const cached_stage *finished) {
+  tn_runner *runner = owner;
+  runner->inquiry->visit(runner, finished, runner->inquiry->state);
+}
+
+void runner_visit_stages(tn_runner *runner, stage_visitor *visit, void *state, arena *scratch) {
+  stage_inquiry job = {visit, state};
+  runner_invent_inputs(runner, scratch);
+  runner->inquiry = &job;
+  runner->can_repeat = false;
+  runner_run_stages(runner, pass_stage_on);
+  runner->inquiry = NULL;
+}
+
+subject stage_subject(const tn_model *model, const cached_stage *finished, arena *scratch) {
+  function clone = function_clone(&finished->of->traced, arena_create_child(scratch));
+  return (subject){model->name,   clone,           &model->settings, &model->machine,
+                   model->device, finished->sizes, finished->inputs, .watcher = model->watcher};
+}
+
+typedef struct stage_inspection {
   unsigned studies;
   tn_report *report;
   arena *scratch;
   table seen;
-} stage_inquiry;
+} stage_inspection;
 
-static void inspect_stage(void *owner, const cached_stage *finished) {
-  tn_runner *runner = owner;
-  tn_model *model = runner->model;
-  stage_inquiry *job = runner->inquiry;
+static void inspect_stage(tn_runner *runner, const cached_stage *finished, void *state) {
+  stage_inspection *job = state;
   const void **place = table_place(&job->seen, &finished->of, sizeof(stage *));
   if (*place) return;
   *place = finished->of;
-  function clone = function_clone(&finished->of->traced, arena_create_child(job->scratch));
-  subject of = {model->name,   clone,           &model->settings, &model->machine,
-                model->device, finished->sizes, finished->inputs, .watcher = model->watcher};
+  subject of = stage_subject(runner->model, finished, job->scratch);
   inspect(&of, job->studies, job->report);
-  arena_destroy(clone.graph->memory);
+  arena_destroy(of.main.graph->memory);
 }
 
-static bool has_stages(const tn_model *model, arena *scratch) {
+bool runner_has_stages(const tn_runner *runner, arena *scratch) {
+  const tn_model *model = runner->model;
+  model_require_graph(model);
+  require_kernels(&model->settings);
   return !model->about->unsupported.count && onnx_needs_stages(model->file, model->bounds, scratch);
 }
 
@@ -96,23 +120,14 @@ static tn_report *inspect_stages(tn_runner *runner, unsigned studies, arena *scr
                 "it runs in stages that depend on its data, so it has no one schedule; it can be "
                 "verified, and bench --profile times its kernels");
   }
-  stage_inquiry job = {studies, report_create(scratch), scratch, .seen.memory = scratch};
-  runner_invent_inputs(runner, scratch);
-  runner->inquiry = &job;
-  runner->can_repeat = false;
-  runner_run_stages(runner, inspect_stage);
-  runner->inquiry = NULL;
+  stage_inspection job = {studies, report_create(scratch), scratch, .seen.memory = scratch};
+  runner_visit_stages(runner, inspect_stage, &job, scratch);
   return job.report;
 }
 
 /* ---- The ways in */
 
 subject runner_subject(tn_runner *runner, arena *scratch) {
-  model_require_graph(runner->model);
-  require_kernels(&runner->model->settings);
-  if (has_stages(runner->model, scratch)) {
-    raise_error(TN_ERROR_UNSUPPORTED, "it runs in stages that depend on its data");
-  }
   return describe_subject(runner, TN_STUDY_PROFILE, scratch);
 }
 
@@ -126,9 +141,7 @@ static void inquire(arena *scratch, void *state) {
   const inquiry *job = state;
   require_argument(job->report, "report");
   require_studies(job->studies);
-  model_require_graph(job->runner->model);
-  require_kernels(&job->runner->model->settings);
-  if (has_stages(job->runner->model, scratch)) {
+  if (runner_has_stages(job->runner, scratch)) {
     *job->report = report_detach(inspect_stages(job->runner, job->studies, scratch));
     return;
   }
@@ -146,9 +159,7 @@ tn_status tn_runner_inspect(tn_runner *runner, unsigned studies, tn_report **rep
 void runner_inspect_as_asked(tn_runner *runner, arena *scratch) {
   const tn_model *model = runner->model;
   unsigned studies = studies_asked_by(&model->settings);
-  model_require_graph(model);
-  require_kernels(&model->settings);
-  if (has_stages(model, scratch)) {
+  if (runner_has_stages(runner, scratch)) {
     conclude_as_asked(&model->settings, inspect_stages(runner, studies, scratch), scratch);
     return;
   }

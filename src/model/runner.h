@@ -39,7 +39,7 @@ struct tn_runner {
   LIST(tn_launch) profile;
   table kernel_names;            /* of the stages in a profile */
   table verified;                /* the sizes that have passed the checks which options ask for */
-  struct stage_inquiry *inquiry; /* while its stages are inspected */
+  struct stage_inquiry *inquiry; /* while its stages are visited */
   struct roofline *limits;       /* NULL until the first profile */
 };
 
@@ -70,6 +70,16 @@ void runner_inspect_as_asked(tn_runner *runner, arena *scratch);
 
 /* The model as one function, on the runner's inputs, with its device open. */
 struct subject runner_subject(tn_runner *runner, arena *scratch);
+
+/* Whether it has stages in place of that function. Raises for a model that has no kernels. */
+bool runner_has_stages(const tn_runner *runner, arena *scratch);
+
+/* Runs such a model on the runner's inputs, and shows each stage each time that it has run. */
+typedef void stage_visitor(tn_runner *runner, const cached_stage *finished, void *state);
+void runner_visit_stages(tn_runner *runner, stage_visitor *visit, void *state, arena *scratch);
+
+/* The stage on the inputs that it had. Its graph is a copy, in a new child of `scratch`. */
+struct subject stage_subject(const tn_model *model, const cached_stage *finished, arena *scratch);
 
 /* tune.c: obeys option `tune`, once for each model. */
 void runner_tune_as_asked(tn_runner *runner);

@@ -1,28 +1,104 @@
 /* The ways into the tuner. */
 #include "tenter/tune.h"
 
+#include <math.h>
+
 #include "model/runner.h"
 #include "tune/tune.h"
 
-typedef struct finding {
-  tn_model *model;
-  tuning_entries winners;
-} finding;
+typedef struct stage_times {
+  double seconds; /* in one run of the model */
+  bool is_tuned;
+} stage_times;
 
-/* The model remembers them itself, for when they are not kept on disk. */
+typedef struct model_tuning {
+  tn_model *model;
+  arena *scratch;
+  text report;
+  tuning_entries winners;
+  table stages; /* stage -> stage_times */
+  double stage_seconds, end;
+} model_tuning;
+
+static void tune_subject(model_tuning *job, const subject *of, double budget) {
+  arena *memory = arena_create_child(job->scratch);
+  tuning_entries found = tune(of, budget, &job->report, memory);
+  FOR_EACH (entry, found) entry->key = format_string(job->scratch, "%s", entry->key);
+  job->winners = tuning_merge(job->scratch, job->winners, found);
+  arena_destroy(memory);
+}
+
+/* ---- Stages share the budget as they share the time of a run. */
+
+static stage_times *times_of(model_tuning *job, const cached_stage *finished) {
+  const void **place = table_place(&job->stages, &finished->of, sizeof(stage *));
+  if (!*place) *place = NEW(job->scratch, stage_times);
+  return (stage_times *)*place;
+}
+
+static void time_stage(tn_runner *runner, const cached_stage *finished, void *state) {
+  (void)runner;
+  model_tuning *job = state;
+  double seconds = execution_time_body(finished->execution);
+  times_of(job, finished)->seconds += seconds;
+  job->stage_seconds += seconds;
+}
+
+/* What one stage leaves of its share goes to those after it. */
+static void tune_stage(tn_runner *runner, const cached_stage *finished, void *state) {
+  static const double LEAST_SHARE = 0.03;
+  model_tuning *job = state;
+  stage_times *times = times_of(job, finished);
+  if (times->is_tuned || times->seconds == 0) return;
+  times->is_tuned = true;
+  double share = fmin(times->seconds / job->stage_seconds, 1);
+  double budget = share * (job->end - clock_seconds());
+  job->stage_seconds = fmax(job->stage_seconds - times->seconds, 1e-12);
+  if (budget < LEAST_SHARE * (double)job->model->settings.tune_seconds) return;
+  subject of = stage_subject(runner->model, finished, job->scratch);
+  text_append(&job->report, "a stage: ");
+  tune_subject(job, &of, budget);
+  arena_destroy(of.main.graph->memory);
+}
+
+/* The first run settles which lengths vary, and so what the stages are. */
+static void tune_stages(tn_runner *runner, model_tuning *job) {
+  runner_visit_stages(runner, time_stage, job, job->scratch);
+  job->stages = (table){.memory = job->scratch};
+  job->stage_seconds = 0;
+  runner_visit_stages(runner, time_stage, job, job->scratch);
+  job->end = clock_seconds() + (double)job->model->settings.tune_seconds;
+  runner_visit_stages(runner, tune_stage, job, job->scratch);
+  if (!job->report.length) text_append(&job->report, "no stage takes long enough to be tuned\n");
+  runner->has_outputs = false;
+  runner->flow = NULL;
+  runner->has_new_shapes = true;
+  discard_arena(&runner->run_memory);
+}
+
+/* ---- Models */
+
+/* The model remembers the winners itself, for when they are not kept on disk. It forgets the stages
+ * that the tuner's own runs compiled without them. */
 static void adopt(arena *scratch, void *state) {
   (void)scratch;
-  const finding *found = state;
-  if (found->winners.count && !found->model->settings.tuning_cache)
-    found->model->tuned = tuning_from(found->model->memory, found->winners);
+  const model_tuning *job = state;
+  tn_model *model = job->model;
+  if (!job->winners.count) return;
+  if (!model->settings.tuning_cache) model->tuned = tuning_from(model->memory, job->winners);
+  model->stages = NULL;
 }
 
 static const char *tune_model(tn_runner *runner, arena *scratch) {
-  subject of = runner_subject(runner, scratch);
-  text report = {.memory = scratch};
-  finding found = {runner->model, tune(&of, &report, scratch)};
-  model_enter_locked(runner->model, NULL, adopt, &found);
-  return text_string(&report);
+  model_tuning job = {runner->model, scratch, {.memory = scratch}, .stages.memory = scratch};
+  if (runner_has_stages(runner, scratch)) {
+    tune_stages(runner, &job);
+  } else {
+    subject of = runner_subject(runner, scratch);
+    tune_subject(&job, &of, (double)runner->model->settings.tune_seconds);
+  }
+  model_enter_locked(runner->model, NULL, adopt, &job);
+  return text_string(&job.report);
 }
 
 typedef struct tuning_request {

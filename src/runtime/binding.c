@@ -242,6 +242,7 @@ void binding_place(binding *bound, char *device_block, char *host_block) {
   if (can_fault) add_fault_reset(bound);
   fill_batch(bound, 0, end);
   if (can_fault) add_fault_readback(bound);
+  if (bound->code->on->driver->overlaps) find_overlaps(bound, &bound->work);
   bound->filling = &bound->effects;
   fill_batch(bound, end, steps->steps.count);
 }

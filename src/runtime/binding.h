@@ -57,6 +57,9 @@ binding *binding_plan(arena *memory, const executable *code, const program *step
 /* Makes the commands, for blocks of at least block_bytes. */
 void binding_place(binding *bound, char *device_block, char *host_block);
 
+/* Sets each command's `independent_of`. */
+void find_overlaps(const binding *bound, batch *work);
+
 /* Runs the commands and waits. Raises if the run was cancelled or a kernel reported a fault. */
 void binding_run(binding *bound, void *queue, const void *const *inputs, const atomic_bool *cancel);
 

@@ -19,6 +19,8 @@ typedef enum command_kind {
   COMMAND_CALL,
 } command_kind;
 
+enum { OVERLAP_WINDOW = 32 };
+
 typedef struct command {
   command_kind kind;
   int step; /* its place in the program, or -1 if the runtime added it */
@@ -40,6 +42,7 @@ typedef struct command {
     } span; /* COPY and ZERO */
     host_callback callback;
   };
+  uint32_t independent_of; /* bit n: it may run beside the command that stands n + 1 before it */
 } command;
 
 /* Commands, in order. Between runs, only the addresses that the caller gives can change. */
@@ -94,6 +97,8 @@ typedef struct driver {
   bool (*run)(void *queue, batch *work, const atomic_bool *cancel);
   double (*time_body)(void *queue, batch *work);
   void (*time_steps)(void *queue, batch *work, double *seconds_by_step);
+
+  bool overlaps; /* it heeds `independent_of`, which is otherwise left 0 */
 } driver;
 
 static inline bool is_cancelled(const atomic_bool *cancel) {

@@ -57,6 +57,7 @@ typedef struct launch {
   int64_t shared_bytes;
   launch_order order;
   int map_count;
+  int read_count; /* so many of the first slots are only read */
 } launch;
 
 /* Copies the bytes of `from`, in any direction between host and device. */

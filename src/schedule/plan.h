@@ -102,6 +102,7 @@ typedef struct plan {
 } plan;
 
 const char *generator_name(generator which);
+void plan_print(text *out, const plan *of);
 
 buffer *plan_add_local(plan *to, graph *owner, buffer *local);
 

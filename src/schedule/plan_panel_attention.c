@@ -1,5 +1,6 @@
 /* Attention on a CPU: a block packs its queries once, and the keys and values chunk by chunk. */
 #include "schedule/panels.h"
+#include "schedule/tuning.h"
 
 enum { LARGEST_HEAD = 512, FEWEST_TO_PACK = 5 };
 
@@ -23,11 +24,12 @@ static plan plan_tiles(const kernel *of, bool packs, const target *machine) {
 
   register_tile tile = tile_of(2, TN_F32, machine);
   queries->thread = packs ? clamp(queries->extent->bounds.max, 1, tile.rows) : 1;
-  queries->block = round_up(clamp(queries->extent->bounds.max, 1, MOST_QUERIES), queries->thread);
+  queries->block = round_up(
+      clamp(queries->extent->bounds.max, 1, tuned(of, KNOB_ROWS, MOST_QUERIES)), queries->thread);
   keys->vector = depth->vector = width->vector = tile.lanes;
   keys->thread = width->thread = tile.vectors * tile.lanes;
   if (!packs) width->thread = even_part(width->extent, MOST_VECTORS * tile.lanes, tile.lanes);
-  keys->block = even_part(keys->extent, MOST_KEYS, keys->thread);
+  keys->block = even_part(keys->extent, tuned(of, KNOB_COLUMNS, MOST_KEYS), keys->thread);
   depth->block = round_up(depth->extent->constant, tile.lanes);
   width->block = round_up(width->extent->constant, width->thread);
   made.reduction = ACROSS_LANES;

@@ -59,7 +59,7 @@ static void print_pipeline(text *out, const plan *of) {
   text_append(out, "\n");
 }
 
-static void print_plan(text *out, const plan *of) {
+void plan_print(text *out, const plan *of) {
   text_print(out, "plan %s", generator_name(of->generator));
   if (of->guard) {
     text_append(out, " if ");
@@ -128,7 +128,7 @@ static void print_item(text *out, const item *of, table *kernel_items) {
   const void **first = table_place(kernel_items, &of->kernel->twin, sizeof(kernel *));
   if (*first) text_print(out, "code of #%d\n", ((const item *)*first)->id);
   if (!*first) *first = of;
-  FOR_EACH (next, of->kernel->plans) print_plan(out, next);
+  FOR_EACH (next, of->kernel->plans) plan_print(out, next);
   out->indent--;
 }
 

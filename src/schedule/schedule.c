@@ -239,10 +239,7 @@ static void add_kernel(scheduler *job, kernel *added) {
     if (!write->buffer) write->buffer = buffer_of(job, write->value);
   }
   find_twin(added, &job->twins, job->request->machine);
-  if (added->twin == added) {
-    tuning_attach(job->request->tuning, added);
-    plan_kernel(added, job->request);
-  }
+  if (added->twin == added) plan_as_tuned(added, job->request);
   add_item(job, (item){ITEM_KERNEL, .kernel = added});
   FOR_EACH (read, added->reads) {
     if (--job->reads_left[read->value->id] == 0 && read->buffer->weight) {

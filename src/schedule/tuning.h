@@ -1,5 +1,6 @@
 /* How the tuner steers planners. A planner passes some of its own figures through knobs, whose
- * every setting gives a right plan; so a stored choice can go stale, but never wrong. */
+ * every setting gives a right plan; so a stored choice is never wrong. Nor does it outlast the
+ * default that it was measured against, which is a part of its key. */
 #ifndef TENTER_SCHEDULE_TUNING_H
 #define TENTER_SCHEDULE_TUNING_H
 
@@ -32,19 +33,35 @@ typedef struct plan_choice {
   int settings[KNOB_COUNT];
 } plan_choice;
 
-typedef struct tuning_site {
-  const char *key; /* one line, which says what is computed; equal keys get equal choices */
+/* A choice for the kernels with one key. It is made at some sizes, and holds only near those. */
+typedef struct tuning_entry {
+  const char *key;
   plan_choice choice;
+  int speed_percent;
+  interval work; /* the site's, for which it holds; zeros for any */
+} tuning_entry;
+typedef LIST(tuning_entry) tuning_entries;
+
+typedef struct tuning_site {
+  const char *key;  /* one line: what is computed, and a digest of how that is planned by default */
+  const expr *work; /* the product of its extents */
+  tuning_entry asked;
   unsigned consulted; /* a bit for each knob that the planner has read */
 } tuning_site;
 
 typedef struct tuning {
-  table choices;     /* key -> plan_choice */
-  bool is_searching; /* so every kernel gets a site, not only those with a choice */
+  table entries;     /* key -> tuning_entries */
+  bool is_searching; /* every kernel gets a site; a choice is the only one, and serves all sizes */
 } tuning;
 
-/* Gives a kernel its site, if it is to have one. */
-void tuning_attach(const tuning *from, kernel *to);
+/* Plans a kernel, with the request's choices for it if there are any. */
+void plan_as_tuned(kernel *planned, const schedule_request *request);
+
+/* A copy of a kernel that has a site, planned as `asked` says. It has no plans if they do not fit.
+ */
+kernel plan_with_choice(const kernel *of, const schedule_request *request, tuning_entry asked);
+
+digest plans_digest(const kernel *of);
 
 int tuned_setting(const kernel *of, knob which);
 

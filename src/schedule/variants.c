@@ -55,17 +55,33 @@ static void price_rung(rung *at, int height, const plan_contest *contest) {
   }
 }
 
-/* For sizes that are fixed: the candidate that the tuner asks for, by its rank. One that the cost
- * model finds much slower than the best is not worth a trial, and gives way to that. */
-static int ranked_candidate(const kernel *planned, const rung *only, int count) {
-  double costs[MOST_CANDIDATES] = {0};
-  for (int i = 0; i < count; i++) costs[i] = only->totals[i];
-  int best = cheapest(costs, count), chosen = best;
-  for (int rank = tuned_setting(planned, KNOB_TILE); rank > 0; rank--) {
-    costs[chosen] = INFINITY;
-    chosen = cheapest(costs, count);
+static double work_at(const rung *at) {
+  double work = 1;
+  for (int axis = 0; axis < TILED_AXES; axis++) work *= (double)larger(at->extents[axis], 1);
+  return work;
+}
+
+/* The candidate that the tuner asks for, by its rank at the rung that is nearest to the tuned
+ * sizes. One that the cost model finds much slower than the best is not worth a trial, and gives
+ * way. */
+static int ranked_candidate(const kernel *planned, const plan_contest *contest, const rung *ladder,
+                            int height) {
+  interval work = planned->tuning->asked.work;
+  double middle = sqrt((double)work.min * (double)work.max);
+  int place = 0, count = contest->candidates.count;
+  while (place + 1 < height &&
+         work_at(&ladder[place]) * work_at(&ladder[place + 1]) < middle * middle)
+    place++;
+  rung near = ladder[place];
+  price_rung(&near, 0, contest);
+  int best = cheapest(near.totals, count), chosen = best;
+  double least = near.totals[best];
+  /* With several rungs the best at this one need not be the default, and so has a rank too. */
+  for (int rank = tuned_setting(planned, KNOB_TILE) - (height > 1); rank > 0; rank--) {
+    near.totals[chosen] = INFINITY;
+    chosen = cheapest(near.totals, count);
   }
-  return costs[chosen] <= 2 * only->totals[best] ? chosen : best;
+  return near.totals[chosen] <= 2 * least ? chosen : best;
 }
 
 void choose_variants(kernel *planned, const plan_contest *contest) {
@@ -84,7 +100,10 @@ void choose_variants(kernel *planned, const plan_contest *contest) {
   }
 
   int chosen = cheapest(ladder[count - 1].totals, contest->candidates.count);
-  if (count == 1) chosen = ranked_candidate(planned, ladder, contest->candidates.count);
+  if (tuned_setting(planned, KNOB_TILE)) {
+    chosen = ranked_candidate(planned, contest, ladder, count);
+    count = 1;
+  }
   const expr *is_not_above = NULL;
   for (int i = count - 1; i >= 0; i--) {
     if (i > 0 && ladder[i].came_from[chosen] == chosen) continue;

@@ -106,6 +106,6 @@ void tune_operation(const char *description, const options *settings, progress w
                 device_open(memory, settings, &machine),
                 .inputs = &one.elements,
                 .watcher = watcher};
-  tune(&of, report, memory);
+  tune(&of, (double)settings->tune_seconds, report, memory);
   arena_destroy(memory);
 }

@@ -7,14 +7,17 @@
 #include <string.h>
 
 #include "inspect/roofline.h"
-#include "schedule/planners.h"
 #include "tune/trial.h"
 
 /* A choice must be so much faster than the best so far, for the difference not to be noise. */
 static const double MARGIN = 1.03;
 
+/* Of the budget, for the race at the end. */
+static const double RACE_SHARE = 0.2;
+
 typedef struct climber {
   const kernel *sample;
+  interval work;
   unsigned open; /* the knobs to turn */
   plan_choice best, next;
   double speed; /* of the best, against the default */
@@ -25,8 +28,9 @@ typedef struct climber {
 typedef struct search {
   const subject *of;
   arena *memory;
+  double seconds; /* the budget */
   trial standard;
-  const tuning *stored;
+  tuning_entries stored;
   LIST(climber) climbers;
   int tried_count, refused_count;
   arena *trial_memory;
@@ -39,35 +43,35 @@ static const char *key_of(const climber *of) {
 
 /* ---- Choices */
 
-static digest add_number(digest so_far, int64_t number) {
-  return digest_add(so_far, &number, sizeof number);
+/* A choice that is made at these sizes holds for a factor of 2 around their work. */
+static interval work_around(const search *job, const kernel *of) {
+  if (expr_is_constant(of->tuning->work)) return (interval){0, 0};
+  int64_t work = clamp(expr_evaluate(of->tuning->work, job->of->sizes), 1, INT64_MAX / 4);
+  return (interval){work - work / 7 * 2, work + work / 5 * 2};
+}
+
+static tuning_entry entry_for(const climber *of, plan_choice choice) {
+  return (tuning_entry){key_of(of), choice, (int)lround(100 * of->speed), of->work};
+}
+
+static const tuning_entry *find_stored(const search *job, const kernel *of) {
+  int64_t work = expr_evaluate(of->tuning->work, job->of->sizes);
+  tuning_entry here = {of->tuning->key, .work = {work, work}};
+  FOR_EACH (entry, job->stored) {
+    if (entries_collide(entry, &here)) return entry;
+  }
+  return NULL;
 }
 
 static bool is_new_plan(const search *job, climber *of, plan_choice choice) {
   const options *settings = job->of->settings;
-  kernel copy = *of->sample;
-  copy.plans.count = copy.plans.capacity = 0;
-  copy.tuning = &(tuning_site){key_of(of), .choice = choice};
-  plan_kernel(&copy,
-              &(schedule_request){job->of->machine, settings->precision,
-                                  .forbids_winograd = !settings->winograd || settings->opt < 3});
-  if (settings->tune != TUNE_LAUNCHES) of->open |= copy.tuning->consulted;
-  digest shape = {0};
-  FOR_EACH (made, copy.plans) {
-    int64_t figures[] = {made->generator, made->columns_outermost, made->split, made->teams};
-    shape = digest_add(shape, figures, sizeof figures);
-    for (int axis = 0; axis < TILED_AXES; axis++) shape = add_number(shape, made->axes[axis].block);
-    FOR_EACH (next, made->loops.loops)
-      shape = add_number(shape, 8 * (int64_t)next->extent->id + next->mapping);
-    int64_t shared_bytes = 0;
-    FOR_EACH (local, made->locals) {
-      if ((*local)->scope == MEMORY_SHARED)
-        shared_bytes += round_up(buffer_size_bytes(*local)->constant, SLOT_ALIGNMENT);
-    }
-    if (shared_bytes > job->of->machine->shared_bytes) return false;
-  }
-  const void **place = table_place(&of->tried, &shape, sizeof shape);
-  bool is_new = !*place;
+  schedule_request request = {job->of->machine, settings->precision,
+                              .forbids_winograd = !settings->winograd || settings->opt < 3};
+  kernel planned = plan_with_choice(of->sample, &request, entry_for(of, choice));
+  if (settings->tune != TUNE_LAUNCHES) of->open |= planned.tuning->consulted;
+  digest plans = plans_digest(&planned);
+  const void **place = table_place(&of->tried, &plans, sizeof plans);
+  bool is_new = !*place && planned.plans.count;
   *place = of;
   return is_new;
 }
@@ -75,8 +79,8 @@ static bool is_new_plan(const search *job, climber *of, plan_choice choice) {
 /* What was stored comes first; then the best choice's neighbours, the nearest first. */
 static bool find_next_choice(const search *job, climber *of) {
   enum { FARTHEST = 7 };
-  const plan_choice *stored = table_find(&job->stored->choices, key_of(of), strlen(key_of(of)));
-  if (stored && is_new_plan(job, of, of->next = *stored)) return true;
+  const tuning_entry *stored = find_stored(job, of->sample);
+  if (stored && is_new_plan(job, of, of->next = stored->choice)) return true;
   for (int move = 2; move < 2 * (FARTHEST + 1); move++) {
     for (int i = 0; i < KNOB_COUNT; i++) {
       of->next = of->best;
@@ -110,8 +114,9 @@ static void find_climbers(search *job) {
     *place = key;
     unsigned open =
         sample->tuning->consulted & (of->settings->tune == TUNE_LAUNCHES ? 1U << KNOB_LAUNCH : ~0U);
-    PUSH(job->memory, job->climbers,
-         (climber){sample, open, .speed = 1, .tried.memory = job->memory});
+    PUSH(
+        job->memory, job->climbers,
+        (climber){sample, work_around(job, sample), open, .speed = 1, .tried.memory = job->memory});
     is_new_plan(job, &LAST(job->climbers), (plan_choice){{0}});
   }
 }
@@ -121,9 +126,7 @@ static void find_climbers(search *job) {
 static tuning_entries list_choices(const search *job) {
   tuning_entries entries = {0};
   FOR_EACH (next, job->climbers) {
-    PUSH(job->memory, entries,
-         (tuning_entry){key_of(next), next->is_trying ? next->next : next->best,
-                        (int)lround(100 * next->speed)});
+    PUSH(job->memory, entries, entry_for(next, next->is_trying ? next->next : next->best));
   }
   return entries;
 }
@@ -135,7 +138,7 @@ static bool try_choices(search *job) {
   job->trial_memory = arena_create_child(job->memory);
   job->latest = trial_create(job->trial_memory, job->of, list_choices(job));
   if (!trials_agree(job->of, &job->standard, &job->latest)) return false;
-  trials_time_steps(job->of, &job->standard, &job->latest);
+  trials_time_steps(job->of, &job->standard, &job->latest, job->seconds / 60);
   return true;
 }
 
@@ -169,6 +172,17 @@ static bool has_winner(const search *job) {
   return false;
 }
 
+/* What a compilation would give now. */
+static const compilation *compile_holder(const search *job) {
+  tuning_entries held = {0};
+  FOR_EACH (next, job->standard.built->package.main.steps) {
+    const kernel *launched = trial_kernel(&job->standard, next);
+    const tuning_entry *stored = launched && launched->tuning ? find_stored(job, launched) : NULL;
+    if (stored) PUSH(job->memory, held, *stored);
+  }
+  return held.count ? trial_create(job->memory, job->of, held).built : job->standard.built;
+}
+
 /* The best of many timings flatters, so each winner must win again, and then all must together. */
 static double confirm_winners(search *job) {
   if (!has_winner(job) || !try_choices(job)) return 0;
@@ -177,32 +191,34 @@ static double confirm_winners(search *job) {
     if (next->speed == 1) continue;
     next->speed = latest_speed(job, next);
     if (next->speed > 1.01) continue;
-    *next = (climber){next->sample, .speed = 1};
+    *next = (climber){next->sample, next->work, .speed = 1};
     has_changed = true;
   }
   if (!has_winner(job) || (has_changed && !try_choices(job))) return 0;
-  return trials_race(job->of, &job->standard, &job->latest);
+  return trials_race(job->of, compile_holder(job), job->latest.built, RACE_SHARE * job->seconds);
 }
 
 static void print_entries(text *out, tuning_entries entries) {
   FOR_EACH (entry, entries) {
-    const char *settings = choice_string(out->memory, &entry->choice);
-    if (*settings) text_print(out, "%4d%%  %-52s %s\n", entry->speed_percent, entry->key, settings);
+    const char *settings = choice_string(out->memory, entry);
+    if (*settings) text_print(out, "%4d%%  %-60s %s\n", entry->speed_percent, entry->key, settings);
   }
 }
 
-tuning_entries tune(const subject *of, text *report, arena *scratch) {
-  enum { CLOSING_ROUNDS = 3 };
-  double start = clock_seconds(), budget = (double)of->settings->tune_seconds;
+tuning_entries tune(const subject *of, double budget, text *report, arena *scratch) {
+  enum { CLOSING_ROUNDS = 2 };
+  double start = clock_seconds();
   int whole_seconds = (int)fmin(budget, INT32_MAX);
   const char *path = tuning_path(scratch, of->settings, of->machine);
   progress_report(of->watcher, "tuning", 0, whole_seconds);
-  search job = {of, scratch, trial_create(scratch, of, (tuning_entries){0}),
-                .stored = tuning_from(scratch, tuning_read(scratch, path))};
-  trials_time_steps(of, &job.standard, NULL);
+  search job = {of, scratch, budget, trial_create(scratch, of, (tuning_entries){0}),
+                .stored = tuning_read(scratch, path)};
+  trials_time_steps(of, &job.standard, NULL, budget / 60);
   find_climbers(&job);
+  double race =
+      fmax(RACE_SHARE * budget, 2 * HEATS * FEWEST_TURNS * execution_time_body(job.standard.state));
   for (double round = 0, now;
-       (now = clock_seconds()) - start + (1 + CLOSING_ROUNDS) * round < budget;
+       (now = clock_seconds()) - start + (1 + CLOSING_ROUNDS) * round + race < budget;
        round = clock_seconds() - now) {
     progress_report(of->watcher, "tuning", (int)(now - start), whole_seconds);
     if (!run_round(&job)) break;
@@ -213,12 +229,12 @@ tuning_entries tune(const subject *of, text *report, arena *scratch) {
   if (job.refused_count)
     text_print(report, "%d were dropped, as their round changed the answer\n", job.refused_count);
   if (speed <= 1) {
-    text_append(report, "nothing was faster than the defaults\n");
+    text_append(report, "nothing was clearly faster than before\n");
     return (tuning_entries){0};
   }
   tuning_entries winners = list_choices(&job);
   print_entries(report, winners);
-  text_print(report, "the whole runs at %s%% of its default speed\n",
+  text_print(report, "the whole runs at %s%% of its former speed\n",
              real_string(scratch, "%.1f", 100 * speed));
   if (path) tuning_store(scratch, path, winners);
   if (path) text_print(report, "kept in %s\n", path);

@@ -19,6 +19,10 @@ trial trial_create(arena *memory, const subject *of, tuning_entries choices) {
     raise_error(TN_ERROR_UNSUPPORTED,
                 "these sizes need a compilation of their own; fix them with option dim");
   }
+  return trial_reload(memory, of, built);
+}
+
+trial trial_reload(arena *memory, const subject *of, const compilation *built) {
   executable *code = executable_create(memory, of->on, &built->package, built->binaries);
   trial made = {memory, built, execution_create(memory, code),
                 NEW_ARRAY(memory, double, built->package.main.steps.count)};
@@ -69,15 +73,14 @@ static void time_once(trial *of, bool is_first) {
   arena_destroy(scratch);
 }
 
-static bool has_time(const subject *of, double start, int turn, int fewest, int most) {
+static bool has_time(const subject *of, double end, int turn, int fewest, int most) {
   progress_check(of->watcher);
-  return turn < fewest ||
-         (turn < most && clock_seconds() - start < (double)of->settings->tune_seconds / 100);
+  return turn < fewest || (turn < most && clock_seconds() < end);
 }
 
-void trials_time_steps(const subject *of, trial *a, trial *b) {
-  double start = clock_seconds();
-  for (int turn = 0; has_time(of, start, turn, 3, 100); turn++) {
+void trials_time_steps(const subject *of, trial *a, trial *b, double seconds) {
+  double end = clock_seconds() + seconds;
+  for (int turn = 0; has_time(of, end, turn, 3, 100); turn++) {
     time_once(a, turn == 0);
     if (b) time_once(b, turn == 0);
   }
@@ -97,20 +100,45 @@ static int compare_ratios(const void *a, const void *b) {
   return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
 }
 
-double trials_race(const subject *of, const trial *holder, const trial *challenger) {
-  enum { FEWEST_TURNS = 12, MOST_TURNS = 200 };
-  double ratios[MOST_TURNS], start = clock_seconds();
+/* A sign test, which asks nothing of the noise but that it hits both sides alike. */
+double judge_heat(double *speeds, int count) {
+  qsort(speeds, (size_t)count, sizeof *speeds, compare_ratios);
+  int most_lost = (int)(count / 2.0 - 1.25 * sqrt(count) - 0.25);
+  double median = speeds[(count - 1) / 2];
+  return speeds[larger(most_lost, 0)] > 1 && median > 1.01 ? median : 0;
+}
+
+/* The two take turns to go first. A brief run is timed the second time, with its caches warm. */
+static double run_heat(const subject *of, const trial sides[2], double seconds) {
+  enum { MOST_TURNS = 1000 };
+  static const double BRIEF_SECONDS = 0.02;
+  double speeds[MOST_TURNS], end = clock_seconds() + seconds;
+  bool is_brief = execution_time_body(sides[0].state) < BRIEF_SECONDS;
   int count = 0;
-  for (; has_time(of, start, count, FEWEST_TURNS, MOST_TURNS); count++) {
-    double seconds[2];
+  for (; has_time(of, end, count, FEWEST_TURNS, MOST_TURNS); count++) {
+    double taken[2];
     for (int i = 0; i < 2; i++) {
       int side = (count + i) % 2;
-      execution *state = (side ? challenger : holder)->state;
-      execution_time_body(state); /* for the caches */
-      seconds[side] = execution_time_body(state);
+      if (is_brief) execution_time_body(sides[side].state);
+      taken[side] = execution_time_body(sides[side].state);
     }
-    ratios[count] = seconds[0] / fmax(seconds[1], 1e-12);
+    speeds[count] = taken[0] / fmax(taken[1], 1e-12);
   }
-  qsort(ratios, (size_t)count, sizeof *ratios, compare_ratios);
-  return ratios[count / 4];
+  return judge_heat(speeds, count);
+}
+
+double trials_race(const subject *of, const compilation *holder, const compilation *challenger,
+                   double seconds) {
+  double least = INFINITY;
+  for (int heat = 0; heat < HEATS && least > 0; heat++) {
+    arena *memory = arena_create_child(challenger->main.graph->memory);
+    trial sides[2];
+    for (int i = 0; i < 2; i++) {
+      int side = (heat + i) % 2;
+      sides[side] = trial_reload(memory, of, side ? challenger : holder);
+    }
+    least = fmin(least, run_heat(of, sides, seconds / HEATS));
+    arena_destroy(memory);
+  }
+  return least;
 }

@@ -5,9 +5,9 @@
 #include "compile/tuning_file.h"
 #include "inspect/inspect.h"
 
-/* Searches for as long as option tune_seconds allows, stores what it finds, and says so in
+/* Searches for `budget` seconds, stores what it finds, and says so in
  * `report`. Returns the choices if they make the whole function faster, and else none. */
-tuning_entries tune(const subject *of, text *report, arena *scratch);
+tuning_entries tune(const subject *of, double budget, text *report, arena *scratch);
 
 /* The same for "gemm:M,N,K" and the like, on made-up values. */
 void tune_operation(const char *description, const options *settings, progress watcher,

@@ -1,6 +1,7 @@
 /* Compiled random graphs agree with the reference. TENTER_DEVICE, TENTER_PRECISION and the other
  * options apply; support/differential.h says how to choose the seeds. */
 #include "compile/compile.h"
+#include "runtime/driver.h"
 #include "support/differential.h"
 #include "support/harness.h"
 
@@ -39,6 +40,35 @@ static const void *const *execute(void *prepared, const reference_request *reque
   return outputs;
 }
 
+static const driver *orderly;
+
+static bool may_start(const batch *work, const bool *is_done, int place) {
+  for (int back = 0; back < place; back++) {
+    bool is_free = back < OVERLAP_WINDOW && work->commands.items[place].independent_of >> back & 1;
+    if (!is_done[place - 1 - back] && !is_free) return false;
+  }
+  return !is_done[place];
+}
+
+/* Takes the latest command that may start, as the worst of devices that overlap them might. */
+static bool run_latest_first(void *queue, batch *work, const atomic_bool *cancel) {
+  bool *is_done = NEW_ARRAY(work->memory, bool, work->commands.count);
+  for (int left = work->commands.count; left > 0; left--) {
+    int next = work->commands.count - 1;
+    while (!may_start(work, is_done, next)) next--;
+    orderly->run(queue, &(batch){.commands = {&work->commands.items[next], 1, 1}}, cancel);
+    is_done[next] = true;
+  }
+  return true;
+}
+
+static void shuffle_commands(arena *memory, device *on) {
+  driver *hasty = arena_copy(memory, orderly = on->driver, sizeof *hasty);
+  hasty->overlaps = true;
+  hasty->run = run_latest_first;
+  on->driver = hasty;
+}
+
 /* tf32 has more digits than bf16, and the same range. */
 static tn_dtype narrowest_type(precision chosen) {
   return chosen == PRECISION_F32 ? TN_F32 : chosen == PRECISION_F16 ? TN_F16 : TN_BF16;
@@ -50,6 +80,7 @@ static void assert_compiled_agree(arena *memory, bool takes_gradients, int seed_
   options_set(&chosen.settings, memory, "cache_limit_mb", "0");
   chosen.machine = target_find(&chosen.settings);
   chosen.device = device_open(memory, &chosen.settings, &chosen.machine);
+  if (takes_gradients && chosen.machine.shares_host_memory) shuffle_commands(memory, chosen.device);
   assert_agrees_on_random_graphs(&(subject){
       .prepare = compile_and_load,
       .run = execute,

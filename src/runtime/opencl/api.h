@@ -27,6 +27,7 @@ typedef int opencl_result;
   X(OPENCL_NAME, CL_DEVICE_NAME, 0x102B)                             \
   X(OPENCL_EXTENSIONS, CL_DEVICE_EXTENSIONS, 0x1030)                 \
   X(OPENCL_READ_WRITE, CL_MEM_READ_WRITE, 1)                         \
+  X(OPENCL_OUT_OF_ORDER, CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE, 1)  \
   X(OPENCL_PROFILING, CL_QUEUE_PROFILING_ENABLE, 2)                  \
   X(OPENCL_BUILD_LOG, CL_PROGRAM_BUILD_LOG, 0x1183)                  \
   X(OPENCL_PARAMETER_COUNT, CL_KERNEL_NUM_ARGS, 0x1191)              \
@@ -81,6 +82,7 @@ enum {
   X(int, clEnqueueFillBuffer,                                                                      \
     (void *queue, void *to, const void *pattern, size_t pattern_bytes, size_t offset,              \
      size_t size_bytes, OPENCL_EVENTS))                                                            \
+  X(int, clEnqueueBarrierWithWaitList, (void *queue, OPENCL_EVENTS))                               \
   X(int, clGetEventProfilingInfo, (void *event, OPENCL_ANSWER))                                    \
   X(int, clReleaseEvent, (void *event))
 

@@ -109,4 +109,5 @@ const driver OPENCL_DRIVER = {
     .run = opencl_run,
     .time_body = opencl_time_body,
     .time_steps = opencl_time_steps,
+    .overlaps = true,
 };

@@ -1,18 +1,23 @@
-/* Commands on an in-order queue. */
+/* Commands on a queue. Where the device has one that runs out of order, each command waits only for
+ * those that it depends on, within windows that follow one another. */
 #include <stdio.h>
 #include <string.h>
 
 #include "runtime/opencl/opencl.h"
 
-/* A queue that may be cancelled is drained this often, so that little work is ever beyond recall.
- */
-enum { COMMANDS_BETWEEN_WAITS = 32 };
+/* What a command waits for, and where its own event goes, if anywhere. */
+typedef struct ordering {
+  unsigned count;
+  void *const *awaited;
+  void **event;
+} ordering;
+#define AFTER(order) (order).count, (order).count ? (order).awaited : NULL, (order).event
 
 typedef struct opencl_queue {
   const opencl_device *on;
   const opencl_api *api;
-  void *handle;
-  void *scratch; /* the buffer that is a CPU's shared memory */
+  void *handle, *out_of_order; /* the second may be NULL */
+  void *scratch;               /* the buffer that is a CPU's shared memory */
 } opencl_queue;
 
 void *opencl_create_queue(arena *memory, void *context) {
@@ -29,7 +34,12 @@ void *opencl_create_queue(arena *memory, void *context) {
   *handle = api->clCreateCommandQueue(opencl_context(), opencl_start()->device, OPENCL_PROFILING,
                                       &result);
   opencl_check(result, "create a queue");
-  opencl_queue made = {on, api, *handle, opencl_locate(scratch).buffer};
+  void **loose = opencl_own(memory, api->clReleaseCommandQueue);
+  if (!scratch) { /* which launches could not share */
+    *loose = api->clCreateCommandQueue(opencl_context(), opencl_start()->device,
+                                       OPENCL_OUT_OF_ORDER, &result);
+  }
+  opencl_queue made = {on, api, *handle, *loose, opencl_locate(scratch).buffer};
   return arena_copy(memory, &made, sizeof made);
 }
 
@@ -71,7 +81,7 @@ static opencl_result set_arguments(const opencl_queue *queue, const command *lau
 }
 
 static opencl_result enqueue_launch(const opencl_queue *queue, const command *launch,
-                                    void **event) {
+                                    ordering order) {
   opencl_kernel *kernel = launch->launch.kernel;
   int64_t groups = launch->launch.blocks;
   if (queue->scratch) groups = smaller(groups, queue->on->machine.processors);
@@ -80,7 +90,7 @@ static opencl_result enqueue_launch(const opencl_queue *queue, const command *la
   opencl_result result = set_arguments(queue, launch);
   if (result == OPENCL_OK) {
     result = queue->api->clEnqueueNDRangeKernel(queue->handle, kernel->handle, 1, NULL, &items,
-                                                &group_items, 0, NULL, event);
+                                                &group_items, AFTER(order));
   }
   pthread_mutex_unlock(&kernel->lock);
   return result;
@@ -88,7 +98,7 @@ static opencl_result enqueue_launch(const opencl_queue *queue, const command *la
 
 /* ---- Other commands */
 
-static opencl_result enqueue_copy(const opencl_queue *queue, const command *copy, void **event) {
+static opencl_result enqueue_copy(const opencl_queue *queue, const command *copy, ordering order) {
   const opencl_api *api = queue->api;
   void *to = copy->arguments[0].address, *from = copy->arguments[1].address;
   opencl_place sink = opencl_locate(to), source = opencl_locate(from);
@@ -96,33 +106,33 @@ static opencl_result enqueue_copy(const opencl_queue *queue, const command *copy
   if (to == from) return OPENCL_OK;
   if (sink.buffer && source.buffer) {
     return api->clEnqueueCopyBuffer(queue->handle, source.buffer, sink.buffer,
-                                    (size_t)source.offset, (size_t)sink.offset, size_bytes, 0, NULL,
-                                    event);
+                                    (size_t)source.offset, (size_t)sink.offset, size_bytes,
+                                    AFTER(order));
   }
   if (sink.buffer) {
     return api->clEnqueueWriteBuffer(queue->handle, sink.buffer, false, (size_t)sink.offset,
-                                     size_bytes, from, 0, NULL, event);
+                                     size_bytes, from, AFTER(order));
   }
   if (source.buffer) {
     return api->clEnqueueReadBuffer(queue->handle, source.buffer, false, (size_t)source.offset,
-                                    size_bytes, to, 0, NULL, event);
+                                    size_bytes, to, AFTER(order));
   }
   opencl_result result = api->clFinish(queue->handle);
   memmove(to, from, size_bytes);
   return result;
 }
 
-static opencl_result enqueue(const opencl_queue *queue, const command *next, void **event) {
+static opencl_result enqueue(const opencl_queue *queue, const command *next, ordering order) {
   static const char zero = 0;
   opencl_result result = OPENCL_OK;
   switch (next->kind) {
-    case COMMAND_LAUNCH: return enqueue_launch(queue, next, event);
-    case COMMAND_COPY: return next->span.size_bytes ? enqueue_copy(queue, next, event) : OPENCL_OK;
+    case COMMAND_LAUNCH: return enqueue_launch(queue, next, order);
+    case COMMAND_COPY: return next->span.size_bytes ? enqueue_copy(queue, next, order) : OPENCL_OK;
     case COMMAND_ZERO: {
       opencl_place place = opencl_locate(next->arguments[0].address);
       return queue->api->clEnqueueFillBuffer(queue->handle, place.buffer, &zero, 1,
-                                             (size_t)place.offset, (size_t)next->span.size_bytes, 0,
-                                             NULL, event);
+                                             (size_t)place.offset, (size_t)next->span.size_bytes,
+                                             AFTER(order));
     }
     case COMMAND_MARK: break;
     case COMMAND_CALL:
@@ -137,25 +147,59 @@ static void finish(const opencl_queue *queue) {
   opencl_check(queue->api->clFinish(queue->handle), "run the kernels");
 }
 
-/* `event` may be NULL. The queue is idle if this raises. */
-static void submit(const opencl_queue *queue, const command *next, void **event) {
-  opencl_result result = enqueue(queue, next, event);
+/* The queue is idle if this raises. */
+static void check_queued(const opencl_queue *queue, opencl_result result, const command *latest) {
   if (result == OPENCL_OK) return;
   queue->api->clFinish(queue->handle);
   char deed[256] = "move data";
-  if (next->kind == COMMAND_LAUNCH) {
+  if (latest->kind == COMMAND_LAUNCH) {
     snprintf(deed, sizeof deed, "launch the kernel %s with %d work-items to a group",
-             next->launch.name, next->launch.threads);
+             latest->launch.name, latest->launch.threads);
   }
   opencl_check(result, deed);
 }
 
-bool opencl_run(void *queue, batch *work, const atomic_bool *cancel) {
-  for (int i = 0; i < work->commands.count && !is_cancelled(cancel); i++) {
-    submit(queue, &work->commands.items[i], NULL);
-    if (cancel && (i + 1) % COMMANDS_BETWEEN_WAITS == 0) finish(queue);
+static void submit(const opencl_queue *queue, const command *next, ordering order) {
+  check_queued(queue, enqueue(queue, next, order), next);
+}
+
+/* A wait that follows from another is left out. */
+static void submit_out_of_order(const opencl_queue *queue, const command *window, int count) {
+  void *events[OVERLAP_WINDOW] = {NULL}, *awaited[OVERLAP_WINDOW];
+  uint32_t follows[OVERLAP_WINDOW] = {0}; /* a bit for each command that ends before this starts */
+  opencl_result result = OPENCL_OK;
+  int i = 0;
+  for (; i < count && result == OPENCL_OK; i++) {
+    ordering order = {0, awaited, &events[i]};
+    for (int j = i - 1; j >= 0; j--) {
+      if (!events[j] || (window[i].independent_of >> (i - 1 - j) | follows[i] >> j) & 1) continue;
+      awaited[order.count++] = events[j];
+      follows[i] |= follows[j] | 1U << j;
+    }
+    result = enqueue(queue, &window[i], order);
   }
-  finish(queue);
+  if (result == OPENCL_OK)
+    result = queue->api->clEnqueueBarrierWithWaitList(queue->handle, 0, NULL, NULL);
+  for (int j = 0; j < i; j++) {
+    if (events[j]) queue->api->clReleaseEvent(events[j]);
+  }
+  check_queued(queue, result, &window[i - 1]);
+}
+
+/* A run that may be cancelled waits for each window, so that little is ever beyond recall. */
+bool opencl_run(void *state, batch *work, const atomic_bool *cancel) {
+  opencl_queue queue = *(const opencl_queue *)state;
+  if (queue.out_of_order) queue.handle = queue.out_of_order;
+  for (int first = 0; first < work->commands.count && !is_cancelled(cancel);
+       first += OVERLAP_WINDOW) {
+    const command *window = work->commands.items + first;
+    int count = (int)smaller(OVERLAP_WINDOW, work->commands.count - first);
+    if (queue.out_of_order) submit_out_of_order(&queue, window, count);
+    for (int i = 0; i < count && !queue.out_of_order; i++)
+      submit(&queue, &window[i], (ordering){0});
+    if (cancel) finish(&queue);
+  }
+  finish(&queue);
   return !is_cancelled(cancel);
 }
 
@@ -184,7 +228,7 @@ static void time_commands(void *state) {
   void ***events = NEW_ARRAY(job->scratch, void **, count);
   for (int i = 0; i < count; i++)
     events[i] = opencl_own(job->scratch, job->queue->api->clReleaseEvent);
-  for (int i = 0; i < count; i++) submit(job->queue, &body[i], events[i]);
+  for (int i = 0; i < count; i++) submit(job->queue, &body[i], (ordering){.event = events[i]});
   finish(job->queue);
   uint64_t earliest = UINT64_MAX;
   for (int i = 0; i < count; i++) {
