@@ -106,6 +106,7 @@ static void a_choice_holds_only_near_its_sizes(arena *memory) {
   of.sizes = (int64_t[]){100};
   trial standard = trial_create(memory, &of, (tuning_entries){0});
   tuning_entries entries = choose_for_all(memory, &standard, (plan_choice){{[KNOB_COLUMNS] = -2}});
+  ENSURE(entries.items);
   assert_contains(entries.items[0].key, "attention f32 [2, n, n, 16, 16] #");
   trial other = trial_create(memory, &of, entries);
   assert_false(has_same_code(standard.built, other.built));
