@@ -13,11 +13,12 @@ PYTHON = $(VENV)/bin/python
 CONFIGURE = cmake -S . -B $(BUILD) --log-level=WARNING -DCMAKE_RULE_MESSAGES=OFF $(CMAKE_FLAGS)
 COMPILE = MAKEFLAGS=--no-print-directory cmake --build $(BUILD) --parallel $(JOBS)
 PYTEST = -m pytest -q --junitxml=$(BUILD)/$@.xml $(PYTEST_FLAGS)
-BUILD_PACKAGES = gcc libc6-dev binutils cmake libxxhash-dev libjansson-dev zlib1g-dev
+BUILD_PACKAGES = gcc libc6-dev binutils cmake libxxhash-dev libjansson-dev libstb-dev zlib1g-dev
 TEST_PACKAGES = $(BUILD_PACKAGES) g++ libcmocka-dev locales python3-dev python3-venv dataset-fashion-mnist graphviz chromium \
   libpcre2-8-0 libutf8proc-dev clang pkg-config libllvm15 ocl-icd-libopencl1 pocl-opencl-icd
 CROSS_PACKAGES = qemu-user gcc-aarch64-linux-gnu libc6-dev-arm64-cross gcc-arm-linux-gnueabihf \
   libc6-dev-armhf-cross
+FULL_PACKAGES = $(CROSS_PACKAGES) python-matplotlib-data
 export TENTER_BUILD = $(BUILD)
 
 .PHONY: all demo test test-programs test-full test-gpu gpu-bundle bench clean
@@ -56,11 +57,11 @@ test: test-programs $(VENV)/has-test
 	  $(PYTHON) $(PYTEST) && exit $$status
 
 test-full: test-programs $(VENV)/has-full
-	@tools/install-packages $(CROSS_PACKAGES)
+	@tools/install-packages $(FULL_PACKAGES)
 	@$(PYTHON) $(PYTEST) -m 'full and not long'
 
 test-long: test-programs $(VENV)/has-full
-	@tools/install-packages $(CROSS_PACKAGES)
+	@tools/install-packages $(FULL_PACKAGES)
 	@$(PYTHON) $(PYTEST) -m long
 
 fuzz: $(VENV)/has-test
@@ -90,6 +91,7 @@ GPU_PROGRAMS = $(sort compile_random_graphs $(MOCK_PROGRAMS))
 gpu-bundle: test-programs
 	@rm -rf $(BUILD)/gpu && mkdir -p $(BUILD)/gpu/tests $(BUILD)/gpu/examples
 	@cp $(BUILD)/examples/fashion_mnist $(BUILD)/examples/train_gpt $(BUILD)/gpu/examples
+	@cp $(addprefix $(BUILD)/examples/,classify cifar10 gan train_classifier) $(BUILD)/gpu/examples
 	@cp $(BUILD)/tenter $(BUILD)/libtenter.so $(BUILD)/libtenter.so.0 $(BUILD)/gpu
 	@mkdir $(BUILD)/gpu/python && cp -rL $(BUILD)/python/tenter* $(BUILD)/gpu/python
 	@cp $(addprefix $(BUILD)/tests/,$(GPU_PROGRAMS)) $(BUILD)/gpu/tests

@@ -25,11 +25,11 @@ class Programs:
         subprocess.run(["cc", *flags, source, *libraries, "-o", program], check=True)
         return program
 
-    def run(self, program, *words, status=0, device="cpu", **options):
+    def run(self, program, *words, status=0, device="cpu", variables=None, **options):
         """A program that is no path is one of the examples."""
         done = subprocess.run(
             [BUILD / "examples" / program, *map(str, words)],
-            env={**self.environment, "TENTER_DEVICE": device},
+            env={**self.environment, "TENTER_DEVICE": device, **(variables or {})},
             capture_output=True,
             encoding="latin-1",
             timeout=600,
