@@ -4,18 +4,19 @@
  *     transform the 6x6 patch beneath each square into 36 points
  *     for each panel:
  *       for each chunk of the channels:
- *         transform the filters into 36 points
+ *         transform the filters into 36 points, transposing them first if they are not packed
  *         for each point: multiply squares x channels by channels x outputs
  *       transform each square's 36 sums into pixels, and hand them to the group
  *
  * Transforming the filters here costs a little arithmetic, but leaves them a quarter of the size in
  * memory. The points are 0, +-1/sqrt(2), +-sqrt(2) and infinity, which round less than the whole
- * numbers do. */
+ * numbers do. In three dimensions, the planes of a filter count as further channels. */
 #include <math.h>
 
 #include "kernel/register_tile.h"
 
 enum { PATCH = WINOGRAD_PATCH, SQUARE = WINOGRAD_SQUARE, TAPS = WINOGRAD_TAPS };
+enum { ALL_TAPS = TAPS * TAPS };
 
 /* ---- The three transforms, of one line of values in place */
 
@@ -87,7 +88,10 @@ typedef struct winograd_job {
   const node *windows, *taps;
   const tiled_axis *squares, *columns, *depth;
   int y_axis;
+  bool has_planes;
+  const expr *channels; /* of one plane */
   point_matrices patches, filters, sums;
+  scratch transposed_taps; /* [channel and tap, output], if the plan has it */
 
   /* This block's share. */
   position batch;
@@ -183,10 +187,12 @@ static position corner_of(const winograd_job *job, const expr *square) {
 
 /* The windows are linear in the image, so the first tap of a window beyond the last still gives the
  * place of a pixel. That is found for any window, and then for the one that is wanted. */
-static value *read_pixel(const winograd_job *job, const position *pixel, const expr *channel) {
+static value *read_pixel(const winograd_job *job, const position *pixel, const expr *plane,
+                         const expr *channel) {
   position any = shape_counters(job->windows->shape, "i");
   location found = locate(job->e, job->windows, &any, NULL);
   position wanted = *pixel;
+  if (job->has_planes) shape_append(&wanted, plane);
   for (int i = 0; i < 2; i++) shape_append(&wanted, build_number(job->b, 0));
   shape_append(&wanted, channel);
   for (int axis = 0; axis < any.rank; axis++) {
@@ -195,7 +201,7 @@ static value *read_pixel(const winograd_job *job, const position *pixel, const e
     found.guard = expr_substitute(found.guard, any.dims[axis], wanted.dims[axis]);
   }
   const expr *guard = expr_both(found.guard ? expr_nonnegative(found.guard) : NULL,
-                                expr_less(channel, job->depth->extent));
+                                expr_less(channel, job->channels));
   for (int axis = job->y_axis; axis < pixel->rank; axis++) {
     const expr *length = expr_plus(node_dim(job->windows, axis), TAPS - 1);
     guard = expr_both(guard, expr_less(pixel->dims[axis], length));
@@ -204,23 +210,25 @@ static value *read_pixel(const winograd_job *job, const position *pixel, const e
   return build_splat(job->b, from_memory(job->b, loaded, job->windows->dtype), job->b->lanes);
 }
 
+/* A plane's last vector may run over, into what the next plane then fills. */
 static void transform_patches(const winograd_job *job) {
   builder *b = job->b;
   const expr *square = build_range(b, "square", job->share.count);
   position corner = corner_of(job, square);
   const expr *y = repeat(b, "y", PATCH);
-  const expr *channel = along_vectors(b, job->depth->extent->constant);
+  const expr *plane = build_range(b, "plane", expr_div(job->depth->extent, job->channels));
+  const expr *channel = along_vectors(b, job->channels->constant);
   value *line[PATCH];
   for (int x = 0; x < PATCH; x++) {
     position pixel = corner;
     pixel.dims[job->y_axis] = expr_add(corner.dims[job->y_axis], y);
     pixel.dims[job->y_axis + 1] = expr_plus(corner.dims[job->y_axis + 1], x);
-    line[x] = read_pixel(job, &pixel, channel);
+    line[x] = read_pixel(job, &pixel, plane, channel);
   }
   transform_pixels(b, line);
+  channel = expr_tiled(plane, job->channels->constant, channel);
   store_line(b, place_line(&job->patches, true, y, square, channel), line, PATCH);
-  build_end(b);
-  build_end(b);
+  for (int loop = 0; loop < 3; loop++) build_end(b);
 
   const expr *x = repeat(b, "x", PATCH);
   channel = along_vectors(b, job->depth->extent->constant);
@@ -231,23 +239,63 @@ static void transform_patches(const winograd_job *job) {
 static position tap_position(const winograd_job *job, const expr *tap, const expr *channel,
                              const expr *panel, const expr *column) {
   position at = job->batch;
+  if (job->has_planes) shape_append(&at, expr_div(channel, job->channels));
   append_unflattened(&at, job->taps->shape, at.rank, 2, tap);
-  shape_append(&at, channel);
+  shape_append(&at, job->has_planes ? expr_mod(channel, job->channels) : channel);
   shape_append(&at, expr_tiled(expr_add(job->first_panel, panel), job->columns->thread, column));
   return at;
 }
 
+/* `step` counts along one output's filter, where that is a run of [channels, taps]. */
+static position place_in_run(const winograd_job *job, const expr *step, const expr *panel,
+                             const expr *column) {
+  position at =
+      tap_position(job, expr_modulo(step, ALL_TAPS), expr_over(step, ALL_TAPS), panel, column);
+  at.dims[at.rank - 1] = expr_at_most(at.dims[at.rank - 1], job->columns->extent->constant - 1);
+  return at;
+}
+
+static void transpose_taps(const winograd_job *job) {
+  builder *b = job->b;
+  const expr *first = expr_times(repeat(b, "vector", job->columns->thread / b->lanes), b->lanes);
+  const expr *squares = expr_ceil_over(expr_times(job->chunk_depth, ALL_TAPS), b->lanes);
+  const expr *step = expr_times(build_range(b, "square", squares), b->lanes);
+  const expr *along = expr_tiled(job->chunk, job->depth->block * ALL_TAPS, expr_add(step, b->lane));
+  const expr *exists = expr_less(along, expr_times(job->depth->extent, ALL_TAPS));
+  value *square[MAX_LANES];
+  for (int i = 0; i < b->lanes; i++) {
+    position at = place_in_run(job, along, job->panel, expr_plus(first, i));
+    square[i] = build_splat(b, evaluate(job->e, job->taps, &at, exists), b->lanes);
+  }
+  build_transpose(b, square);
+  for (int i = 0; i < b->lanes; i++) {
+    scratch_store(b, job->transposed_taps, expr_plus(step, i), expr_add(first, b->lane), square[i]);
+  }
+  build_end(b);
+  build_end(b);
+}
+
+static value *read_tap(const winograd_job *job, int tap, const expr *step, const expr *column) {
+  builder *b = job->b;
+  if (job->transposed_taps.memory) {
+    const expr *row = expr_plus(expr_times(step, ALL_TAPS), tap);
+    return scratch_load(b, job->transposed_taps, row, column, NULL);
+  }
+  const expr *channel = expr_tiled(job->chunk, job->depth->block, step);
+  position at = tap_position(job, build_number(b, tap), channel, job->panel, column);
+  bool is_padded = job->taps->op == OP_UNPACK;
+  const expr *exists = is_padded ? NULL : expr_less(at.dims[at.rank - 1], job->columns->extent);
+  return build_splat(b, evaluate(job->e, job->taps, &at, exists), b->lanes);
+}
+
 static void transform_filters(const winograd_job *job) {
   builder *b = job->b;
+  if (job->transposed_taps.memory) transpose_taps(job);
   const expr *step = build_range(b, "k", job->chunk_depth);
   const expr *column = along_vectors(b, job->columns->thread);
-  const expr *channel = expr_tiled(job->chunk, job->depth->block, step);
   value *columns[TAPS][PATCH];
   for (int x = 0; x < TAPS; x++) {
-    for (int y = 0; y < TAPS; y++) {
-      position at = tap_position(job, build_number(b, y * TAPS + x), channel, job->panel, column);
-      columns[x][y] = evaluate(job->e, job->taps, &at, NULL);
-    }
+    for (int y = 0; y < TAPS; y++) columns[x][y] = read_tap(job, y * TAPS + x, step, column);
     transform_taps(b, columns[x]);
   }
   for (int y = 0; y < PATCH; y++) {
@@ -260,7 +308,7 @@ static void transform_filters(const winograd_job *job) {
 }
 
 /* Each point fetches a quarter of one tap of the next chunk. */
-static void prefetch_filters(const winograd_job *job, const expr *chunks) {
+static void prefetch_packed_filters(const winograd_job *job, const expr *chunks) {
   builder *b = job->b;
   int64_t quarter = job->depth->block / 4;
   const expr *next = expr_plus(job->chunk, 1);
@@ -272,6 +320,19 @@ static void prefetch_filters(const winograd_job *job, const expr *chunks) {
   int64_t line = LINE_SIZE / dtype_bytes(job->taps->dtype);
   const expr *step = repeat(b, "line", ceil_divide(quarter * job->columns->thread, line));
   build_prefetch(b, first.memory, expr_add(first.index, expr_times(step, line)));
+  build_end(b);
+}
+
+/* Each point fetches its share of each output's next run. */
+static void prefetch_runs(const winograd_job *job, const expr *chunks) {
+  builder *b = job->b;
+  const expr *next = expr_plus(job->chunk, 1);
+  const expr *step = expr_tiled(expr_mod(next, chunks), job->depth->block * ALL_TAPS,
+                                expr_times(job->point, job->depth->block / 4));
+  position at = place_in_run(job, step, expr_add(job->panel, expr_div(next, chunks)),
+                             repeat(b, "output", job->columns->thread));
+  location share = locate(job->e, job->taps, &at, NULL);
+  build_prefetch(b, share.memory, share.index);
   build_end(b);
 }
 
@@ -296,7 +357,8 @@ static void multiply_panel(winograd_job *job) {
       expr_sub(job->depth->extent, expr_times(job->chunk, job->depth->block)), job->depth->block);
   transform_filters(job);
   job->point = repeat(b, "point", WINOGRAD_POINTS);
-  prefetch_filters(job, chunks);
+  if (job->taps->op == OP_UNPACK) prefetch_packed_filters(job, chunks);
+  if (job->transposed_taps.memory) prefetch_runs(job, chunks);
   job->tile = build_row_tiles(b, job->squares, &job->share);
   tile_product product = {.columns = job->columns->thread,
                           .depth = job->chunk_depth,
@@ -359,7 +421,10 @@ void generate_panel_winograd(emitter *e) {
                       &axes[ROWS],
                       &axes[COLUMNS],
                       &axes[DEPTH],
-                      .y_axis = node_rank(product) - 3};
+                      .y_axis = node_rank(product) - 3,
+                      .has_planes = product->as.contract.depth == 4,
+                      .channels = node_dim(product->inputs[0], -1)};
+  job.transposed_taps = declare_scratch(e, "taps");
   job.patches = declare_matrices(e, "patches");
   job.filters = declare_matrices(e, "filters");
   job.sums = declare_matrices(e, "sums");

@@ -24,7 +24,7 @@ void add_scratch(plan *to, const node *anchor, const char *name, int64_t rows, i
 void add_register_tile(plan *to, const node *anchor);
 
 /* `direct` is the contraction's plan, with its register tile chosen. */
-bool suits_winograd(const kernel *of, const plan *direct);
+bool suits_winograd(const kernel *of, const plan *direct, const target *machine);
 plan plan_winograd(const kernel *of, plan direct, const target *machine);
 
 #endif

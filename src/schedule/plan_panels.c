@@ -233,7 +233,8 @@ plan plan_panel_contraction(const kernel *of, const schedule_request *request) {
   rows->thread = smaller(tile.rows, larger(1, rows->extent->bounds.max));
   columns->vector = depth->vector = tile.lanes;
   columns->thread = tile.vectors * tile.lanes;
-  if (!request->forbids_winograd && suits_winograd(of, &made) && !tuned_setting(of, KNOB_DIRECT))
+  if (!request->forbids_winograd && suits_winograd(of, &made, machine) &&
+      !tuned_setting(of, KNOB_DIRECT))
     return plan_winograd(of, made, machine);
   choose_blocks(&made, of, packs_left, run, machine);
 

@@ -104,7 +104,19 @@ static void build_convolutions(sketch *s) {
                   (sliding_axis){{4, 4, 1}, 0, 0});
 }
 
-/* Ragged squares, channels and panels; groups; no padding; several blocks; and a symbolic image. */
+/* Filters that are inputs: as PyTorch keeps them, and as a backward pass reads them. */
+static void add_variable_convolutions(sketch *s, sliding_axis axis) {
+  const node *x = sketch_input(s, TN_F32, DIMS(s, 1, 134, 10, 11), NULL);
+  const node *turned = sketch_input(s, TN_F32, DIMS(s, 134, 21, 3, 3), NULL);
+  filter_bank banks[] = {{sketch_input(s, TN_F32, DIMS(s, 42, 67, 3, 3), NULL), .groups = 2},
+                         {op_move_axis(turned, 0, 1), .groups = 1}};
+  for (int i = 0; i < COUNT_OF(banks); i++) {
+    sketch_output(s, op_convolve(x, banks[i], &(sliding){.axes = {axis, axis}}));
+  }
+}
+
+/* Ragged squares, channels and panels; groups; no padding; several blocks; a symbolic image; three
+ * dimensions; and so many channels that few patches fit. */
 static void build_winograd(sketch *s) {
   sliding_axis padded = {{3, 1, 1}, 1, 1};
   add_convolution(s, DIMS(s, 1, 70, 7, 7), DIMS(s, 40, 70, 3, 3), 1, padded);
@@ -114,6 +126,9 @@ static void build_winograd(sketch *s) {
                  {sketch_size(s, "images", 3), graph_number(s->graph, 24),
                   sketch_size(s, "height", 21), sketch_size(s, "width", 26)}};
   add_convolution(s, &image, DIMS(s, 24, 24, 3, 3), 1, padded);
+  add_convolution(s, DIMS(s, 1, 27, 3, 8, 7), DIMS(s, 24, 27, 3, 3, 3), 1, padded);
+  add_convolution(s, DIMS(s, 1, 1100, 8, 8), DIMS(s, 17, 1100, 3, 3), 1, padded);
+  add_variable_convolutions(s, padded);
 }
 
 static void convolutions_by_winograd(arena *memory) {
@@ -124,7 +139,7 @@ static void convolutions_by_winograd(arena *memory) {
   for (const char *at = sketch_listing(s, DEPTH_SCHEDULE, false);
        (at = strstr(at, "plan panel_winograd")); at++)
     plans++;
-  assert_int_equal(plans, 3);
+  assert_int_equal(plans, 7);
   s = sketch_create(memory);
   s->settings.winograd = false;
   build_winograd(s);
