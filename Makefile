@@ -5,6 +5,7 @@ JOBS ?= $(shell nproc)
 CMAKE_FLAGS ?=
 PYTEST_FLAGS ?=
 BENCH_FLAGS ?=
+ZOO_FLAGS ?=
 FUZZ_SECONDS ?= 1200
 FUZZ_FLAGS ?= -O1
 PREFIX ?= /usr/local
@@ -22,7 +23,7 @@ FULL_PACKAGES = $(CROSS_PACKAGES) python-matplotlib-data
 export TENTER_BUILD = $(BUILD)
 
 .PHONY: all demo test test-programs test-full test-gpu gpu-bundle bench clean
-.PHONY: fuzz test-long install dist
+.PHONY: fuzz test-long install dist zoo
 .NOTPARALLEL:
 
 all:
@@ -75,6 +76,13 @@ fuzz: $(VENV)/has-test
 bench: all $(VENV)/has-full
 	@tools/install-packages dataset-fashion-mnist
 	@$(PYTHON) -m bench $(BENCH_FLAGS)
+
+# Python's bindings are built only where its headers are.
+zoo: $(VENV)/has-full
+	@tools/install-packages $(BUILD_PACKAGES) python3-dev
+	@$(CONFIGURE)
+	@$(COMPILE)
+	@$(PYTHON) -m bench.applications $(ZOO_FLAGS)
 
 # $(VENV)/has-NAME: the environment holds requirements/NAME.txt.
 $(VENV)/has-%: requirements/%.txt requirements/test.txt
