@@ -1,8 +1,8 @@
-/* Convolution and pooling, with their gradients. */
+/* Convolution, pooling and torchvision's RoIAlign, with their gradients. */
 #include "aten/call.h"
 #include "graph/marks.h"
 #include "ops/indexing.h"
-#include "ops/windows.h"
+#include "ops/sampling.h"
 
 /* A list of one number stands for every axis. */
 static int64_t along(const aten_call *call, const char *name, int axis, int64_t fallback) {
@@ -134,6 +134,34 @@ static const node *max_pool_backward(aten_call *call) {
   return pull_results(call, windows, shares, &x, 1);
 }
 
+/* ---- Regions. A row of "rois" is an image's number and a box. */
+
+static const node *align_regions(const aten_call *call, const node *x) {
+  int64_t samples = given_integer(call, "sampling_ratio");
+  if (samples <= 0) raise_error(TN_ERROR_UNSUPPORTED, "the boxes decide its sampling_ratio");
+  const node *rows = given_tensor(call, "rois");
+  op_check_rank(rows, "the tensor of regions", 2, 2);
+  const expr *widths[] = {graph_number(call->graph, 1), graph_number(call->graph, 4)};
+  node_list parts = op_split(rows, 1, (expr_list){widths, 2, 2});
+  regions of = {parts.items[1],
+                op_cast(flattened(parts.items[0]), TN_I64),
+                given_real(call, "spatial_scale"),
+                {given_integer(call, "pooled_height"), given_integer(call, "pooled_width")},
+                given_flag(call, "aligned"),
+                samples};
+  return op_roi_align(x, &of, graph_number(call->graph, samples), false);
+}
+
+static const node *roi_align(aten_call *call) {
+  return align_regions(call, given_tensor(call, "input"));
+}
+
+static const node *roi_align_backward(aten_call *call) {
+  tn_dtype dtype = dtype_widened(result_dtype(call));
+  const node *x = node_watch(node_literal(call->graph, dtype, (scalar){0}, result_shape(call)));
+  return pull_results(call, align_regions(call, x), given_tensor(call, "grad"), &x, 1);
+}
+
 const aten_operator aten_images[] = {
     {"convolution", .translate = convolution_forward},
     {"convolution_backward", .translate = convolution_backward},
@@ -149,5 +177,7 @@ const aten_operator aten_images[] = {
     {"max_pool3d_with_indices adaptive_max_pool3d", max_pool, .number = 3},
     {"max_pool2d_with_indices_backward", max_pool_backward, .number = 2},
     {"max_pool3d_with_indices_backward", max_pool_backward, .number = 3},
+    {"torchvision.roi_align", .translate = roi_align},
+    {"torchvision._roi_align_backward", .translate = roi_align_backward},
     {0},
 };

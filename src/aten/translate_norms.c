@@ -143,29 +143,32 @@ static const node *moved_towards(const aten_call *call, const char *name, const 
                 op_multiply(op_squeeze_all(target), momentum));
 }
 
-/* The results are the value, the mean, the inverse deviation and the new running statistics. */
+static void update_running_moments(aten_call *call, const node *x, moments found) {
+  const node *count = op_reduced_count(x, all_but_channels(x));
+  const node *unbiased = op_multiply(found.variance, op_divide(count, op_plus(count, -1)));
+  set_result(call, 3, moved_towards(call, "running_mean", found.mean));
+  set_result(call, 4, moved_towards(call, "running_var", unbiased));
+}
+
+/* The results are the value, the mean, the inverse deviation and the new running statistics.
+ * Centring x leaves one vector to work out beforehand, where a scale and a shift would be two. */
 static const node *batch_norm(aten_call *call) {
   const node *x = wide(call, "input");
-  if (!given_flag(call, "training")) {
-    moments running = {given_tensor(call, "running_mean"), given_tensor(call, "running_var")};
-    set_result(call, 1, running.mean);
-    set_result(call, 2, inverse_deviation(call, op_widen(running.variance)));
-    set_result(call, 3, running.mean);
-    set_result(call, 4, running.variance);
-    return op_batch_norm(x, running, given_affine(call), given_real(call, "eps"));
-  }
   axis_set axes = all_but_channels(x);
-  const node *mean = op_mean(x, axes), *variance = op_variance(x, axes, 0);
-  if (wants_result(call, 3)) {
-    const node *count = op_reduced_count(x, axes);
-    const node *unbiased = op_multiply(variance, op_divide(count, op_plus(count, -1)));
-    set_result(call, 3, moved_towards(call, "running_mean", mean));
-    set_result(call, 4, moved_towards(call, "running_var", unbiased));
+  moments used;
+  if (given_flag(call, "training")) {
+    used = (moments){op_mean(x, axes), op_variance(x, axes, 0)};
+    if (wants_result(call, 3)) update_running_moments(call, x, used);
+  } else {
+    used = (moments){kept(call, "running_mean", x, axes), kept(call, "running_var", x, axes)};
+    set_result(call, 3, used.mean);
+    set_result(call, 4, used.variance);
   }
   affine after = op_along_channels(x, given_affine(call));
-  const node *inverse = inverse_deviation(call, variance);
+  const node *inverse = inverse_deviation(call, used.variance);
   after.scale = times_weight(inverse, after.scale);
-  return with_statistics(call, (normalized){op_affine(op_subtract(x, mean), after), mean, inverse});
+  const node *value = op_affine(op_subtract(x, used.mean), after);
+  return with_statistics(call, (normalized){value, used.mean, inverse});
 }
 
 /* The weight is constant along the sums, so those for the input serve the weight and the bias. */

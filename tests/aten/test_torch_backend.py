@@ -218,6 +218,27 @@ def test_foreach_optimisers(torch_device, kind):
     assert len(lowered[-1].parts) == 1
 
 
+@pytest.mark.parametrize("aligned", [False, pytest.param(True, marks=pytest.mark.long)])
+def test_roi_align_and_its_gradient(torch_device, aligned):
+    """One box reaches past the image, and one is smaller than a pixel."""
+    ops = pytest.importorskip("torchvision.ops")
+    x = torch.randn(2, 9, 11, 13, device=torch_device, requires_grad=True)
+    boxes = x.new_tensor([[1, 2.2, 3, 17, 15.5], [0, -6, -5, 31, 40], [1, 8, 8, 8.5, 8.2]])
+    align = ops.RoIAlign((3, 2), 0.5, 2, aligned)
+    results = [f(x, boxes) for f in (compiled(align), align)]
+    slopes = torch.randn_like(results[0])
+    assert_close(*[(y, torch.autograd.grad(y, x, slopes)) for y in results])
+
+
+def test_a_batch_norm_in_inference_costs_one_small_launch():
+    model = nn.Sequential(nn.Conv2d(4, 8, 1), nn.BatchNorm2d(8), nn.ReLU())
+    x = torch.randn(1, 4, 9, 9)
+    model(3 * x + 1)
+    with torch.no_grad(), tenter.inspecting() as reports:
+        assert_close(compiled(model.eval())(x), model(x))
+    assert len(reports[0]["kernels"]) == 2
+
+
 def test_what_tenter_lacks_runs_in_pytorch(torch_device):
     def function(x):
         return torch.linalg.inv(x.exp().t() + 9 * torch.eye(3, device=x.device)).cos().lgamma() + x
