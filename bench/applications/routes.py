@@ -51,4 +51,4 @@ class Exported:
         return results if len(results) > 1 else results[0]
 
 
-ROUTES = {"torch.compile": Compiled, "onnx": Exported}
+ROUTES: dict[str, type[Compiled | Exported]] = {"torch.compile": Compiled, "onnx": Exported}
