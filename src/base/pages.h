@@ -4,6 +4,10 @@
 
 #include <stddef.h>
 
+/* Reading a page of a file brings in those around it, up to this far. So a small part of a mapping
+ * is cheaper to copy than to keep reading. */
+enum { FAULT_REACH_BYTES = 2 << 20, SMALL_MAPPING_BYTES = 64 << 10 };
+
 /* Lets go of the pages that hold part of a read-only file mapping. They come back if read again. */
 void drop_pages(const void *bytes, size_t size_bytes);
 

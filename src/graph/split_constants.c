@@ -1,6 +1,7 @@
 /* main: f(x, expand(g(w)))  ->  set-up: g(w);  main: f(x, expand(prepared 0))
  *
  * Work on constants is done once, except where doing it in place is free or storing it is dear. */
+#include "base/pages.h"
 #include "graph/passes.h"
 #include "graph/survey.h"
 
@@ -43,7 +44,9 @@ static burden weigh(const node *x, const burden *burdens) {
 /* A permutation is not free: done once, it lets every run read along the rows. */
 static bool is_worth_preparing(const node *x, burden own, bool keep_weights_in_place) {
   if (x->op == OP_BARRIER) return true;
-  if (x->op == OP_WEIGHT) return !keep_weights_in_place;
+  if (x->op == OP_WEIGHT)
+    return !keep_weights_in_place ||
+           (x->as.weight->is_mapped && count_bytes(x) < SMALL_MAPPING_BYTES);
   if (x->op == OP_PERMUTE && x->inputs[0]->op == OP_BARRIER) return false; /* laid out on purpose */
   if (own.cost <= MOST_FREE_COST || (node_class(x) == CLASS_VIEW && x->op != OP_PERMUTE)) {
     return false;

@@ -20,6 +20,7 @@ typedef struct scheduler {
   update_plan updates;
   buffer **places;    /* by output: where it must end up */
   buffer **set_aside; /* by node id: a copy of an input that is both replaced and an output */
+  LIST(const weight *) released; /* the large ones */
 } scheduler;
 
 static buffer *list_buffer(scheduler *job, buffer *added) {
@@ -103,10 +104,25 @@ static void add_callback(scheduler *job, host_callback callback) {
   add_after(job, latest, (item){ITEM_CALLBACK, .callback = callback});
 }
 
-/* Follows the last reader of a weight, so that weights are never resident twice over. */
-static void release_weight(scheduler *job, const weight *done) {
-  if (!job->request->is_set_up || !done->is_mapped) return;
+static void add_drop(scheduler *job, const weight *done) {
   add_callback(job, (host_callback){"drop_pages", drop_pages, done->bytes, done->size_bytes});
+}
+
+/* Follows the last reader of a weight, so that weights are never resident twice over. Reading a
+ * page brings back those around it, so neighbours that went earlier go again. */
+static void release_weight(scheduler *job, const weight *done) {
+  enum { MOST_NEIGHBOURS = 32 };
+  if (!job->request->is_set_up || !done->is_mapped) return;
+  add_drop(job, done);
+  uintptr_t start = (uintptr_t)done->bytes - FAULT_REACH_BYTES;
+  uintptr_t end = (uintptr_t)done->bytes + done->size_bytes + FAULT_REACH_BYTES;
+  for (int i = (int)larger(0, job->released.count - MOST_NEIGHBOURS); i < job->released.count;
+       i++) {
+    const weight *earlier = job->released.items[i];
+    uintptr_t first = (uintptr_t)earlier->bytes;
+    if (first < end && first + earlier->size_bytes > start) add_drop(job, earlier);
+  }
+  if (done->size_bytes >= SMALL_MAPPING_BYTES) PUSH(job->fused.scratch, job->released, done);
 }
 
 /* ---- Buffers */
@@ -171,7 +187,8 @@ static void place_outputs(scheduler *job) {
     bool is_reached =
         job->request->is_set_up || place->is_resident || job->request->machine->shares_host_memory;
     if (job->buffers[x->id] || place->replaced || !is_reached) continue;
-    if (must_upload(job, x)) job->buffers[x->id] = upload(job, x, place);
+    if (must_upload(job, x) || (job->request->is_set_up && x->op == OP_WEIGHT))
+      job->buffers[x->id] = upload(job, x, place);
     if (node_class(x) != CLASS_STORED) job->buffers[x->id] = place;
   }
 }
