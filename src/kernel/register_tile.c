@@ -45,8 +45,10 @@ static void multiply_rows(builder *b, const tile_product *product, int64_t rows,
   const expr *first = expr_times(build_range(b, "run", runs), product->run);
   const expr *length = product->run ? build_number(b, product->run) : product->depth;
   bool is_odd = expr_is_constant(length) && length->constant % STEPS_UNROLLED;
-  const expr *step = expr_add(
-      first, build_unrolled_range(b, "k", length, is_odd || !is_usual ? 0 : STEPS_UNROLLED));
+  /* gcc keeps sums of pairs on the stack if it unrolls their loop. */
+  bool unrolls = is_usual && !is_odd && !product->is_paired;
+  const expr *step =
+      expr_add(first, build_unrolled_range(b, "k", length, unrolls ? STEPS_UNROLLED : 0));
   if (product->each_step) product->each_step(product->state, step);
   value *right[MOST_TILE_VECTORS];
   value *left = NULL;

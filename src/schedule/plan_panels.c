@@ -10,7 +10,7 @@ enum { MOST_TILE_ROWS = 12 };
 
 register_tile tile_of(int64_t vectors, tn_dtype dtype, const target *machine) {
   /* Integers are multiplied and added in two steps, which takes spare registers. */
-  int64_t free_registers = machine->vector_registers - vectors - (dtype == TN_I32 ? 3 : 1);
+  int64_t free_registers = machine->vector_registers - vectors - (dtype == TN_I32 ? 2 : 1);
   return (register_tile){smaller(free_registers / vectors, MOST_TILE_ROWS), vectors,
                          machine->vector_bytes / larger(4, dtype_bytes(dtype))};
 }
