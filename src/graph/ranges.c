@@ -22,6 +22,8 @@ static interval range_of_result(alu_op alu, interval a, interval b) {
   bool are_natural = a.min >= 0 && b.min >= 0;
   if (alu == ALU_ADD) return (interval){a.min + b.min, a.max + b.max};
   if (alu == ALU_SUB) return (interval){a.min - b.max, a.max - b.min};
+  if (alu == ALU_MAX) return (interval){larger(a.min, b.min), larger(a.max, b.max)};
+  if (alu == ALU_MIN) return (interval){smaller(a.min, b.min), smaller(a.max, b.max)};
   if (alu == ALU_MUL && are_natural) return (interval){0, saturating_multiply(a.max, b.max)};
   if (alu == ALU_AND && are_natural) return (interval){0, smaller(a.max, b.max)};
   if (alu == ALU_AND && (a.min >= 0 || b.min >= 0)) return (interval){0, (a.min >= 0 ? a : b).max};

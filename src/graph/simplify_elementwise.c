@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "graph/patterns.h"
+#include "graph/ranges.h"
 #include "graph/simplify_rules.h"
 
 static const node *fold_literals(const node *x) {
@@ -51,8 +52,18 @@ static bool is_idle_before(const node *cast, tn_dtype dtype) {
   return dtype_holds(cast->dtype, first) && !would_wrap;
 }
 
+/* i16(u8(x)) -> i16(x), for an i32 that fits. A cast back to the full width stays, because it tells
+ * a product that its operand is narrow. */
+static bool is_detour(const node *cast, tn_dtype dtype) {
+  if (cast->op != OP_CAST || !dtype_is(cast->dtype, INTEGER)) return false;
+  const node *first = cast->inputs[0];
+  if (first->dtype != TN_I32 || dtype != TN_I16) return false;
+  interval before = integer_range(first), after = integer_range(cast);
+  return before.min == after.min && before.max == after.max;
+}
+
 static const node *simplify_cast(const node *x, tn_dtype dtype) {
-  if (is_idle_before(x, dtype)) return node_cast(x->inputs[0], dtype);
+  if (is_idle_before(x, dtype) || is_detour(x, dtype)) return node_cast(x->inputs[0], dtype);
   const node *base = x;
   for (int i = 0; i < SIMPLIFY_REACH / 4 && node_class(base) == CLASS_VIEW; i++) {
     base = base->inputs[0];

@@ -53,8 +53,9 @@ const node *op_quantize(const node *x, quantized to, interval range, tn_dtype dt
   const node *steps = op_divide(op_cast(x, to.scale->dtype), op_broadcast_to(to.scale, x->shape));
   steps = op_round(op_widen(steps));
   if (to.zero) steps = op_add(steps, op_cast(to.zero, steps->dtype));
+  steps = op_cast(steps, TN_I32);
   steps = op_clip(steps, op_number(steps, (double)range.min), op_number(steps, (double)range.max));
-  return op_cast(op_cast(steps, TN_I32), dtype);
+  return op_cast(steps, dtype);
 }
 
 quantized op_quantize_to_fit(const node *x) {

@@ -13,6 +13,14 @@ def codes(m, *shape, dtype=np.uint8):
     return (m.values(*shape) * 40).astype(np.int32).astype(dtype)
 
 
+def check_weights(tenter, device, m):
+    """A CPU rounds what multiplies such weights to 16 bits, unless it is told not to."""
+    if device == "cpu":
+        check(tenter, device, m, tolerance=2e-3)
+    tenter.environment["TENTER_FIXED_POINT"] = "off"
+    check(tenter, device, m, tolerance=1e-4)
+
+
 def qdq_model():
     m = Builder()
 
@@ -44,6 +52,28 @@ def test_those_products_are_of_integers(tenter):
     assert all("i32" in line and "f32" not in line for line in products)
 
 
+def test_codes_saturate_on_their_way_into_a_product(tenter, device):
+    m = Builder()
+    x = m.input(np.float32([[-np.inf, -3e9, -128.5, -0.5, 1.5, 134.5, 135.5, 3e9, np.inf]] * 2))
+    for zero in (np.uint8(120), np.int8(-8)):
+        m.output(m.MatMulInteger(m.QuantizeLinear(x, 1.0, zero), np.eye(9, dtype=zero.dtype), zero))
+    check(tenter, device, m, [np.int32([[-120, -120, -120, 0, 2, 134, 135, 135, 135]] * 2)] * 2)
+
+
+def test_quantised_weights_stay_codes(tenter):
+    m = Builder(opset=21)
+    x, scales = m.random(1, 64), m.values(32, 2)
+    sizes = {"K": 64, "N": 32, "block_size": 32}
+    m.output(m.MatMulNBits(x, codes(m, 32, 2, 16), scales, codes(m, 32, 1), **sizes, **MICROSOFT))
+    weights, zeros = (codes(m, rows, 32, dtype=ml_dtypes.int4) for rows in (64, 2))
+    m.output(m.MatMul(x, m.DequantizeLinear(weights, scales.T, zeros, axis=0, block_size=32)))
+    m.output(m.MatMul(x, m.DequantizeLinear(codes(m, 64, 32), scales[:, 0], codes(m, 32))))
+    for output in m.outputs[:]:
+        m.outputs = [output]
+        listing = tenter.output_of("compile", *tenter.arguments(m.model()), "--depth", "graph")
+        assert "contract_codes" in listing
+
+
 def test_the_runtimes_own_quantised_operators(tenter, device):
     m = Builder()
     a, b, x = m.input(codes(m, 3, 20)), codes(m, 20, 6), m.random(3, 20)
@@ -66,7 +96,7 @@ def test_weights_of_few_bits(tenter, device, bits, has_zeros):
     packed, scales = codes(m, columns, blocks, block * bits // 8), m.values(columns, blocks) / 50
     sizes = {"K": depth, "N": columns, "bits": bits, "block_size": block}
     m.output(m.MatMulNBits(m.random(2, 3, depth), packed, scales, zeros, **sizes, **MICROSOFT))
-    check(tenter, device, m, tolerance=1e-4)
+    check_weights(tenter, device, m)
 
 
 def test_weights_of_few_bits_in_any_order(tenter, device):
@@ -74,7 +104,7 @@ def test_weights_of_few_bits_in_any_order(tenter, device):
     arguments = [codes(m, 12, 2, 8), m.values(12, 2) / 50, None, np.int32([1, 0] * 16)]
     sizes = {"K": 32, "N": 12, "block_size": 16}
     m.output(m.MatMulNBits(m.random(3, 32), *arguments, **sizes, **MICROSOFT))
-    check(tenter, device, m, tolerance=1e-4)
+    check_weights(tenter, device, m)
 
 
 def test_weights_that_are_quantised_alone(tenter, device):
@@ -91,7 +121,7 @@ def test_weights_that_are_quantised_alone(tenter, device):
             scales = m.values(*dims) / 50
             floats = m.DequantizeLinear(weights, scales, zeros, axis=axis, block_size=block)
             m.output(m.Gemm(x, floats, transB=axis if block else 0))
-    check(tenter, device, m, tolerance=1e-4)
+    check_weights(tenter, device, m)
 
 
 @pytest.mark.parametrize("name", ["e4m3fn", "e4m3fnuz", "e5m2", "e5m2fnuz"])
