@@ -16,7 +16,8 @@ COMPILE = MAKEFLAGS=--no-print-directory cmake --build $(BUILD) --parallel $(JOB
 PYTEST = -m pytest -q --junitxml=$(BUILD)/$@.xml $(PYTEST_FLAGS)
 BUILD_PACKAGES = gcc libc6-dev binutils cmake libxxhash-dev libjansson-dev libstb-dev zlib1g-dev
 TEST_PACKAGES = $(BUILD_PACKAGES) g++ libcmocka-dev locales python3-dev python3-venv dataset-fashion-mnist graphviz chromium \
-  libpcre2-8-0 libutf8proc-dev clang pkg-config libllvm15 ocl-icd-libopencl1 pocl-opencl-icd
+  libpcre2-8-0 libutf8proc-dev clang pkg-config libllvm15 ocl-icd-libopencl1 pocl-opencl-icd \
+  openmpi-bin mpich iproute2
 CROSS_PACKAGES = qemu-user gcc-aarch64-linux-gnu libc6-dev-arm64-cross gcc-arm-linux-gnueabihf \
   libc6-dev-armhf-cross
 FULL_PACKAGES = $(CROSS_PACKAGES) python-matplotlib-data

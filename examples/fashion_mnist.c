@@ -148,9 +148,9 @@ static int example_at(stream *from, int64_t position) {
   return from->order[position % from->data.count];
 }
 
-static void fill_batch(dataset batch, stream *from, int64_t step) {
+static void fill_batch(dataset batch, stream *from, int64_t position) {
   for (int n = 0; n < batch.count; n++) {
-    int example = example_at(from, step * batch.count + n);
+    int example = example_at(from, position + n);
     memcpy(batch.images[n], from->data.images[example], sizeof *batch.images);
     batch.labels[n] = from->data.labels[example];
   }
@@ -162,7 +162,7 @@ typedef struct settings {
   int steps, batch, seed;
   double rate;
   const char *data, *checkpoint;
-  bool is_timed;
+  bool is_timed, is_sharded;
 } settings;
 
 /* A short run is the start of a full one, so that it can be resumed with more steps. */
@@ -172,6 +172,7 @@ static double learning_rate(const settings *run, int64_t step) {
 }
 
 static void train(tn_context *context, tn_module *net, dataset data, const settings *run) {
+  rows own = distribute(context, net, run->batch, run->is_sharded);
   learner my = {net,
                 tn_optimizer_create(net, TN_ADAMW, (tn_optimizer_options){.weight_decay = 0.1})};
   if (!my.optimizer) quit(FAILED, "%s", tn_error_message(context));
@@ -183,13 +184,13 @@ static void train(tn_context *context, tn_module *net, dataset data, const setti
   resume(context, run->checkpoint, state);
 
   stream examples = {data, -1, allocate((size_t)data.count, sizeof(int))};
-  dataset batch = {run->batch, allocate((size_t)run->batch, sizeof *batch.images),
-                   allocate((size_t)run->batch, 1)};
+  dataset batch = {(int)own.count, allocate((size_t)own.count, sizeof *batch.images),
+                   allocate((size_t)own.count, 1)};
   progress bar = start_progress(run->steps);
   while (step < run->steps) {
     tn_scope_begin(context);
     tn_tensor *inputs[3], *batch_loss;
-    fill_batch(batch, &examples, step);
+    fill_batch(batch, &examples, step * run->batch + own.first);
     upload(context, batch, 0, batch.count, inputs);
     inputs[2] = tn_scalar(context, TN_F32, learning_rate(run, step));
     check(context, tn_jit_call(jit, (tn_list){inputs, 3}, &batch_loss));
@@ -198,7 +199,8 @@ static void train(tn_context *context, tn_module *net, dataset data, const setti
     if (step % SAVE_PERIOD == 0 && step < run->steps) save(context, run->checkpoint, state);
   }
   save(context, run->checkpoint, state);
-  if (run->is_timed) printf("median_step_ms=%.3f\n", 1e3 * median_step_seconds(bar));
+  if (run->is_timed && is_first_rank())
+    printf("median_step_ms=%.3f\n", 1e3 * median_step_seconds(bar));
   free_dataset(batch);
   free(examples.order);
   tn_jit_free(jit);
@@ -229,16 +231,18 @@ int main(int argc, char **argv) {
       {"data", "the folder of the four IDX files", .text = &run.data},
       {"checkpoint", "a file to resume from, if it exists, and to save to",
        .text = &run.checkpoint},
+      {"shard", "under mpirun, give each rank a part of the optimiser", .is_on = &run.is_sharded},
       {"time", "print the median time of a step", .is_on = &run.is_timed},
       {0},
   };
   tn_context *context = tn_context_create();
   read_flags(context, "usage: fashion_mnist [--FLAG VALUE]...", flags, argc, argv);
+  check(context, tn_world_join(context));
   dataset training = read_dataset(run.data, "train"), testing = read_dataset(run.data, "t10k");
 
   tn_module *net = build_network(context, run.seed);
   train(context, net, training, &run);
-  test(context, net, testing);
+  if (is_first_rank()) test(context, net, testing);
 
   free_dataset(training);
   free_dataset(testing);

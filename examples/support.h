@@ -1,4 +1,4 @@
-/* What the training examples share: failure, flags, resuming and a progress bar. */
+/* What the training examples share: failure, flags, ranks, resuming and a progress bar. */
 #ifndef EXAMPLES_SUPPORT_H
 #define EXAMPLES_SUPPORT_H
 
@@ -150,6 +150,24 @@ static inline void read_flags(tn_context *context, const char *usage, const flag
   check(context, tn_read_short_names(context));
 }
 
+/* ---- Ranks. Without mpirun there is one, and it has the whole batch. */
+
+typedef struct rows {
+  int64_t first, count;
+} rows;
+
+static inline bool is_first_rank(void) {
+  return tn_world_rank() == 0;
+}
+
+/* Returns this rank's part of each batch. */
+static inline rows distribute(tn_context *context, tn_module *model, int batch, bool is_sharded) {
+  rows own = {0};
+  check(context, tn_module_distribute(model, (tn_distribution){.shard_optimizer = is_sharded}));
+  check(context, tn_world_split(context, batch, &own.first, &own.count));
+  return own;
+}
+
 /* ---- Resuming */
 
 static inline void save(tn_context *context, const char *path, tn_checkpoint state) {
@@ -214,7 +232,7 @@ static inline void show_progress(progress *bar, int done, double loss) {
   bar->loss += (loss - bar->loss) / fmin(bar->taken, 20);
   bool is_drawn = has_terminal();
   bool is_due = is_drawn ? now - bar->shown_time > 0.1 : done % ((bar->steps + 9) / 10) == 0;
-  if (!is_due && done < bar->steps) return;
+  if (!is_first_rank() || (!is_due && done < bar->steps)) return;
   bar->shown_time = now;
   double seconds = median_step_seconds(*bar);
   erase_line();

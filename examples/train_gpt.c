@@ -7,7 +7,7 @@ typedef struct settings {
   int layers, width, heads, context, vocabulary, batch, steps, seed, sample;
   double rate, dropout, temperature;
   const char *data, *size, *checkpoint;
-  bool uses_bf16, is_timed;
+  bool uses_bf16, is_timed, is_sharded;
 } settings;
 
 /* ---- The model: GPT-2's, with the norms before each branch and one matrix for both ends */
@@ -120,11 +120,13 @@ static corpus read_text(const char *path, int context) {
 }
 
 /* They depend on the step alone, so that a resumed run meets the same ones. */
-static tn_tensor *passages(tn_context *context, corpus text, const settings *run, int64_t step) {
-  const int64_t shape[] = {run->batch, run->context + 1};
+static tn_tensor *passages(tn_context *context, corpus text, const settings *run, rows own,
+                           int64_t step) {
+  const int64_t shape[] = {own.count, run->context + 1};
   uint8_t *bytes = allocate((size_t)shape[0], (size_t)shape[1]);
-  for (int n = 0; n < run->batch; n++) {
-    size_t start = scramble((uint64_t)(step * run->batch + n)) % (text.length - run->context);
+  for (int n = 0; n < own.count; n++) {
+    size_t start =
+        scramble((uint64_t)(step * run->batch + own.first + n)) % (text.length - run->context);
     memcpy(bytes + n * shape[1], text.bytes + start, (size_t)shape[1]);
   }
   tn_tensor *batch = tn_from_array(context, &(tn_array){TN_U8, 2, shape, bytes});
@@ -146,6 +148,7 @@ static double learning_rate(const settings *run, int64_t step) {
 }
 
 static progress train(tn_context *context, gpt *model, corpus text, const settings *run) {
+  rows own = distribute(context, model->root, run->batch, run->is_sharded);
   tn_optimizer_options options = {
       .beta2 = 0.95, .weight_decay = 0.1, .decays = is_matrix, .max_gradient_norm = 1};
   model->optimizer = tn_optimizer_create(model->root, TN_ADAMW, options);
@@ -162,13 +165,14 @@ static progress train(tn_context *context, gpt *model, corpus text, const settin
     tn_scope_begin(context);
     tn_tensor *rate = tn_scalar(context, TN_F32, learning_rate(run, step)), *batch_loss;
     check(context,
-          tn_jit_call(jit, TN_LIST(passages(context, text, run, step), rate), &batch_loss));
+          tn_jit_call(jit, TN_LIST(passages(context, text, run, own, step), rate), &batch_loss));
     show_progress(&bar, (int)++step, tn_item(batch_loss));
     tn_scope_end(context);
     if (step % SAVE_PERIOD == 0 && step < run->steps) save(context, run->checkpoint, state);
   }
   save(context, run->checkpoint, state);
-  if (run->is_timed) printf("median_step_ms=%.3f\n", 1e3 * median_step_seconds(bar));
+  if (run->is_timed && is_first_rank())
+    printf("median_step_ms=%.3f\n", 1e3 * median_step_seconds(bar));
   tn_jit_free(jit);
   return bar;
 }
@@ -228,6 +232,7 @@ static settings read_settings(tn_context *context, int argc, char **argv) {
       {"temperature", "of the sample", .real = &run.temperature},
       {"checkpoint", "a file to resume from, if it exists, and to save to",
        .text = &run.checkpoint},
+      {"shard", "under mpirun, give each rank a part of the optimiser", .is_on = &run.is_sharded},
       {"time", "print the median time of a step", .is_on = &run.is_timed},
       {0},
   };
@@ -250,12 +255,13 @@ static settings read_settings(tn_context *context, int argc, char **argv) {
 int main(int argc, char **argv) {
   tn_context *context = tn_context_create();
   settings run = read_settings(context, argc, argv);
+  check(context, tn_world_join(context));
   corpus text = read_text(run.data, run.context);
 
   gpt model = build_gpt(context, &run);
   progress bar = train(context, &model, text, &run);
-  print_sample(context, &model, text, &run);
-  if (bar.taken) printf("loss=%.6f\n", bar.loss);
+  if (is_first_rank()) print_sample(context, &model, text, &run);
+  if (is_first_rank() && bar.taken) printf("loss=%.6f\n", bar.loss);
 
   free(model.blocks);
   free(text.bytes);

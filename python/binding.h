@@ -120,6 +120,7 @@ bool add_exports(PyObject *module);
 bool add_kernels(PyObject *module);
 bool add_models(PyObject *module);
 bool add_reports(PyObject *module);
+bool add_world(PyObject *module);
 bool add_session(PyObject *module);
 bool add_tensors(PyObject *module);
 bool add_operations(PyObject *module);

@@ -81,6 +81,7 @@ static tn_pool_options pool_of(const call *c) {
   X(permutation, 1, "n", T(0), N(0))                                                               \
   X(dropout, 2, "d", T(0), T(1), D(0))                                                             \
   X(to_device, 1, "t", T(0), c->rest[0].text)                                                      \
+  ALONG(X, all_reduce) UNARY(X, all_gather) UNARY(X, reduce_scatter) ALONG(X, broadcast_from)      \
   UNARY(X, variable) UNARY(X, snapshot) UNARY(X, copy) UNARY(X, stop_gradient)                     \
   ALONG(X, length) ALONG(X, cast)                                                                  \
   BINARY(X, add) BINARY(X, subtract) BINARY(X, multiply) BINARY(X, divide) BINARY(X, floor_divide) \

@@ -16,6 +16,7 @@
 #include "tenter/checkpoint.h"
 #include "tenter/context.h"
 #include "tenter/device.h"
+#include "tenter/distributed.h"
 #include "tenter/export.h"
 #include "tenter/jit.h"
 #include "tenter/kernel.h"

@@ -2,6 +2,16 @@
 
 from tenter import _native
 from tenter._config import CompilerConfig, FallbackWarning, refresh
+from tenter._distributed import (
+    all_gather,
+    all_reduce,
+    broadcast_from,
+    reduce_scatter,
+    world_join,
+    world_rank,
+    world_size,
+    world_split,
+)
 from tenter._errors import (
     ArgumentError,
     CompilerError,
@@ -174,6 +184,8 @@ __all__ = [
     "adaptive_average_pool",
     "adaptive_max_pool",
     "all",
+    "all_gather",
+    "all_reduce",
     "any",
     "arange",
     "argmax",
@@ -187,6 +199,7 @@ __all__ = [
     "average_pool",
     "batch_norm",
     "binary_cross_entropy",
+    "broadcast_from",
     "call_host",
     "ceil",
     "check_gradients",
@@ -257,6 +270,7 @@ __all__ = [
     "random_state",
     "reciprocal",
     "recompute",
+    "reduce_scatter",
     "refresh",
     "relu",
     "resize",
@@ -296,6 +310,10 @@ __all__ = [
     "vjp",
     "vmap",
     "where",
+    "world_join",
+    "world_rank",
+    "world_size",
+    "world_split",
     "zeros",
     "zeros_like",
 ]

@@ -72,6 +72,10 @@ typedef LIST(dim_range) dim_ranges;
   X(lazy, SWITCH, bool, "on|off", "on", "off evaluates each operation at once, by itself")         \
   X(jit, SWITCH, bool, "on|off", "on", "off replays neither traced functions nor CUDA graphs")     \
   X(in_place, SWITCH, bool, "on|off", "on", "update variables in place where that is safe")        \
+  X(mpi, TEXT, const char *, "PATH", "",                                                           \
+    "the MPI library of a job; empty finds the one that goes with the launcher")                   \
+  X(timeline, TEXT, const char *, "PATH", "",                                                      \
+    "trace a job's kernels and collectives into PATH.RANK.json, for Perfetto")                     \
   X(prefix, TEXT, const char *, "NAME", "model", "what the names in an export start with")         \
   X(inline_parameters, SWITCH, bool, "on|off", "off",                                              \
     "put the weights inside an export, or bind them into a torch.compile program")                 \

@@ -52,6 +52,7 @@ static const struct graph_pass {
   void (*anywhere)(function *);
   void (*for_target)(function *, const schedule_request *);
 } graph_passes[] = {
+    {"bucket-collectives", 0, 4, .anywhere = bucket_collectives},
     {"simplify", 0, 4, .anywhere = simplify_graph},
     {"find-attention", 4, 4, .anywhere = find_attention},
     {"fold-scales", 3, 4, .anywhere = fold_scales},

@@ -75,6 +75,16 @@ static void add_launches(translation *job, const item *from, const kernel_librar
   }
 }
 
+static const exchange *exchange_for(const translation *job, const bucket *of) {
+  exchange *made = NEW(job->memory, exchange);
+  *made = (exchange){of->number, of->how, .dtype = of->members.items[0].from->dtype};
+  FOR_EACH (member, of->members) {
+    transfer slots = {job->slots[member->from->id], job->slots[member->to->id]};
+    PUSH(job->memory, made->members, (exchange_member){slots, &member->from->layout.dims});
+  }
+  return made;
+}
+
 static void add_steps(translation *job, const item *of, const kernel_library *library) {
   step added;
   switch (of->kind) {
@@ -83,6 +93,8 @@ static void add_steps(translation *job, const item *of, const kernel_library *li
       added = (step){STEP_TRANSFER, .transfer = {job->slots[of->transfer.from->id],
                                                  job->slots[of->transfer.to->id]}};
       break;
+    case ITEM_START: added = (step){STEP_START, .exchange = exchange_for(job, of->bucket)}; break;
+    case ITEM_WAIT: added = (step){STEP_WAIT, .exchange = exchange_for(job, of->bucket)}; break;
     case ITEM_SYNC: added = (step){STEP_SYNC, .sync = of->sync}; break;
     case ITEM_CALLBACK: added = (step){STEP_CALLBACK, .callback = of->callback}; break;
   }

@@ -4,7 +4,9 @@
 
 #include "graph/patterns.h"
 #include "ops/activations.h"
+#include "ops/collectives.h"
 #include "ops/indexing.h"
+#include "runtime/world/world.h"
 #include "transform/transform.h"
 
 /* `value` comes from the stopped inputs. */
@@ -152,40 +154,53 @@ const node *differentiable_first_max(const node *x, axis_set axes) {
 
 enum { NORM_X, NORM_MEAN, NORM_INVERSE_DEVIATION, NORM_SCALE, NORM_SHIFT, NORM_INPUTS };
 
+/* Moments over all ranks come with one more input, the count. The sums then go over the ranks too,
+ * but not on their way to the scale and the shift, whose gradients stay this rank's own. */
+enum { NORM_COUNT = NORM_INPUTS };
+
 static void apply_standardize(void *state, const gradient_call *call, const node **gradients) {
   (void)state;
   const node *const *given = call->inputs.items;
   const node *gradient = call->cotangents.items[0];
   const node *inverse = given[NORM_INVERSE_DEVIATION];
   axis_set axes = short_axes(inverse);
-  const node *count = op_reduced_count(gradient, axes);
+  bool is_pooled = call->inputs.count > NORM_COUNT;
+  standing place = is_pooled ? world_standing() : (standing){0};
+  const node *count = is_pooled ? given[NORM_COUNT] : op_reduced_count(gradient, axes);
   /* Mirrored, so that it is not the forward pass's node, which would then be stored. */
   const node *below = op_subtract(given[NORM_MEAN], given[NORM_X]);
   const node *against = op_multiply(op_sum(op_multiply(gradient, below), axes), inverse);
   gradients[NORM_SHIFT] = op_sum(gradient, axes);
   gradients[NORM_SCALE] = op_negate(against);
-  const node *slope = op_divide(op_multiply(against, inverse), count);
-  const node *trend = op_add(op_multiply(below, slope), op_divide(gradients[NORM_SHIFT], count));
+  const node *slope = op_divide(op_multiply(op_sum_ranks(against, place), inverse), count);
+  const node *trend = op_add(op_multiply(below, slope),
+                             op_divide(op_sum_ranks(gradients[NORM_SHIFT], place), count));
   gradients[NORM_X] =
       op_multiply(op_subtract(gradient, trend), op_multiply(inverse, given[NORM_SCALE]));
 }
 
 /* The passes drop a factor of 1 and an addend of -0. */
-const node *differentiable_standardize(const node *x, axis_set axes, affine after, double epsilon) {
+const node *differentiable_standardize_by(const node *x, normalized by, const node *count,
+                                          affine after) {
   static const gradient_rule rule = {apply_standardize, NULL};
-  normalized own = op_layer_norm(x, axes, (affine){0}, epsilon);
-  const node *inputs[NORM_INPUTS] = {
+  const node *inputs[] = {
       [NORM_X] = x,
-      [NORM_MEAN] = own.mean,
-      [NORM_INVERSE_DEVIATION] = own.inverse_deviation,
-      [NORM_SCALE] = op_broadcast_to(after.scale ? after.scale : op_number(x, 1), own.mean->shape),
+      [NORM_MEAN] = by.mean,
+      [NORM_INVERSE_DEVIATION] = by.inverse_deviation,
+      [NORM_SCALE] = op_broadcast_to(after.scale ? after.scale : op_number(x, 1), by.mean->shape),
       [NORM_SHIFT] =
-          op_broadcast_to(after.shift ? after.shift : op_number(x, -0.0), own.mean->shape),
+          op_broadcast_to(after.shift ? after.shift : op_number(x, -0.0), by.mean->shape),
+      [NORM_COUNT] = count,
   };
   const node *stopped[NORM_INPUTS];
   for (int i = 0; i < NORM_INPUTS; i++) stopped[i] = node_stop_gradient(inputs[i]);
   const node *centred = op_subtract(stopped[NORM_X], stopped[NORM_MEAN]);
   const node *factor = op_multiply(stopped[NORM_INVERSE_DEVIATION], stopped[NORM_SCALE]);
   const node *value = op_add(op_multiply(centred, factor), stopped[NORM_SHIFT]);
-  return with_rule(value, NODES(inputs, NORM_INPUTS), &rule);
+  return with_rule(value, NODES(inputs, NORM_INPUTS + (count != NULL)), &rule);
+}
+
+const node *differentiable_standardize(const node *x, axis_set axes, affine after, double epsilon) {
+  return differentiable_standardize_by(x, op_layer_norm(x, axes, (affine){0}, epsilon), NULL,
+                                       after);
 }

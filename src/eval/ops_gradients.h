@@ -35,4 +35,8 @@ reduction_op differentiable_first_max;
  * and shift, which may be NULL, are constant along those. */
 const node *differentiable_standardize(const node *x, axis_set axes, affine after, double epsilon);
 
+/* The same, given the moments. With a count, they are those of so many values on all the ranks. */
+const node *differentiable_standardize_by(const node *x, normalized by, const node *count,
+                                          affine after);
+
 #endif

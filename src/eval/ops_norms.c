@@ -1,8 +1,11 @@
 /* Softmax and the norms. Half types are computed in f32. */
+#include "eval/collectives.h"
 #include "eval/ops_gradients.h"
 #include "eval/ops_support.h"
 #include "graph/marks.h"
 #include "graph/patterns.h"
+#include "ops/collectives.h"
+#include "runtime/world/world.h"
 
 /* ---- Softmax */
 
@@ -112,10 +115,8 @@ static void move_towards(const operation *call, int number, const char *role, co
 }
 
 /* The running variance is that of a sample. */
-static void track_moments(const operation *call, axis_set axes) {
+static void track_moments(const operation *call, moments own, const node *count) {
   const node *x = call->operands[INPUT];
-  moments own = op_batch_moments(x);
-  const node *count = op_reduced_count(op_widen(x), axes);
   if (is_literal(count, 0) || is_literal(count, 1)) {
     raise_error(TN_ERROR_ARGUMENT, "training needs more than one value a channel, but has %s",
                 op_describe(x));
@@ -138,14 +139,38 @@ static const node *build_batch_norm(const operation *call) {
   }
   axis_set axes = op_axes_from(0, node_rank(x)) & ~AXIS(1);
   affine after = op_along_channels(x, affine_of(call));
-  if (running.mean) track_moments(call, axes);
+  if (running.mean) track_moments(call, op_batch_moments(x), op_reduced_count(op_widen(x), axes));
   return op_cast(differentiable_standardize(op_widen(x), axes, after, options->epsilon), x->dtype);
+}
+
+/* For training, with running moments. */
+static const node *build_pooled_batch_norm(const operation *call) {
+  const tn_batch_norm_options *options = call->arguments;
+  const node *x = checked_input(call, 2, options->epsilon), *wide = op_widen(x);
+  int rank = node_rank(x);
+  const node *count = op_reduced_count(wide, op_axes_from(0, rank) & ~AXIS(1));
+  moments all = op_pool_moments(op_batch_moments(x), &count, world_standing());
+  track_moments(call, all, count);
+  const node *inverse = op_reciprocal(op_sqrt(op_plus(all.variance, options->epsilon)));
+  normalized by = {NULL, op_along(all.mean, 1, rank), op_along(inverse, 1, rank)};
+  affine after = op_along_channels(x, affine_of(call));
+  return op_cast(differentiable_standardize_by(wide, by, count, after), x->dtype);
+}
+
+static tn_tensor *normalize_batch(operation_body *body, tn_tensor *x, tn_tensor *weight,
+                                  tn_tensor *bias, tn_batch_norm_options options) {
+  if (options.momentum == 0) options.momentum = 0.1;
+  if (options.epsilon == 0) options.epsilon = 1e-5;
+  tn_list operands = TN_LIST(x, weight, bias, options.running_mean, options.running_variance);
+  return operate_with_optional("batch_norm", operands, 1, body, &options);
 }
 
 tn_tensor *tn_batch_norm(tn_tensor *x, tn_tensor *weight, tn_tensor *bias,
                          tn_batch_norm_options options) {
-  if (options.momentum == 0) options.momentum = 0.1;
-  if (options.epsilon == 0) options.epsilon = 1e-5;
-  tn_list operands = TN_LIST(x, weight, bias, options.running_mean, options.running_variance);
-  return operate_with_optional("batch_norm", operands, 1, build_batch_norm, &options);
+  return normalize_batch(build_batch_norm, x, weight, bias, options);
+}
+
+tn_tensor *batch_norm_over_ranks(tn_tensor *x, tn_tensor *weight, tn_tensor *bias,
+                                 tn_batch_norm_options options) {
+  return normalize_batch(build_pooled_batch_norm, x, weight, bias, options);
 }

@@ -7,6 +7,7 @@
 #include "graph/origin.h"
 #include "inspect/inspect.h"
 #include "reference/reference.h"
+#include "runtime/world/world.h"
 
 typedef struct observer {
   const routine *in;
@@ -307,7 +308,8 @@ static _Noreturn void blame_largest(const routine *code, const failure *caught, 
 }
 
 static void interpret(routine *code, void *const *addresses, arena *scratch) {
-  reference_request request = {.sizes = code->sizes, .inputs = (const void *const *)addresses};
+  reference_request request = {code->sizes, (const void *const *)addresses,
+                               .exchange = world_exchange};
   code->interpreted = reference_evaluate(&code->main, &request, scratch);
   for (int i = 0; i < code->main.outputs.count; i++) {
     const destination *to = &code->destinations[i];

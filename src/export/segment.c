@@ -119,6 +119,8 @@ static void add_steps(const translation *job, int first, int end) {
       case STEP_LAUNCH: add_launch(job, &next->launch, next->guard); break;
       case STEP_TRANSFER: add_transfer(job, next->transfer, next->guard); break;
       case STEP_SYNC: break;
+      case STEP_START:
+      case STEP_WAIT: raise_error(TN_ERROR_UNSUPPORTED, "a collective cannot be exported");
       case STEP_CALLBACK:
         raise_error(TN_ERROR_UNSUPPORTED, "the host callback %s cannot be exported",
                     quoted_string(job->to->memory, next->callback.name));

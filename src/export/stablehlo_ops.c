@@ -443,6 +443,7 @@ static hlo_value write_node(hlo_writer *to, const node *x, const hlo_value *in) 
     case OP_REDUCE: return reduce(to, x);
     case OP_SCAN: return scan(to, x, in[0]);
     case OP_SORT: return sort(to, x, in[0]);
+    case OP_COLLECTIVE: raise_error(TN_ERROR_UNSUPPORTED, "a collective cannot be exported");
     case OP_CUSTOM: raise_error(TN_ERROR_UNSUPPORTED, "a user's kernel has no StableHLO form");
     case OP_SCATTER: return scatter(to, x, in);
     case OP_CONTRACT: return contract(to, x, in);

@@ -139,6 +139,7 @@ int node_portable_signature(const node *of, int64_t words[MOST_PORTABLE_WORDS]) 
   const expr *size = attribute ? *attribute : &ANY_SIZE;
   if (!expr_is_constant(size) || !shape_is_constant(of->shape)) return 0;
   if (attribute) *attribute = &ANY_SIZE;
+  if (of->op == OP_COLLECTIVE) draft.as.collective.number = 0;
   node_signature(&draft, words);
   words[1] = node_rank(of); /* in place of the shape's address */
   int count = SIGNATURE_WORDS;

@@ -109,6 +109,7 @@ static void spell_attributes(const node *of, int64_t words[ATTRIBUTE_WORDS]) {
     case OP_CONTRACT: memcpy(words, &as->contract, sizeof as->contract); break;
     case OP_PACK_CODES:
     case OP_CONTRACT_CODES: memcpy(words, &as->coding, sizeof as->coding); break;
+    case OP_COLLECTIVE: memcpy(words, &as->collective, sizeof as->collective); break;
     case OP_CONVOLVE: memcpy(words, &as->convolve, sizeof as->convolve); break;
     case OP_ATTENTION:
       SPELL((scalar){.real = as->attention.scale}.integer, as->attention.zero_void_rows);
@@ -204,6 +205,7 @@ op_class node_class(const node *of) {
 }
 
 const char *node_name(const node *of) {
+  if (of->op == OP_COLLECTIVE) return collective_name(of->as.collective.how.kind);
   return of->op == OP_ALU ? alu_ops[of->as.alu].name : op_name(of->op);
 }
 

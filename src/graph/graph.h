@@ -8,6 +8,7 @@
 #define TENTER_GRAPH_GRAPH_H
 
 #include "base/alu.h"
+#include "base/collective.h"
 #include "base/shape.h"
 
 typedef enum op_class {
@@ -51,6 +52,7 @@ typedef enum op_class {
   X(CONVOLVE, "convolve", ANCHOR)             \
   X(ATTENTION, "attention", ANCHOR)           \
   X(ATTENTION_PART, "attention_part", ANCHOR) \
+  X(COLLECTIVE, "collective", ANCHOR)         \
   X(CUSTOM, "custom", ANCHOR)
 
 typedef enum op {
@@ -141,6 +143,14 @@ typedef struct custom_kernel {
   int threads, number_count;
 } custom_kernel;
 
+/* This process's part in a collective. */
+typedef struct participation {
+  collective how;
+  standing place;
+  int number; /* sets it apart, since other ranks may not find two of them equal */
+  int turn;   /* from bucket_collectives */
+} participation;
+
 typedef union attributes {
   int number;           /* INPUT, PREPARED */
   const weight *weight; /* WEIGHT */
@@ -189,6 +199,7 @@ typedef union attributes {
   convolution convolve;
   attention attention;
   mark mark;
+  participation collective;
   const custom_kernel *custom;
 } attributes;
 
@@ -392,6 +403,10 @@ const node *spell_out_attention(const node *whole);
 /* Its inputs are stored, row-major, and nothing is fused with it. */
 const node *node_custom(graph *owner, const custom_kernel *kernel, node_list inputs, tn_dtype dtype,
                         const shape *dims);
+
+/* Every rank gives an x of the same dtype and shape. For a REDUCE_SCATTER, which adds, the first
+ * axis counts the ranks. Only types of 4 or 8 bytes are reduced. */
+const node *node_collective(const node *x, participation part);
 
 /* ---- Permutations */
 

@@ -406,3 +406,14 @@ const node *node_custom(graph *owner, const custom_kernel *kernel, node_list inp
   return MAKE(owner, OP_CUSTOM, dtype, dims, .input_count = inputs.count, .inputs = inputs.items,
               .as.custom = kernel);
 }
+
+const node *node_collective(const node *x, participation part) {
+  ENSURE(!collective_reduces(part.how) || dtype_bytes(x->dtype) >= 4);
+  shape dims = *x->shape;
+  if (part.how.kind == ALL_GATHER) dims.dims[0] = expr_times(dims.dims[0], part.place.size);
+  if (part.how.kind == REDUCE_SCATTER) {
+    ENSURE(part.how.by == ALU_ADD && expr_is(dims.dims[0], part.place.size));
+    dims.dims[0] = graph_number(x->graph, 1);
+  }
+  return MAKE_FROM(x, OP_COLLECTIVE, &dims, .as.collective = part);
+}

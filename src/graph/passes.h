@@ -7,6 +7,9 @@
 
 #include "graph/function.h"
 
+/* Decides which collectives travel together, and in which order. */
+void bucket_collectives(function *whole);
+
 /* Collapses views, folds literals and applies exact identities. Afterwards only literals have a
  * constant axis of length 0. It also tidies up after the other passes. */
 void simplify_graph(function *whole);

@@ -78,6 +78,13 @@ static void print_attributes(text *out, const function *whole, const node *of) {
       break;
     case OP_REDUCE: print_axis_set(out, as->reduce.axes); break;
     case OP_SCAN: text_print(out, " axis=%d", as->scan.axis); break;
+    case OP_COLLECTIVE:
+      text_print(out, " turn=%d", as->collective.turn);
+      if (as->collective.how.kind == BROADCAST)
+        text_print(out, " root=%d", as->collective.how.root);
+      if (as->collective.how.by != ALU_ADD)
+        text_print(out, " by=%s", alu_ops[as->collective.how.by].name);
+      break;
     case OP_CUSTOM: text_print(out, " %s", quoted_string(out->memory, as->custom->name)); break;
     case OP_SORT:
       text_print(out, " axis=%d%s", as->sort.axis, as->sort.descending ? " descending" : "");

@@ -6,7 +6,7 @@
 static bool has_constant_attributes(const node *of) {
   if (of->op == OP_SLICE) return expr_is_constant(of->as.slice.start);
   if (of->op == OP_PAD) return expr_is_constant(of->as.pad.before);
-  return of->op != OP_INPUT && of->op != OP_SIZE;
+  return of->op != OP_INPUT && of->op != OP_SIZE && of->op != OP_COLLECTIVE;
 }
 
 bool *find_constants(const function *whole, node_list order, arena *memory) {

@@ -49,6 +49,7 @@ static const node *construct_again(const node *of) {
     case OP_GATHER: return node_gather(in[0], as->axis, in[1]);
     case OP_REDUCE: return node_reduce(in[0], as->reduce.alu, as->reduce.axes);
     case OP_SCAN: return node_scan(in[0], as->scan.alu, as->scan.axis);
+    case OP_COLLECTIVE: return node_collective(in[0], as->collective);
     case OP_CUSTOM: return of;
     case OP_SORT: return node_sort(in[0], as->sort.axis, as->sort.descending);
     case OP_SCATTER:

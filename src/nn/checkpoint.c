@@ -10,7 +10,9 @@
 #include <xxhash.h>
 
 #include "formats/safetensors.h"
+#include "nn/distribute.h"
 #include "nn/optimizer.h"
+#include "tenter/distributed.h"
 
 enum { FORMAT_VERSION = 1 };
 #define OWN_PREFIX "tenter."
@@ -22,6 +24,7 @@ typedef struct slot {
   const char *name;
   tn_tensor *variable;
   int64_t *counter;
+  const tn_tensor *shard_of; /* as in a named_variable; a file holds the whole */
   /* While loading: */
   const safetensors_entry *source; /* what filled it */
   uint64_t checksum;
@@ -36,6 +39,8 @@ typedef struct transfer {
   arena *scratch;
   LIST(slot *) slots;
   table slots_by_name; /* a shared variable's is under each of its names */
+  bool is_writer;      /* of a distributed tree, rank 0 alone is */
+  safetensors made;
   const safetensors *file;
   const safetensors_entry *entry; /* the one being loaded */
 } transfer;
@@ -77,7 +82,7 @@ static void add_training_slots(transfer *job) {
   }
   FOR_EACH (state, content->optimizer->variables) {
     char *name = format_string(job->scratch, OPTIMIZER_PREFIX "%s", state->name);
-    add_slot(job, (slot){name, .variable = state->variable});
+    add_slot(job, (slot){name, .variable = state->variable, .shard_of = state->shard_of});
   }
 }
 
@@ -104,7 +109,7 @@ static void list_slots(transfer *job, arena *scratch) {
 /* The dtype and shape, without data. */
 static tn_array form_of(arena *memory, const slot *of) {
   if (!of->variable) return (tn_array){.dtype = TN_I64};
-  tn_shape shape = tn_shape_of(of->variable);
+  tn_shape shape = tn_shape_of(of->shard_of ? of->shard_of : of->variable);
   return (tn_array){tn_dtype_of(of->variable), shape.rank,
                     arena_copy(memory, shape.dims, sizeof shape.dims), NULL};
 }
@@ -126,8 +131,16 @@ static tn_array present_value(const transfer *job, const slot *of) {
   array.data = of->counter;
   if (of->counter) return array;
   size_t size_bytes = dense_bytes(&array);
-  void *elements = arena_allocate(job->scratch, size_bytes + 1, 1);
-  require_success(job->context, tn_read(of->variable, elements, size_bytes));
+  if (of->shard_of)
+    size_bytes =
+        (size_t)tn_element_count(of->variable) * tn_world_size() * tn_dtype_size(array.dtype);
+  void *elements = job->is_writer ? arena_allocate(job->scratch, size_bytes + 1, 1) : NULL;
+  tn_scope_begin(job->context); /* so that the shards are gathered one at a time */
+  tn_tensor *value = of->shard_of ? shard_gather_padded(of->variable) : of->variable;
+  tn_status status = job->is_writer ? tn_read(value, elements, size_bytes)
+                                    : tn_evaluate(job->context, TN_LIST(value));
+  tn_scope_end(job->context);
+  require_success(job->context, status);
   array.data = elements;
   return array;
 }
@@ -142,20 +155,31 @@ static void evaluate_variables(const transfer *job) {
                   tn_evaluate(job->context, (tn_list){variables.items, variables.count}));
 }
 
+static void write_file(void *state) {
+  transfer *job = state;
+  if (!job->is_writer) return;
+  arena *scratch = job->scratch;
+  safetensors *file = &job->made;
+  PUSH(scratch, file->notes, (safetensors_note){"format", "pt"});
+  PUSH(scratch, file->notes,
+       (safetensors_note){version_key, format_string(scratch, "%d", FORMAT_VERSION)});
+  FOR_EACH (entry, file->entries) {
+    PUSH(scratch, file->notes, checksum_note(scratch, entry->name, checksum_of(&entry->array)));
+  }
+  safetensors_write(scratch, job->path, file);
+}
+
 static void save(arena *scratch, void *state) {
   transfer *job = state;
   list_slots(job, scratch);
+  const module_tree *tree = job->content.module->tree;
+  job->is_writer = !tree->is_distributed || tn_world_rank() == 0;
+  module_agree(tree, "a checkpoint to save");
   evaluate_variables(job);
-  safetensors file = {0};
-  PUSH(scratch, file.notes, (safetensors_note){"format", "pt"});
-  PUSH(scratch, file.notes,
-       (safetensors_note){version_key, format_string(scratch, "%d", FORMAT_VERSION)});
   FOR_EACH (each, job->slots) {
-    safetensors_entry entry = {(*each)->name, .array = present_value(job, *each)};
-    PUSH(scratch, file.entries, entry);
-    PUSH(scratch, file.notes, checksum_note(scratch, entry.name, checksum_of(&entry.array)));
+    PUSH(scratch, job->made.entries, {(*each)->name, .array = present_value(job, *each)});
   }
-  safetensors_write(scratch, job->path, &file);
+  module_attempt(tree, write_file, job);
 }
 
 tn_status tn_checkpoint_save(tn_context *context, const char *path, tn_checkpoint content) {
@@ -251,6 +275,7 @@ static void read_entry(void *state) {
     tn_dtype dtype = tn_dtype_of(target->variable);
     if (array.dtype != dtype) array.data = dense_convert(elements, &array, dtype);
     array.dtype = dtype;
+    if (target->shard_of) array = shard_of_array(elements, &array);
     target->value = require_sound(
         tn_to_device(tn_from_array(job->context, &array), tn_device_of(target->variable)));
   } else {
@@ -268,14 +293,32 @@ static void for_each_entry(transfer *job, void (*visit)(void *job)) {
   }
 }
 
-static void load(arena *scratch, void *state) {
+static void read_file(void *state) {
   transfer *job = state;
-  list_slots(job, scratch);
-  job->file = safetensors_open(scratch, job->path);
+  job->file = safetensors_open(job->scratch, job->path);
   check_version(job);
   for_each_entry(job, match_entry);
   check_coverage(job);
   for_each_entry(job, read_entry);
+}
+
+/* Each rank reads the file for itself, and may have found another. */
+static const char *describe_contents(const transfer *job) {
+  text out = {.memory = job->scratch};
+  FOR_EACH (each, job->slots) {
+    text_print(&out, "a checkpoint whose %s has the checksum %016" PRIx64 "\n",
+               quoted_string(job->scratch, (*each)->name), (*each)->checksum);
+  }
+  return text_string(&out);
+}
+
+static void load(arena *scratch, void *state) {
+  transfer *job = state;
+  list_slots(job, scratch);
+  const module_tree *tree = job->content.module->tree;
+  module_agree(tree, "a checkpoint to load");
+  module_attempt(tree, read_file, job);
+  module_agree(tree, describe_contents(job));
   assignment_list changes = {0};
   FOR_EACH (each, job->slots) {
     if ((*each)->value) PUSH(scratch, changes, (assignment){(*each)->variable, (*each)->value});

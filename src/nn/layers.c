@@ -3,8 +3,8 @@
 #include <inttypes.h>
 #include <math.h>
 
-#include "eval/tensor.h"
-#include "nn/module.h"
+#include "eval/collectives.h"
+#include "nn/distribute.h"
 #include "ops/indexing.h"
 
 static tn_tensor *weight_of(const tn_module *layer) {
@@ -34,13 +34,14 @@ tn_module *tn_nn_apply(tn_module *parent, const char *name, unary_function *func
 
 static tn_tensor *run_dropout(const tn_module *layer, tn_tensor *x, tn_mode mode) {
   const double *rate = layer->settings;
-  return mode == TN_TRAINING && *rate > 0 ? tn_dropout(layer->tree->random_state, x, *rate) : x;
+  return mode == TN_TRAINING && *rate > 0 ? module_dropout(layer, x, *rate) : x;
 }
 
 tn_module *tn_nn_dropout(tn_module *parent, const char *name, double rate) {
   tn_module *layer =
       module_add_layer(parent, name, (layer_recipe){run_dropout, &rate, sizeof rate});
   module_require(layer, rate >= 0 && rate <= 1, "the rate is %g, and must be from 0 to 1", rate);
+  module_summarize(layer, "a rate of %g", rate);
   return layer;
 }
 
@@ -91,6 +92,8 @@ tn_module *tn_nn_convolution(tn_module *parent, const char *name, int64_t inputs
                       "`kernel` has %d lengths, and needs 1 to 3", options.kernel.rank)) {
     return layer;
   }
+  module_summarize(layer, "stride %d, padding %d and dilation %d", options.window.stride,
+                   options.window.padding, options.window.dilation);
   tn_shape shape =
       options.transposed ? TN_SHAPE(inputs, outputs / groups) : TN_SHAPE(outputs, inputs / groups);
   double fan_in = (double)shape.dims[1];
@@ -143,6 +146,8 @@ static tn_module *add_norm(tn_module *parent, const char *name, layer_function *
   module_require_size(layer, "features", norm.size);
   module_require(layer, options->epsilon > 0, "epsilon is %g, and must be positive",
                  options->epsilon);
+  module_summarize(layer, "%d groups, epsilon %g and momentum %g", norm.groups, options->epsilon,
+                   options->momentum);
   if (!options->no_weight) module_add_filled(layer, "weight", TN_SHAPE(norm.size), 1);
   if (!options->no_bias) module_add_filled(layer, "bias", TN_SHAPE(norm.size), 0);
   return layer;
@@ -166,7 +171,9 @@ static tn_tensor *run_batch_norm(const tn_module *layer, tn_tensor *x, tn_mode m
       .momentum = norm->options.momentum,
       .epsilon = norm->options.epsilon,
   };
-  tn_tensor *y = tn_batch_norm(x, weight_of(layer), bias_of(layer), options);
+  bool is_shared = options.training && layer->tree->is_distributed;
+  tn_tensor *y = (is_shared ? batch_norm_over_ranks : tn_batch_norm)(x, weight_of(layer),
+                                                                     bias_of(layer), options);
   tn_tensor *batches = module_member(layer, "num_batches_tracked");
   if (options.training && tn_check(y) == TN_OK) tn_assign(batches, tn_plus(batches, 1));
   return y;

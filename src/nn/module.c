@@ -110,6 +110,26 @@ bool module_require_size(tn_module *layer, const char *what, int64_t size) {
                         INT32_MAX);
 }
 
+typedef struct summary_request {
+  tn_module *layer;
+  char words[256];
+} summary_request;
+
+static void keep_summary(arena *scratch, void *state) {
+  (void)scratch;
+  const summary_request *request = state;
+  request->layer->summary = format_string(request->layer->tree->memory, "%s", request->words);
+}
+
+void module_summarize(tn_module *layer, const char *format, ...) {
+  summary_request request = {.layer = layer};
+  va_list arguments;
+  va_start(arguments, format);
+  vsnprintf(request.words, sizeof request.words, format, arguments);
+  va_end(arguments);
+  build(layer, keep_summary, &request);
+}
+
 /* ---- Modules */
 
 static tn_tensor *run_children(const tn_module *group, tn_tensor *x, tn_mode mode) {
@@ -261,7 +281,7 @@ static void add_member(arena *scratch, void *state) {
   }
   for (tn_module *above = request->module; above; above = above->parent) {
     const char *name = path + (above->parent ? strlen(above->path) + 1 : 0);
-    list_member(above, (named_variable){name, request->tensor}, request->is_parameter);
+    list_member(above, (named_variable){name, request->tensor, NULL}, request->is_parameter);
   }
 }
 
@@ -277,7 +297,8 @@ tn_tensor *tn_module_buffer(tn_module *module, const char *name, tn_tensor *init
 
 void module_adopt_buffer(tn_module *root, const char *name, tn_tensor *initial) {
   const char *kept_name = format_string(root->tree->memory, "%s", name);
-  list_member(root, (named_variable){kept_name, module_keep_variable(root->tree, initial)}, false);
+  list_member(root, (named_variable){kept_name, module_keep_variable(root->tree, initial), NULL},
+              false);
 }
 
 void module_add_uniform(tn_module *layer, const char *name, tn_shape shape, double bound) {

@@ -14,6 +14,7 @@ typedef LIST(tn_tensor *) variable_list;
 typedef struct named_variable {
   const char *name;
   tn_tensor *variable;
+  const tn_tensor *shard_of; /* a tensor like the whole, if the variable is this rank's part */
 } named_variable;
 typedef LIST(named_variable) named_variables;
 
@@ -25,6 +26,7 @@ typedef struct module_tree {
   tn_tensor *random_state;
   variable_list kept; /* every variable that the tree or one of its optimisers holds */
   failure error;      /* the first, for good */
+  bool is_distributed, shards_optimizers;
 } module_tree;
 
 typedef tn_forward_function layer_function;
@@ -36,6 +38,7 @@ struct tn_module {
   int depth;
   layer_function *forward;
   const void *settings;
+  const char *summary; /* of the settings that no shape shows, or NULL */
   LIST(const tn_module *) children;
   table child_names;
   /* The rest covers all that is below the module too, under names relative to it. */
@@ -58,6 +61,8 @@ tn_module *module_add_layer(tn_module *parent, const char *name, layer_recipe re
 /* Fails the tree unless the condition holds. Returns whether the tree is still sound. */
 bool module_require(tn_module *layer, bool condition, const char *format, ...) PRINTF_LIKE(3);
 bool module_require_size(tn_module *layer, const char *what, int64_t size);
+
+void module_summarize(tn_module *layer, const char *format, ...) PRINTF_LIKE(2);
 
 /* Add f32 parameters: uniform in (-bound, bound), or all of one value. */
 void module_add_uniform(tn_module *layer, const char *name, tn_shape shape, double bound);

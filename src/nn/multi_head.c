@@ -79,6 +79,7 @@ tn_module *tn_nn_attention(tn_module *parent, const char *name, int64_t features
                       "%d heads cannot share %d key heads evenly", heads, my.key_heads)) {
     return layer;
   }
+  module_summarize(layer, "%d heads%s", heads, options.causal ? ", causal" : "");
   int64_t rows = features + 2 * my.head_features * my.key_heads;
   double glorot_bound = sqrt(6.0 / (double)(rows + features));
   module_add_uniform(layer, "in_proj_weight", TN_SHAPE(rows, features), glorot_bound);

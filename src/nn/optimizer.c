@@ -4,6 +4,9 @@
 #include <math.h>
 
 #include "base/dtype.h"
+#include "eval/collectives.h"
+#include "nn/distribute.h"
+#include "tenter/distributed.h"
 
 /* ---- Creation */
 
@@ -63,7 +66,7 @@ static tn_list chosen_parameters(arena *scratch, const tn_module *module, tn_lis
 static tn_tensor *add_variable(tn_optimizer *optimizer, const char *name, tn_tensor *initial) {
   module_tree *tree = optimizer->module->tree;
   tn_tensor *variable = module_keep_variable(tree, initial);
-  PUSH(tree->memory, optimizer->variables, (named_variable){name, variable});
+  PUSH(tree->memory, optimizer->variables, (named_variable){name, variable, NULL});
   return variable;
 }
 
@@ -76,7 +79,11 @@ static tn_tensor *add_statistic(tn_optimizer *optimizer, tn_tensor *parameter, c
   const tn_module *module = optimizer->module;
   const char *name =
       format_string(module->tree->memory, "%s.%s", tn_module_name_of(module, parameter), role);
-  return add_variable(optimizer, name, tn_zeros_like(widened(parameter)));
+  if (!module->tree->shards_optimizers)
+    return add_variable(optimizer, name, tn_zeros_like(widened(parameter)));
+  tn_tensor *part = add_variable(optimizer, name, tn_zeros_like(shard_take(widened(parameter))));
+  LAST(optimizer->variables).shard_of = parameter;
+  return part;
 }
 
 static parameter_state first_state(tn_optimizer *optimizer, tn_tensor *parameter) {
@@ -95,6 +102,16 @@ static parameter_state first_state(tn_optimizer *optimizer, tn_tensor *parameter
   return state;
 }
 
+static const char *describe_optimizer(arena *scratch, const tn_optimizer *of) {
+  const tn_optimizer_options *options = &of->options;
+  return format_string(
+      scratch,
+      "%s for %d parameters, with clipping at %g, a decay of %g and moments of %g, %g and %g%s",
+      (const char *[]){"SGD", "Adam", "AdamW"}[of->algorithm], options->parameters.count,
+      options->max_gradient_norm, options->weight_decay, options->momentum, options->beta1,
+      options->beta2, options->nesterov ? " (Nesterov's)" : "");
+}
+
 typedef struct creation {
   tn_optimizer draft;
   tn_optimizer *result;
@@ -107,6 +124,7 @@ static void create(arena *scratch, void *state) {
   draft->options = completed(draft->algorithm, draft->options);
   tn_list parameters = chosen_parameters(scratch, draft->module, draft->options.parameters);
   draft->options.parameters = parameters;
+  module_agree(tree, describe_optimizer(scratch, draft));
   draft->first_kept = tree->kept.count;
   draft->steps = add_variable(draft, "step", tn_zeros(tree->context, TN_I64, TN_SCALAR_SHAPE));
   draft->states = NEW_ARRAY(tree->memory, parameter_state, parameters.count);
@@ -139,13 +157,13 @@ void tn_optimizer_free(tn_optimizer *optimizer) {
 
 /* ---- Clipping */
 
-tn_tensor *tn_clip_gradients(tn_tensor **gradients, int count, double max_norm) {
-  if (!gradients || count < 1) return NULL;
+static tn_tensor *clip(tn_tensor **gradients, int count, double max_norm, bool are_shards) {
   tn_tensor *total = NULL;
   for (int n = 0; n < count; n++) {
     tn_tensor *squares = tn_sum(tn_square(widened(gradients[n])), TN_ALL_AXES);
     total = n == 0 ? squares : tn_add(total, squares);
   }
+  if (are_shards) total = lazy_sum_ranks(total);
   if (!(max_norm >= 0)) {
     total = tensor_failure(tn_context_of(total), TN_ERROR_ARGUMENT,
                            "clip_gradients: the norm is %g, and must be at least 0", max_norm);
@@ -158,12 +176,18 @@ tn_tensor *tn_clip_gradients(tn_tensor **gradients, int count, double max_norm) 
   return norm;
 }
 
+tn_tensor *tn_clip_gradients(tn_tensor **gradients, int count, double max_norm) {
+  return gradients && count >= 1 ? clip(gradients, count, max_norm, false) : NULL;
+}
+
 /* ---- A step */
 
 typedef struct step {
   tn_optimizer *optimizer;
   tn_list gradients;
   tn_tensor *rate;
+  bool is_weighted; /* the ranks' gradients need only be added, and not averaged */
+  tn_list results;  /* of the same passes as the gradients */
   arena *scratch;
   assignment_list changes;
   tn_tensor *mean_scale, *deviation_scale; /* Adam's corrections for starting from zero */
@@ -206,14 +230,16 @@ static void update_parameter(step *now, int number, tn_tensor *gradient) {
   const tn_optimizer *optimizer = now->optimizer;
   const parameter_state *state = &optimizer->states[number];
   tn_tensor *parameter = optimizer->options.parameters.items[number];
-  tn_tensor *weight = widened(parameter);
+  bool is_sharded = optimizer->module->tree->shards_optimizers;
+  tn_tensor *weight = widened(is_sharded ? shard_take(parameter) : parameter);
   if (state->weight_decay > 0 && optimizer->algorithm == TN_ADAMW) {
     weight = tn_multiply(weight, tn_plus(tn_times(now->rate, -state->weight_decay), 1));
   } else if (state->weight_decay > 0) {
     gradient = tn_add(gradient, tn_times(weight, state->weight_decay));
   }
   tn_tensor *move = (optimizer->algorithm == TN_SGD ? sgd_move : adam_move)(now, state, gradient);
-  change(now, parameter, tn_subtract(weight, move));
+  weight = tn_cast(tn_subtract(weight, move), tn_dtype_of(parameter));
+  change(now, parameter, is_sharded ? shard_gather(weight, parameter) : weight);
 }
 
 static bool has_shape_of(const tn_tensor *x, const tn_tensor *model) {
@@ -240,6 +266,15 @@ static tn_tensor **checked_gradients(const step *now) {
   return gradients;
 }
 
+/* The compiler puts these sums into buckets, and starts each while the backward pass goes on. */
+static void combine_gradients(const step *now, tn_tensor **gradients) {
+  const module_tree *tree = now->optimizer->module->tree;
+  for (int n = 0; tree->is_distributed && n < now->gradients.count; n++) {
+    gradients[n] = (tree->shards_optimizers ? shard_take_sum : lazy_sum_ranks)(gradients[n]);
+    if (!now->is_weighted) gradients[n] = tn_times(gradients[n], 1.0 / tn_world_size());
+  }
+}
+
 static void take_step(arena *scratch, void *state) {
   step *now = state;
   now->scratch = scratch;
@@ -251,14 +286,18 @@ static void take_step(arena *scratch, void *state) {
     raise_error(TN_ERROR_ARGUMENT, "the learning rate must have one element");
   }
   now->rate = tn_reshape(tn_cast(now->rate, TN_F32), TN_SCALAR_SHAPE);
+  combine_gradients(now, gradients);
+  const module_tree *tree = optimizer->module->tree;
   if (options->max_gradient_norm > 0) {
-    tn_clip_gradients(gradients, options->parameters.count, options->max_gradient_norm);
+    clip(gradients, options->parameters.count, options->max_gradient_norm, tree->shards_optimizers);
   }
   tn_tensor *steps = change(now, optimizer->steps, tn_plus(optimizer->steps, 1));
   now->mean_scale = tn_divide(now->rate, weight_so_far(steps, options->beta1));
   now->deviation_scale = tn_rsqrt(weight_so_far(steps, options->beta2));
   for (int n = 0; n < options->parameters.count; n++) update_parameter(now, n, gradients[n]);
   assign_together(scratch, now->changes);
+  if (tree->is_distributed)
+    require_success(tree->context, settle_among_ranks(tree->context, now->results));
 }
 
 tn_status tn_optimizer_step(tn_optimizer *optimizer, tn_list gradients, tn_tensor *learning_rate) {
@@ -287,6 +326,16 @@ static assignment_list undoing_of_forward(arena *scratch, const module_tree *tre
   return undoing;
 }
 
+/* With its loss weighted by its share of the rows, a rank's gradients add up to those of the whole
+ * batch. It is done before they are taken, since batch norm passes some on to other ranks. */
+static void weigh_loss(void *state, tn_tensor *const *in, tn_tensor **out) {
+  const descent *request = state;
+  request->loss.call(request->loss.user, in, out);
+  if (!out[0] || tn_check(out[0]) != TN_OK) return;
+  tn_tensor *share = share_of_rows(tn_context_of(out[0]), request->inputs.count > 0 ? in[0] : NULL);
+  out[0] = tn_multiply(out[0], tn_cast(share, tn_dtype_of(out[0])));
+}
+
 /* The outputs must outlive this call, so it works in the caller's scope. */
 static void descend(arena *scratch, void *state) {
   const descent *request = state;
@@ -294,10 +343,20 @@ static void descend(arena *scratch, void *state) {
   tn_list parameters = request->optimizer->options.parameters;
   tn_tensor **gradients = NEW_ARRAY(scratch, tn_tensor *, parameters.count);
   assignment_list undoing = undoing_of_forward(scratch, tree);
-  require_success(tree->context, tn_value_and_grad(tree->context, request->loss, request->inputs,
-                                                   parameters, request->outputs, gradients));
-  tn_list found = {gradients, parameters.count};
-  if (tn_optimizer_step(request->optimizer, found, request->rate) == TN_OK) return;
+  tn_function loss = request->loss;
+  if (tree->is_distributed && loss.call && loss.output_count != 0) {
+    loss = (tn_function){weigh_loss, state, loss.input_count, loss.output_count};
+  }
+  tn_tensor **outputs = request->outputs;
+  require_success(tree->context, tn_value_and_grad(tree->context, loss, request->inputs, parameters,
+                                                   outputs, gradients));
+  step now = {
+      request->optimizer, {gradients, parameters.count}, request->rate, .is_weighted = true};
+  if (tree->is_distributed && outputs) {
+    outputs[0] = lazy_sum_ranks(outputs[0]);
+    now.results = (tn_list){outputs, (int)larger(loss.output_count, 1)};
+  }
+  if (nn_enter(tree->context, "optimiser", take_step, &now) == TN_OK) return;
   failure cause = tree->context->error;
   assign_together(scratch, undoing);
   raise_again(&cause);

@@ -6,7 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "nn/module.h"
+#include "nn/distribute.h"
 
 enum { MOST_LAYERS = 256, MOST_TOKENS = 1 << 16 };
 
@@ -116,7 +116,7 @@ static tn_tensor *run_layers(const tn_module *layer, tn_tensor *x, tn_recurrent_
   tn_tensor *hiddens[2 * MOST_LAYERS], *cells[2 * MOST_LAYERS];
   for (int level = 0; level < my->options.layers; level++) {
     if (level > 0 && mode == TN_TRAINING && my->options.dropout > 0) {
-      x = tn_dropout(layer->tree->random_state, x, my->options.dropout);
+      x = module_dropout(layer, x, my->options.dropout);
     }
     tn_tensor *outputs[2];
     for (int direction = 0; direction < directions_of(my); direction++, passes++) {
@@ -157,6 +157,7 @@ static tn_module *add_recurrent(tn_module *parent, const char *name, recurrent_s
   module_require_size(layer, "hidden features", my.hidden);
   module_require(layer, options->dropout >= 0 && options->dropout <= 1,
                  "the dropout is %g, and must be from 0 to 1", options->dropout);
+  module_summarize(layer, "a dropout of %g", options->dropout);
   if (!module_require(layer, options->layers > 0 && options->layers <= MOST_LAYERS,
                       "it has %d layers, and may have 1 to %d", options->layers, MOST_LAYERS)) {
     return layer;

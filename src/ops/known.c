@@ -295,6 +295,7 @@ static known_value element(const evaluator *memo, step *doing, const node *x, in
     case OP_PACK_CODES:
     case OP_CONTRACT_CODES:
     case OP_CONVOLVE:
+    case OP_COLLECTIVE:
     case OP_CUSTOM:
     case OP_SORT:
     case OP_SCATTER:

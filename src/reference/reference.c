@@ -160,6 +160,18 @@ static array fill(evaluation *step, void (*evaluate)(const evaluation *), arena 
   return step->result;
 }
 
+static array exchange(const evaluation *step, const reference_request *request, arena *memory) {
+  if (!request->exchange) {
+    raise_error(TN_ERROR_UNSUPPORTED, "a program with a collective (%s) cannot be verified",
+                node_name(step->node));
+  }
+  array sent = array_like(&step->inputs[0], step->scratch), got = array_like(&step->result, memory);
+  array_copy(&sent, &step->inputs[0]);
+  request->exchange(step->node->as.collective.how,
+                    &(tn_array){sent.dtype, sent.rank, sent.dims, sent.bytes}, got.bytes);
+  return got;
+}
+
 /* ---- The walk */
 
 static array evaluate_node(evaluation *step, const reference_request *request, arena *memory) {
@@ -189,6 +201,7 @@ static array evaluate_node(evaluation *step, const reference_request *request, a
     case OP_GATHER: return fill(step, evaluate_gather, memory);
     case OP_REDUCE: return fill(step, evaluate_reduce, memory);
     case OP_SCAN: return fill(step, evaluate_scan, memory);
+    case OP_COLLECTIVE: return exchange(step, request, memory);
     case OP_CUSTOM: return fill(step, evaluate_custom, memory);
     case OP_SORT: return fill(step, evaluate_sort, memory);
     case OP_SCATTER: return fill(step, evaluate_scatter, memory);

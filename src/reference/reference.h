@@ -6,6 +6,7 @@
 #include <stdatomic.h>
 
 #include "graph/function.h"
+#include "tenter/array.h"
 
 /* Arrays are row-major, in host memory, and need not be aligned. */
 typedef struct reference_request {
@@ -13,6 +14,7 @@ typedef struct reference_request {
   const void *const *inputs;   /* by number */
   const void *const *prepared; /* by number; may be NULL if the function reads none */
   const atomic_bool *cancel;   /* once true, TN_ERROR_CANCELLED is soon raised; may be NULL */
+  void (*exchange)(collective how, const tn_array *sent, void *got); /* may be NULL */
 } reference_request;
 
 /* Returns one array for each output, in `memory`. A gather index that is out of range raises

@@ -2,6 +2,7 @@
 
 #include "base/shape.h"
 #include "runtime/memory_plan.h"
+#include "runtime/world/world.h"
 
 static int64_t evaluate(const binding *bound, const expr *value) {
   return expr_evaluate(value, bound->sizes);
@@ -37,6 +38,11 @@ static void measure_used_slots(binding *bound) {
     } else if (next->kind == STEP_TRANSFER) {
       measure_slot(bound, next->transfer.from);
       measure_slot(bound, next->transfer.to);
+    } else if (next->kind == STEP_START) {
+      FOR_EACH (member, next->exchange->members) {
+        measure_slot(bound, member->slots.from);
+        measure_slot(bound, member->slots.to);
+      }
     }
   }
 }
@@ -176,6 +182,27 @@ static void add_transfer(binding *bound, int step, transfer move) {
   bind_slot(bound, move.from, &added->arguments[1]);
 }
 
+static void add_shipment(binding *bound, const exchange *what) {
+  arena *memory = bound->work.memory;
+  shipment *made = NEW(memory, shipment);
+  *made = (shipment){what, .parcels = NEW_ARRAY(memory, parcel, what->members.count)};
+  parcel *next = made->parcels;
+  FOR_EACH (member, what->members) {
+    bind_slot(bound, member->slots.from, &next->from);
+    bind_slot(bound, member->slots.to, &next->to);
+    next++->count = bound->slot_bytes[member->slots.from] / dtype_bytes(what->dtype);
+  }
+  PUSH(memory, bound->shipments, made);
+}
+
+static void add_junction(binding *bound, const step *at) {
+  ENSURE(bound->filling == &bound->work);
+  if (at->kind == STEP_START) add_shipment(bound, at->exchange);
+  PUSH(bound->work.memory, bound->junctions,
+       {bound->work.commands.count, bound->shipments.items[at->exchange->number],
+        at->kind == STEP_START});
+}
+
 /* A queue keeps its order and a run ends with a wait, so only a callback can tell whether a
  * synchronisation took place. */
 static bool is_observable(const binding *bound, int number) {
@@ -195,6 +222,8 @@ static void add_steps(binding *bound, int first, int end) {
       case STEP_SYNC:
         if (is_observable(bound, number)) add_command(bound, COMMAND_MARK, number, 0);
         break;
+      case STEP_START:
+      case STEP_WAIT: add_junction(bound, next); break;
       case STEP_CALLBACK:
         add_command(bound, COMMAND_CALL, number, 0)->callback = next->callback;
         break;
@@ -245,11 +274,15 @@ void binding_place(binding *bound, char *device_block, char *host_block) {
   if (bound->code->on->driver->overlaps) find_overlaps(bound, &bound->work);
   bound->filling = &bound->effects;
   fill_batch(bound, end, steps->steps.count);
+  if (bound->junctions.count > 0) {
+    bound->exchanges = relay_create(bound->code->on, &bound->work, bound->junctions, bound->sizes);
+  }
 }
 
 /* ---- Running */
 
-static void raise_first_fault(const binding *bound) {
+static void raise_first_fault(void *state) {
+  const binding *bound = state;
   const fault_record *record = fault_records(bound, MEMORY_HOST);
   FOR_EACH (site, bound->steps->fault_sites) {
     if (record->happened) raise_bad_index(site->where, record->index, evaluate(bound, site->limit));
@@ -267,13 +300,29 @@ static void run_batch(const binding *bound, void *queue, batch *work, const atom
   work->has_moved = false;
 }
 
+typedef struct relayed_run {
+  const binding *bound;
+  void *queue;
+} relayed_run;
+
+/* A rank cannot be cancelled alone, since the others would wait for it. */
+static void run_leg(void *state, batch *leg) {
+  const relayed_run *job = state;
+  run_batch(job->bound, job->queue, leg, NULL);
+}
+
 void binding_run(binding *bound, void *queue, const void *const *inputs,
                  const atomic_bool *cancel) {
   FOR_EACH (use, bound->input_uses) {
     if (use->recorded) use->recorded->has_moved |= use->place->address != inputs[use->number];
     use->place->address = (void *)inputs[use->number];
   }
-  run_batch(bound, queue, &bound->work, cancel);
-  raise_first_fault(bound);
+  if (bound->exchanges) {
+    relay_run(bound->exchanges, run_leg, &(relayed_run){bound, queue});
+    world_attempt(raise_first_fault, bound); /* one rank's fault has reached all the others' sums */
+  } else {
+    run_batch(bound, queue, &bound->work, cancel);
+    raise_first_fault(bound);
+  }
   if (bound->effects.commands.count > 0) run_batch(bound, queue, &bound->effects, NULL);
 }

@@ -3,7 +3,7 @@
 #ifndef TENTER_RUNTIME_BINDING_H
 #define TENTER_RUNTIME_BINDING_H
 
-#include "runtime/driver.h"
+#include "runtime/world/relay.h"
 
 struct executable {
   const device *on;
@@ -48,6 +48,9 @@ typedef struct binding {
   LIST(input_use) input_uses;
   int launches;
   int last_callback; /* the step, or 0 */
+  LIST(shipment *) shipments;
+  junction_list junctions;
+  relay *exchanges; /* runs `work`, if that has any */
 } binding;
 
 /* The binding lives in `memory`, with a copy of the sizes. */

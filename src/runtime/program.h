@@ -3,7 +3,8 @@
 #ifndef TENTER_RUNTIME_PROGRAM_H
 #define TENTER_RUNTIME_PROGRAM_H
 
-#include "base/expr.h"
+#include "base/collective.h"
+#include "base/shape.h"
 #include "base/sync.h"
 
 typedef enum slot_kind {
@@ -65,7 +66,27 @@ typedef struct transfer {
   int from, to;
 } transfer;
 
-typedef enum step_kind { STEP_LAUNCH, STEP_TRANSFER, STEP_SYNC, STEP_CALLBACK } step_kind;
+/* Collectives that travel together, in device memory. An all-reduce's two slots may be one. */
+typedef struct exchange_member {
+  transfer slots;
+  const shape *dims; /* of what this rank gives */
+} exchange_member;
+
+typedef struct exchange {
+  int number; /* in the order of their starts, which is that of their waits */
+  collective how;
+  tn_dtype dtype;
+  LIST(exchange_member) members;
+} exchange;
+
+typedef enum step_kind {
+  STEP_LAUNCH,
+  STEP_TRANSFER,
+  STEP_SYNC,
+  STEP_CALLBACK,
+  STEP_START, /* an exchange, which goes on beside the steps that follow */
+  STEP_WAIT,  /* for one; always before first_effect_step */
+} step_kind;
 
 typedef struct step {
   step_kind kind;
@@ -75,6 +96,7 @@ typedef struct step {
     transfer transfer;
     synchronisation sync;
     host_callback callback;
+    const exchange *exchange;
   };
   int item; /* the place in the schedule that it came from */
 } step;

@@ -74,8 +74,9 @@ bool run_watched(const binding *bound, void *queue, const batch *work, const ato
   stepping job = {bound, work, cancel,
                   .latest = {.sizes = bound->sizes, .on = bound->code->on, .queue = queue}};
   job.latest.total = bound->launches;
-  for (int i = 0; work == &bound->effects && i < bound->work.commands.count; i++) {
-    job.latest.number += bound->work.commands.items[i].kind == COMMAND_LAUNCH;
+  FOR_EACH (earlier, bound->work.commands) {
+    if (earlier == work->commands.items) break;
+    job.latest.number += earlier->kind == COMMAND_LAUNCH;
   }
   failure caught;
   attempt(step_through, &job, &caught);

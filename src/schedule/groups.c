@@ -36,9 +36,13 @@ static axis_set axes_run_along(const node *anchor) {
   return anchor->op == OP_SCATTER ? AXIS(anchor->as.scatter.axis) : 0;
 }
 
+static bool works_on_memory(const node *x) {
+  return x->op == OP_CUSTOM || x->op == OP_COLLECTIVE;
+}
+
 /* Nothing joins after a barrier, nor after an anchor that works in its own output. */
 static bool ends_its_group(const node *x) {
-  return x->op == OP_BARRIER || x->op == OP_SORT || x->op == OP_SCATTER || x->op == OP_CUSTOM;
+  return x->op == OP_BARRIER || x->op == OP_SORT || x->op == OP_SCATTER || works_on_memory(x);
 }
 
 static void start_group(fusion *state, const node *anchor) {
@@ -55,7 +59,7 @@ static void start_group(fusion *state, const node *anchor) {
   note->latest = note->home->number;
   if (anchor->op == OP_ATTENTION || anchor->op == OP_ATTENTION_PART)
     state->notes[anchor->inputs[QUERIES]->id].attends = note->home;
-  for (int i = 0; anchor->op == OP_CUSTOM && i < anchor->input_count; i++)
+  for (int i = 0; works_on_memory(anchor) && i < anchor->input_count; i++)
     state->notes[anchor->inputs[i]->id].is_stored = true;
 }
 

@@ -66,6 +66,13 @@ void item_visit_buffers(const item *of, buffer_visitor *visit, void *state) {
       visit(of->transfer.from, false, state);
       visit(of->transfer.to, true, state);
       return;
+    case ITEM_START:
+    case ITEM_WAIT:
+      FOR_EACH (member, of->bucket->members) {
+        if (member->from != member->to) visit(member->from, false, state);
+        visit(member->to, true, state);
+      }
+      return;
     case ITEM_SYNC:
     case ITEM_CALLBACK: return;
   }

@@ -116,6 +116,14 @@ static void print_item(text *out, const item *of, table *kernel_items) {
     case ITEM_SYNC:
       text_print(out, "%s %s", sync_kind_name(of->sync.kind), sync_scope_name(of->sync.scope));
       break;
+    case ITEM_START:
+      text_append(out, "start ");
+      collective_print(out, of->bucket->how);
+      FOR_EACH (member, of->bucket->members) text_print(out, " b%d", member->from->id);
+      text_append(out, " ->");
+      FOR_EACH (member, of->bucket->members) text_print(out, " b%d", member->to->id);
+      break;
+    case ITEM_WAIT: text_append(out, "wait"); break;
     case ITEM_CALLBACK: text_print(out, "callback %s", of->callback.name); break;
   }
   print_dependencies(out, ", needs", of->data_dependencies);

@@ -1,7 +1,7 @@
 /* Builds a schedule: buffers for the stored values, the kernels in order, and around them the
  * transfers, synchronisations and callbacks that the target needs. */
 #include "base/pages.h"
-#include "schedule/assemble.h"
+#include "schedule/overlap.h"
 #include "schedule/planners.h"
 #include "schedule/tuning.h"
 #include "schedule/updates.h"
@@ -21,6 +21,8 @@ typedef struct scheduler {
   buffer **places;    /* by output: where it must end up */
   buffer **set_aside; /* by node id: a copy of an input that is both replaced and an output */
   LIST(const weight *) released; /* the large ones */
+  item_list starts;              /* of the buckets so far */
+  int landed_count;              /* how many of those have been waited for */
 } scheduler;
 
 static buffer *list_buffer(scheduler *job, buffer *added) {
@@ -228,6 +230,54 @@ static void deliver_to_host(scheduler *job) {
   add_after(job, last, (item){ITEM_SYNC, .sync = {kind, SCOPE_SYSTEM}});
 }
 
+/* ---- Collectives */
+
+/* Buckets share one channel, so they land in the order in which they started. */
+static void wait_for_buckets(scheduler *job, int count) {
+  for (; job->landed_count < count; job->landed_count++) {
+    item *start = job->starts.items[job->landed_count];
+    item *wait = add_item(job, (item){ITEM_WAIT, .bucket = start->bucket});
+    PUSH(job->made->graph->memory, wait->control_dependencies, start);
+  }
+}
+
+static void wait_for_reads(scheduler *job, const kernel *reader) {
+  FOR_EACH (read, reader->reads) {
+    if (read->value->op != OP_COLLECTIVE) continue;
+    const item *writer = LAST(job->writers.items[buffer_of(job, read->value)->id]);
+    wait_for_buckets(job, writer->bucket->number + 1);
+  }
+}
+
+/* A gradient is summed where it lies. */
+static passage place_collective(scheduler *job, const node *y) {
+  const node *x = y->inputs[0];
+  buffer *from = buffer_of(job, x);
+  bool is_spare = from->storage == STORAGE_TEMPORARY && job->fused.uses[x->id] == 1 &&
+                  node_class(x) != CLASS_STORED;
+  if (is_spare && y->as.collective.how.kind == ALL_REDUCE && !job->buffers[y->id]) {
+    job->buffers[y->id] = from;
+  }
+  return (passage){from, buffer_of(job, y)};
+}
+
+/* Takes the kernels that have the first one's turn, and returns how many those are. */
+static int start_bucket(scheduler *job, kernel *const *kernels, int most) {
+  arena *memory = job->made->graph->memory;
+  bucket *made = NEW(memory, bucket);
+  *made = (bucket){job->starts.count, .how = kernels[0]->anchor->as.collective.how};
+  item_list makers = {0}; /* of what it overwrites */
+  for (int i = 0; i < most && kernel_turn(kernels[i]) == kernel_turn(kernels[0]); i++) {
+    wait_for_reads(job, kernels[i]);
+    PUSH(memory, made->members, place_collective(job, kernels[i]->anchor));
+    FOR_EACH (writer, job->writers.items[LAST(made->members).to->id]) PUSH(memory, makers, *writer);
+  }
+  item *start = add_item(job, (item){ITEM_START, .data_dependencies = makers, .bucket = made});
+  if (made->number > 0) PUSH(memory, start->control_dependencies, LAST(job->starts));
+  PUSH(job->fused.scratch, job->starts, start);
+  return made->members.count;
+}
+
 /* ---- The body */
 
 static void bind_pieces(scheduler *job, const node *whole) {
@@ -251,6 +301,7 @@ static void bind_pieces(scheduler *job, const node *whole) {
 }
 
 static void add_kernel(scheduler *job, kernel *added) {
+  wait_for_reads(job, added);
   FOR_EACH (read, added->reads) read->buffer = buffer_of(job, read->value);
   FOR_EACH (write, added->writes) {
     if (!write->buffer) write->buffer = buffer_of(job, write->value);
@@ -274,7 +325,14 @@ static void add_body(scheduler *job, kernel_list kernels) {
     FOR_EACH (read, (*next)->reads) job->reads_left[read->value->id]++;
   }
   job->made->first_body_item = job->made->items.count;
-  for (int i = 0; i < job->updates.first_late; i++) add_kernel(job, kernels.items[i]);
+  for (int i = 0, end = job->updates.first_late; i < end;) {
+    if (kernel_turn(kernels.items[i]) >= 0) {
+      i += start_bucket(job, kernels.items + i, end - i);
+    } else {
+      add_kernel(job, kernels.items[i++]);
+    }
+  }
+  wait_for_buckets(job, job->starts.count);
   set_replaced_outputs_aside(job);
   if (job->request->destinations) job->made->first_effect_item = job->made->items.count;
   for (int i = job->updates.first_late; i < kernels.count; i++) add_kernel(job, kernels.items[i]);
@@ -295,7 +353,7 @@ schedule *schedule_function(const function *whole, const schedule_request *reque
   arena *scratch = arena_create_child(owner->memory);
   scheduler job = {
       .request = request,
-      .fused = {scratch, whole, function_order(whole, scratch),
+      .fused = {scratch, whole, order_by_turns(whole, scratch),
                 .notes = NEW_ARRAY(scratch, fusion_note, owner->node_count)},
       .made = NEW(owner->memory, schedule),
       .buffers = NEW_ARRAY(scratch, buffer *, owner->node_count),
@@ -308,7 +366,7 @@ schedule *schedule_function(const function *whole, const schedule_request *reque
   job.fused.machine = request->machine;
   grow_groups(&job.fused);
   choose_stored_values(&job.fused);
-  kernel_list kernels = assemble_kernels(&job.fused);
+  kernel_list kernels = overlap_kernels(&job.fused, assemble_kernels(&job.fused));
 
   job.updates = plan_updates(&job.fused, kernels, request->destinations);
   for (int i = 0; i < whole->outputs.count; i++) {

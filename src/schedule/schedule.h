@@ -1,5 +1,6 @@
-/* The schedule IR: which kernels, transfers, synchronisations and callbacks, in which order and in
- * which memory. Everything in it lives in the arena of the graph that it was made from. */
+/* The schedule IR: which kernels, transfers, collectives, synchronisations and callbacks, in which
+ * order and in which memory. Everything in it lives in the arena of the graph that it was made
+ * from. */
 #ifndef TENTER_SCHEDULE_SCHEDULE_H
 #define TENTER_SCHEDULE_SCHEDULE_H
 
@@ -34,7 +35,26 @@ struct kernel {
   struct tuning_site *tuning; /* what the tuner asks of its planner, or NULL; see tuning.h */
 };
 
-typedef enum item_kind { ITEM_KERNEL, ITEM_TRANSFER, ITEM_SYNC, ITEM_CALLBACK } item_kind;
+/* The two may be one buffer. */
+typedef struct passage {
+  buffer *from, *to;
+} passage;
+
+/* Collectives that travel together. They own their buffers from their start to their wait. */
+typedef struct bucket {
+  int number; /* in the order of their starts */
+  collective how;
+  LIST(passage) members;
+} bucket;
+
+typedef enum item_kind {
+  ITEM_KERNEL,
+  ITEM_TRANSFER,
+  ITEM_SYNC,
+  ITEM_CALLBACK,
+  ITEM_START, /* of a bucket */
+  ITEM_WAIT,  /* for one */
+} item_kind;
 
 typedef struct item item;
 typedef LIST(item *) item_list;
@@ -45,9 +65,8 @@ struct item {
   item_list control_dependencies; /* what else must come first */
   union {
     kernel *kernel;
-    struct {
-      buffer *from, *to;
-    } transfer;
+    passage transfer;
+    const bucket *bucket;
     synchronisation sync;
     host_callback callback;
   };

@@ -12,7 +12,7 @@ typedef const node *pull_rule(const node *y, const node *g, int input);
 
 pull_rule pull_alu; /* but for WHERE */
 pull_rule pull_view, pull_pad, pull_scatter;
-pull_rule pull_reduce, pull_scan;
+pull_rule pull_reduce, pull_scan, pull_collective;
 pull_rule pull_contract, pull_convolve, pull_attention;
 
 /* `total`, which may be NULL, plus the share of a gather's first input. */

@@ -151,6 +151,7 @@ static void pull_node(const backward_pass *pass, const node *y, share g) {
     case OP_ATTENTION_PART: pull_attention_part(pass, y, g.value); break;
     case OP_PACK_CODES:
     case OP_CONTRACT_CODES: UNREACHABLE();
+    case OP_COLLECTIVE: apply(pass, pull_collective, y, g); break;
     case OP_CUSTOM:
       raise_error(TN_ERROR_UNSUPPORTED,
                   "the kernel that computes %s has no gradient; give it a custom one",

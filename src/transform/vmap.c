@@ -123,6 +123,12 @@ static permutation behind_batch(permutation order, int rank) {
   return longer;
 }
 
+static const node *map_collective(const node *batch, participation part) {
+  if (part.how.kind == ALL_REDUCE || part.how.kind == BROADCAST)
+    return node_collective(batch, part);
+  return op_move_axis(node_collective(op_move_axis(batch, 0, 1), part), 1, 0);
+}
+
 static const node *map_node(const batching *pass, const node *y, const node **in) {
   const attributes *as = &y->as;
   shape dims = with_batch(pass, y->shape);
@@ -154,6 +160,7 @@ static const node *map_node(const batching *pass, const node *y, const node **in
     case OP_SORT: return node_sort(in[0], as->sort.axis + 1, as->sort.descending);
     case OP_PACK_CODES:
     case OP_CONTRACT_CODES: UNREACHABLE();
+    case OP_COLLECTIVE: return map_collective(in[0], as->collective);
     case OP_CUSTOM:
       raise_error(TN_ERROR_UNSUPPORTED,
                   "the kernel that computes %s cannot be batched; give it a batch axis",

@@ -240,7 +240,7 @@ static void run_with_size(trial *run, const function *original, execution *state
     inputs[i] = random_array(run, x->dtype, expr_evaluate(node_element_count(x), &size));
   }
   const void *const *expected =
-      reference_evaluate(original, &(reference_request){&size, inputs, NULL, NULL}, run->memory);
+      reference_evaluate(original, &(reference_request){&size, .inputs = inputs}, run->memory);
   execution_run(state, &(run_request){&size, inputs, .cancel = NULL});
   for (int i = 0; i < original->outputs.count; i++) {
     compare(&original->outputs, i, (const void *[]){expected[i], execution_output(state, i)}, size,

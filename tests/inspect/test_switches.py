@@ -202,7 +202,7 @@ def test_the_ir_log_has_each_stage_or_each_pass(tenter):
     assert headings("INFO") == stages
     detailed = headings("Debug")
     assert [each for each in detailed if each in stages] == stages
-    assert {"before simplify", "after find-attention", "after legalize"} <= set(detailed)
+    assert {"before bucket-collectives", "after find-attention", "after legalize"} <= set(detailed)
 
 
 def test_values_for_other_programs_are_ignored(tenter):

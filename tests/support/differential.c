@@ -69,8 +69,7 @@ static void try_binding(void *state) {
     if (expr_evaluate(required->condition, at->sizes) >= 0) continue;
     raise_error(TN_ERROR_INTERNAL, "%s >= 0 is required", expr_string(required->condition));
   }
-  reference_request request = {at->sizes, random_inputs(at->original, at->sizes, memory), NULL,
-                               NULL};
+  reference_request request = {at->sizes, .inputs = random_inputs(at->original, at->sizes, memory)};
   const void *const *expected = reference_evaluate(whole, &request, memory);
   const double *const *bounds = find_error_bounds(whole, &request, tested->narrow, memory);
   const void *const *actual = tested->run(at->prepared, &request, memory);

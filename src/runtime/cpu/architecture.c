@@ -8,6 +8,7 @@
 
 #include "runtime/cpu/cpu.h"
 #include "runtime/host.h"
+#include "runtime/world/world.h"
 
 enum { MOST_THREADS = 1024, USUAL_L1_BYTES = 32 << 10, USUAL_L2_BYTES = 512 << 10 };
 
@@ -105,7 +106,7 @@ static target describe(const architecture *chosen, int64_t threads) {
       .language = LANGUAGE_C,
       .features = chosen->features,
       .shares_host_memory = true,
-      .processors = (int)(threads > 0 ? threads : smaller(usable_processors(), MOST_THREADS)),
+      .processors = (int)(threads > 0 ? threads : smaller(world_processors(), MOST_THREADS)),
       .vector_bytes = chosen->vector_bytes,
       .vector_registers = chosen->vector_registers,
       .access_bytes = chosen->vector_bytes,

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "runtime/cuda/cuda.h"
+#include "runtime/world/world.h"
 
 typedef struct gpu_model {
   int capability; /* ten times the major number, plus the minor */
@@ -62,6 +63,13 @@ static int gpu_at(const cuda_api *api, int ordinal) {
   return gpu;
 }
 
+/* A launcher that shows each rank one GPU has chosen already. */
+static int own_gpu(const cuda_api *api) {
+  int count = 1;
+  cuda_check(api, api->cuDeviceGetCount(&count), "count the GPUs");
+  return gpu_at(api, world_local_rank() % count);
+}
+
 static int attribute(const cuda_api *api, int gpu, int which) {
   int value = 0;
   cuda_check(api, api->cuDeviceGetAttribute(&value, which, gpu), "describe the GPU");
@@ -97,12 +105,12 @@ static target named_target(arena *memory, const char *name) {
 target cuda_find_target(arena *memory, const options *settings) {
   if (settings->arch && settings->arch[0]) return named_target(memory, settings->arch);
   cuda_api api = cuda_start();
-  return describe(inspect(&api, gpu_at(&api, 0)));
+  return describe(inspect(&api, own_gpu(&api)));
 }
 
 /* A binary runs on its own generation, from its minor number up. */
 int cuda_choose_gpu(const cuda_api *api, const target *machine) {
-  int gpu = gpu_at(api, 0);
+  int gpu = own_gpu(api);
   gpu_model model = inspect(api, gpu);
   long wanted = strtol(machine->architecture + strlen("sm_"), NULL, 10);
   if (wanted / 10 != model.capability / 10 || wanted > model.capability ||

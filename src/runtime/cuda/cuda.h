@@ -1,5 +1,6 @@
 /* The CUDA driver, and the parts that it is made of. It uses the first GPU that the process sees,
- * which CUDA_VISIBLE_DEVICES chooses. */
+ * which CUDA_VISIBLE_DEVICES chooses; or in a job, the one that goes with its rank on the machine.
+ */
 #ifndef TENTER_RUNTIME_CUDA_CUDA_H
 #define TENTER_RUNTIME_CUDA_CUDA_H
 
