@@ -104,6 +104,11 @@ void host_loop(host_call *call) {
   }
 }
 
+void host_extend_state(host_call *call) {
+  const datum *state = host_tensor(call, 0), *more = host_tensor(call, 1);
+  host_set_output(call, 0, datum_extended(call->pool, state, more, call->node.step));
+}
+
 /* ---- Scan */
 
 typedef struct scanned {

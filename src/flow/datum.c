@@ -212,6 +212,27 @@ datum *datum_join(datum_pool *pool, const datum *sequence, joining how) {
   return made;
 }
 
+/* The result is a view of a store. The longest view of a store may use its spare room. */
+datum *datum_extended(datum_pool *pool, const datum *head, const datum *tail, const void *symbol) {
+  int axis = op_axis(0, head->dims.rank);
+  check_joinable(pool, head, tail, axis);
+  extent dims = head->dims;
+  dims.lengths[axis] = saturating_add(dims.lengths[axis], tail->dims.lengths[axis]);
+  dims.symbols[axis] = symbol;
+  int64_t head_bytes = datum_size_bytes(head), size_bytes = row_bytes(head->dtype, &dims, 0);
+  datum *store = head->base;
+  if (!store || store->capacity <= size_bytes || datum_size_bytes(store) != head_bytes) {
+    store = datum_tensor(pool, head->dtype, &dims);
+    store->capacity = INT64_C(1) << store->size_class;
+    if (head_bytes) memcpy(store->bytes, head->bytes, (size_t)head_bytes);
+  }
+  if (size_bytes > head_bytes) {
+    memcpy(store->bytes + head_bytes, tail->bytes, (size_t)(size_bytes - head_bytes));
+  }
+  store->dims = dims;
+  return datum_view(pool, store, &dims, 0);
+}
+
 /* ---- Sequences and optionals */
 
 datum *datum_nothing(datum_pool *pool) {

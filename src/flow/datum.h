@@ -24,9 +24,9 @@ struct datum {
   datum_kind kind;
   tn_dtype dtype;
   extent dims;
-  char *bytes;   /* NULL if only the shape is needed */
-  datum **items; /* of a sequence */
-  int64_t count, capacity;
+  char *bytes;             /* NULL if only the shape is needed */
+  datum **items;           /* of a sequence */
+  int64_t count, capacity; /* of items; or the room, in bytes, of a tensor that is extended */
 
   datum *base; /* that owns the bytes or the items, unless this does or they are borrowed */
   bool is_borrowed;
@@ -81,6 +81,10 @@ typedef struct joining {
 
 /* The tensors of a sequence, which has some, side by side. */
 datum *datum_join(datum_pool *pool, const datum *sequence, joining how);
+
+/* `head` and then `tail`, along the first axis, which gets the symbol. Extending again and again
+ * takes time only for the tails. */
+datum *datum_extended(datum_pool *pool, const datum *head, const datum *tail, const void *symbol);
 
 /* ---- Sequences and optionals */
 

@@ -37,6 +37,7 @@ void flow_call(flow *state, const onnx_block *block, datum *const *inputs, datum
 
 /* control.c */
 host_operator host_if, host_loop, host_scan, host_sequence_map;
+host_operator host_extend_state; /* a Concat of two along the first axis */
 
 /* sequences.c */
 host_operator host_sequence_construct, host_sequence_insert, host_sequence_erase, host_sequence_at;

@@ -259,14 +259,26 @@ static bool can_import(tracer *job, void (*import)(void *state), failure *caught
   return false;
 }
 
+/* Whether a step adds rows to a loop's state. A kernel would copy all of it in every round. */
+static bool extends_state(const onnx_step *step) {
+  if (step->entry->translate != onnx_concat || step->inputs.count != 2) return false;
+  if (call_integer(&(onnx_call){.attributes = step->attributes}, "axis", 1) != 0) return false;
+  bool takes_state = false, gives_state = false;
+  FOR_EACH (input, step->block->inputs) takes_state |= *input == step->inputs.items[0];
+  FOR_EACH (output, step->block->outputs) gives_state |= (*output)->maker == step;
+  return step->block->depth > 0 && takes_state && gives_state;
+}
+
 static void find_end(tracer *job) {
   const onnx_block *block = job->start->block;
   failure caught;
   host_operator *host = NULL;
   for (; job->place < block->steps.count; job->place++) {
-    const onnx_operator *entry = block->steps.items[job->place]->entry;
-    if (entry->translate != onnx_between_stages && can_import(job, import_next, &caught)) continue;
-    host = find_host_operator(entry->name);
+    const onnx_step *step = block->steps.items[job->place];
+    bool extends = extends_state(step);
+    bool is_compiled = !extends && step->entry->translate != onnx_between_stages;
+    if (is_compiled && can_import(job, import_next, &caught)) continue;
+    host = extends ? host_extend_state : find_host_operator(step->entry->name);
     break;
   }
   bool is_last = job->place == block->steps.count;

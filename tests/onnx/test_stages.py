@@ -111,6 +111,24 @@ def test_a_loop_whose_state_grows(device):
     same_for_all(m, feeds, device)
 
 
+def test_states_grow_in_place_and_apart(tenter, device):
+    """Two loops go on from the rows of a third, which has room for more."""
+    m = Builder()
+    rounds = m.input(5)
+
+    def extended(prefix, start, factor):
+        inner, i, going, rows = body(prefix, np.int64(0), np.True_, np.float32([[0]]))
+        row = inner.Mul(inner.Cast(i, to=TensorProto.FLOAT), np.float32([[factor] * 3]))
+        inner.output(inner.Identity(going), inner.Concat(rows, row, axis=0))
+        return m.Loop(rounds, True, start, body=inner.graph())
+
+    shared = extended("a", m.random(0, 3), 1)
+    m.output(extended("b", shared, 2), extended("c", shared, 3), shared)
+    same_for_all(m, [[np.array(n), m.values(0, 3)] for n in (3, 0, 50)], device)
+    words = tenter.arguments(m.model(), m.feeds)
+    assert "concat" not in tenter.output_of("bench", *words, "--profile", "--runs", 1)
+
+
 def test_bench_counts_and_profiles_the_stages(tenter):
     m = growing_loop()
     words = tenter.arguments(m.model(), m.feeds)
