@@ -7,32 +7,12 @@ its own. TENTER_BUILD names the build folder; the default is build/.
 import argparse
 import os
 import sys
-import tempfile
 import traceback
 from pathlib import Path
 
-from bench.applications.catalogue import HEADING, MODELS, Plan, Row, markdown, with_rows
-from bench.binding import BUILD
+from bench.applications.catalogue import HEADING, MODELS, Plan, markdown, with_rows
+from bench.applications.process import set_up_and_measure
 from bench.worker import in_new_process
-
-TIMED_SECONDS = 2.0
-
-
-def _measure(name: str, plan: Plan, threads: int, is_cold: bool) -> Row:
-    sys.path.insert(0, str(BUILD / "python"))
-    import torch
-    import transformers
-
-    from bench.applications.measure import measure
-
-    transformers.logging.set_verbosity_error()
-    transformers.logging.disable_progress_bar()
-    torch.set_num_threads(threads)
-    torch.backends.cudnn.allow_tf32 = False
-    with tempfile.TemporaryDirectory() as empty:
-        if is_cold:
-            os.environ["TENTER_CACHE_DIR"] = empty
-        return measure(name, plan)
 
 
 def _arguments() -> argparse.Namespace:
@@ -53,12 +33,12 @@ def _arguments() -> argparse.Namespace:
 
 def main() -> int:
     arguments = _arguments()
-    plan = Plan(arguments.small, arguments.device, arguments.route, TIMED_SECONDS)
+    plan = Plan(arguments.small, arguments.device, arguments.route, 0.1 if arguments.small else 2)
     page, failed = arguments.table, []
     print(HEADING, flush=True)
     for name in arguments.models or MODELS:
         try:
-            row = in_new_process(_measure, name, plan, arguments.threads, arguments.cold)
+            row = in_new_process(set_up_and_measure, name, plan, arguments.threads, arguments.cold)
         except Exception:  # the other models still run
             traceback.print_exc()
             failed.append(name)

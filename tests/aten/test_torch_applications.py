@@ -1,6 +1,9 @@
 """The applications of `make zoo`, and the checks by which it fails."""
 
 import importlib.util
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 import torch
@@ -66,9 +69,14 @@ def test_a_page_keeps_its_text_and_its_other_rows():
     assert with_rows(page, [slower, yolo]) == "\n".join(lines)
 
 
-@pytest.mark.parametrize("matches", [True, False])
-def test_the_command_fails_on_a_mismatch(monkeypatch, capsys, matches):
-    monkeypatch.setattr(command, "in_new_process", lambda *_: ROW._replace(matches=matches))
+def test_the_command_writes_its_table(tmp_path):
+    page = tmp_path / "zoo.md"
+    words = [sys.executable, "-m", "bench.applications", "rnnt", "--small", "--table", page]
+    printed = subprocess.check_output(words, cwd=Path(__file__).parents[2], text=True)
+    assert printed == page.read_text() and "tokens equal | none |" in printed
+
+
+def test_the_command_fails_on_a_mismatch(monkeypatch, capsys):
+    monkeypatch.setattr(command, "in_new_process", lambda *_: ROW._replace(matches=False))
     monkeypatch.setattr("sys.argv", ["zoo", "rnnt"])
-    assert command.main() == (0 if matches else 1)
-    assert ("MISMATCH" in capsys.readouterr().out) != matches
+    assert command.main() == 1 and "MISMATCH" in capsys.readouterr().out
