@@ -71,7 +71,7 @@ fuzz: $(VENV)/has-test
 	@cmake -S . -B $(BUILD)/fuzz --log-level=WARNING -DCMAKE_RULE_MESSAGES=OFF -DTENTER_TESTS=ON \
 	  -DCMAKE_C_COMPILER=clang -DCMAKE_BUILD_TYPE=None -DTENTER_SANITIZE=address,undefined,fuzzer-no-link \
 	  -DCMAKE_C_FLAGS='$(FUZZ_FLAGS) -DFUZZING_BUILD_MODE_UNSAFE_FOR_PRODUCTION'
-	@MAKEFLAGS=--no-print-directory cmake --build $(BUILD)/fuzz --parallel $(JOBS) --target fuzz_onnx fuzz_arrays
+	@MAKEFLAGS=--no-print-directory cmake --build $(BUILD)/fuzz --parallel $(JOBS) --target fuzz_onnx fuzz_arrays fuzz_gguf
 	@$(PYTHON) tests/fuzz/run.py $(BUILD)/fuzz $(FUZZ_SECONDS)
 
 bench: all $(VENV)/has-full

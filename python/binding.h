@@ -118,6 +118,7 @@ bool add_arrays(PyObject *module);
 bool add_aten(PyObject *module);
 bool add_exports(PyObject *module);
 bool add_kernels(PyObject *module);
+bool add_language(PyObject *module);
 bool add_models(PyObject *module);
 bool add_reports(PyObject *module);
 bool add_world(PyObject *module);

@@ -32,9 +32,10 @@ static PyObject *load_language(PyObject *Py_UNUSED(module), PyObject *arguments)
   if (made) made->context = context_with(options);
   tn_language_options wanted = {context_tokens, is_seeded};
   tn_status status;
-  bool is_loaded = made && made->context &&
-                   SUCCEEDS(made, has_model ? tn_language_load(made->context, name, wanted, &made->model)
-                                            : tn_tokenizer_load(made->context, name, &made->tokenizer));
+  bool is_loaded =
+      made && made->context &&
+      SUCCEEDS(made, has_model ? tn_language_load(made->context, name, wanted, &made->model)
+                               : tn_tokenizer_load(made->context, name, &made->tokenizer));
   Py_DECREF(path);
   if (!is_loaded) Py_CLEAR(made);
   return (PyObject *)made;
@@ -51,7 +52,8 @@ static int to_text(PyObject *bytes, void *text) {
 static int to_tokens(PyObject *bytes, void *tokens) {
   tn_text content;
   if (!to_text(bytes, &content)) return 0;
-  *(tn_tokens *)tokens = (tn_tokens){(const int32_t *)content.bytes, (int64_t)(content.size_bytes / sizeof(int32_t))};
+  *(tn_tokens *)tokens =
+      (tn_tokens){(const int32_t *)content.bytes, (int64_t)(content.size_bytes / sizeof(int32_t))};
   return 1;
 }
 
@@ -70,7 +72,8 @@ static PyObject *string_from(tn_text text) {
 /* ---- The tokeniser */
 
 static bool find_tokenizer(language_object *self) {
-  return self->tokenizer || check_status(self->context, tn_language_tokenizer(self->model, &self->tokenizer));
+  return self->tokenizer ||
+         check_status(self->context, tn_language_tokenizer(self->model, &self->tokenizer));
 }
 
 static PyObject *encode(PyObject *object, PyObject *bytes) {
@@ -91,11 +94,13 @@ static PyObject *encode_chat(PyObject *object, PyObject *pairs) {
   if (!messages) return PyErr_NoMemory();
   bool is_done = true;
   for (int n = 0; is_done && n < count; n++) {
-    is_done = PyArg_ParseTuple(PyTuple_GetItem(pairs, n), "sO&", &messages[n].role, to_text, &messages[n].content);
+    is_done = PyArg_ParseTuple(PyTuple_GetItem(pairs, n), "sO&", &messages[n].role, to_text,
+                               &messages[n].content);
   }
   tn_tokens tokens;
   tn_status status;
-  is_done = is_done && SUCCEEDS(self, tn_tokenizer_encode_chat(self->tokenizer, messages, count, &tokens));
+  is_done = is_done &&
+            SUCCEEDS(self, tn_tokenizer_encode_chat(self->tokenizer, messages, count, &tokens));
   PyMem_Free(messages);
   return is_done ? list_from(tokens) : NULL;
 }
@@ -114,7 +119,8 @@ static PyObject *decode(PyObject *object, PyObject *bytes) {
 
 static PyObject *sizes(PyObject *object, PyObject *Py_UNUSED(arguments)) {
   const tn_language_model *model = ((language_object *)object)->model;
-  return tuple_from((int64_t[]){tn_language_vocabulary_size(model), tn_language_context_tokens(model)}, 2);
+  return tuple_from(
+      (int64_t[]){tn_language_vocabulary_size(model), tn_language_context_tokens(model)}, 2);
 }
 
 static PyObject *predict(PyObject *object, PyObject *bytes) {
@@ -122,8 +128,11 @@ static PyObject *predict(PyObject *object, PyObject *bytes) {
   tn_tokens prompt;
   const float *logits;
   tn_status status;
-  if (!to_tokens(bytes, &prompt) || !SUCCEEDS(self, tn_language_predict(self->model, prompt, &logits))) return NULL;
-  return numpy_from(&(tn_array){TN_F32, 1, (int64_t[]){tn_language_vocabulary_size(self->model)}, logits});
+  if (!to_tokens(bytes, &prompt) ||
+      !SUCCEEDS(self, tn_language_predict(self->model, prompt, &logits)))
+    return NULL;
+  return numpy_from(
+      &(tn_array){TN_F32, 1, (int64_t[]){tn_language_vocabulary_size(self->model)}, logits});
 }
 
 static PyObject *perplexity(PyObject *object, PyObject *arguments) {
@@ -156,8 +165,9 @@ static PyObject *generate(PyObject *object, PyObject *arguments) {
   long long max_tokens, top_k;
   unsigned long long seed;
   int ignores_end;
-  if (!PyArg_ParseTuple(arguments, "O&LdLdKpO", to_tokens, &prompt, &max_tokens, &options.temperature, &top_k,
-                        &options.top_p, &seed, &ignores_end, &options.user)) {
+  if (!PyArg_ParseTuple(arguments, "O&LdLdKpO", to_tokens, &prompt, &max_tokens,
+                        &options.temperature, &top_k, &options.top_p, &seed, &ignores_end,
+                        &options.user)) {
     return NULL;
   }
   options.max_tokens = max_tokens;
@@ -167,21 +177,18 @@ static PyObject *generate(PyObject *object, PyObject *arguments) {
   const tn_generation *made;
   tn_status status;
   if (!SUCCEEDS(self, tn_language_generate(self->model, prompt, options, &made))) return NULL;
-  return Py_BuildValue("NNiLdd", string_from(made->text), list_from(made->tokens), (int)made->ending,
-                       (long long)made->prompt_tokens, made->prompt_seconds, made->decode_seconds);
+  return Py_BuildValue("NNiLdd", string_from(made->text), list_from(made->tokens),
+                       (int)made->ending, (long long)made->prompt_tokens, made->prompt_seconds,
+                       made->decode_seconds);
 }
 
 bool add_language(PyObject *module) {
   static PyMethodDef functions[] = {{"load_language", load_language, METH_VARARGS, NULL}, {0}};
   static PyMethodDef methods[] = {
-      {"encode", encode, METH_O, NULL},
-      {"encode_chat", encode_chat, METH_O, NULL},
-      {"decode", decode, METH_O, NULL},
-      {"sizes", sizes, METH_NOARGS, NULL},
-      {"predict", predict, METH_O, NULL},
-      {"perplexity", perplexity, METH_VARARGS, NULL},
-      {"generate", generate, METH_VARARGS, NULL},
-      {0},
+      {"encode", encode, METH_O, NULL},           {"encode_chat", encode_chat, METH_O, NULL},
+      {"decode", decode, METH_O, NULL},           {"sizes", sizes, METH_NOARGS, NULL},
+      {"predict", predict, METH_O, NULL},         {"perplexity", perplexity, METH_VARARGS, NULL},
+      {"generate", generate, METH_VARARGS, NULL}, {0},
   };
   PyType_Slot slots[] = {{Py_tp_dealloc, free_language}, {Py_tp_methods, methods}, {0}};
   language_type = add_type(module, "tenter._native.Language", sizeof(language_object), slots);

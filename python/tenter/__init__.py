@@ -26,6 +26,7 @@ from tenter._errors import (
 from tenter._export import export
 from tenter._indexing import from_dlpack
 from tenter._jit import call_host, jit
+from tenter._language import Generation, LanguageModel, Tokenizer
 from tenter._layers import (
     absolute_error,
     adaptive_average_pool,
@@ -168,12 +169,15 @@ __all__ = [
     "Error",
     "FallbackWarning",
     "FileError",
+    "Generation",
+    "LanguageModel",
     "Model",
     "OutOfMemoryError",
     "Port",
     "Report",
     "Stopped",
     "Tensor",
+    "Tokenizer",
     "UnsupportedError",
     "Variable",
     "VerificationError",

@@ -82,7 +82,9 @@ class LanguageModel:
         **options: object,
     ) -> None:
         settings = _options.as_text(options)
-        self._native = _native.load_language(True, context_tokens or 0, seeded_weights, settings, path)
+        self._native = _native.load_language(
+            True, context_tokens or 0, seeded_weights, settings, path
+        )
         self._lock = threading.RLock()
         self.vocabulary_size, self.context_tokens = self._native.sizes()
         self.tokenizer = Tokenizer.__new__(Tokenizer)

@@ -82,8 +82,10 @@ static value *evaluate_concat(emitter *e, const node *x, const position *at, con
 
 /* ---- Gathers */
 
-/* An index that is out of range is recorded as a fault, and replaced by 0. */
-static const expr *check_index(emitter *e, const node *gather, value *loaded, const expr *guard) {
+/* An index that is out of range is recorded as a fault, and replaced by 0. A scatter in place must
+ * not write there either, so it has *use narrowed. */
+static const expr *check_index(emitter *e, const node *gather, value *loaded, const expr *guard,
+                               const expr **use) {
   builder *b = e->b;
   const expr *length = node_index_limit(gather);
   value *zero = build_integer(b, TN_I64, 0);
@@ -102,6 +104,8 @@ static const expr *check_index(emitter *e, const node *gather, value *loaded, co
   build_store(b, e->faults, build_number(b, 2 * site), build_integer(b, TN_I64, 1), NULL);
   build_store(b, e->faults, build_number(b, 2 * site + 1), given, NULL);
   build_end(b);
+  if (gather == e->group->anchor && kernel_patches(e->group))
+    *use = expr_both(*use, expr_times(flag, -1));
   return build_let_value(b, "index", build_where(b, is_bad, zero, wrapped), length);
 }
 
@@ -122,7 +126,7 @@ const expr *evaluate_index(emitter *e, const node *x, const position *at, const 
     }
   }
   *guard = expr_both(*guard, expr_nonnegative(expr_plus(node_index_limit(x), -1)));
-  return check_index(e, x, evaluate(e, indices, &source, exists), exists);
+  return check_index(e, x, evaluate(e, indices, &source, exists), exists, guard);
 }
 
 static value *evaluate_gather(emitter *e, const node *x, const position *at, const expr *guard) {

@@ -86,7 +86,9 @@ const node *op_find_extreme(const node *x, int64_t axis, reduction_op *extreme, 
   if (dtype_is(x->dtype, FLOATING)) is_found = op_or(is_found, op_is_nan(x));
   const node *places = node_iota(x->graph, x->shape, along);
   const node *nowhere = last ? op_number(places, 0) : op_size(x->graph, node_dim(x, along));
-  return (last ? op_max : op_min)(op_where(is_found, places, nowhere), AXIS(along));
+  tn_dtype narrow = node_dim(x, along)->bounds.max <= INT32_MAX ? TN_I32 : TN_I64;
+  places = op_where(is_found, op_cast(places, narrow), op_cast(nowhere, narrow));
+  return op_cast((last ? op_max : op_min)(places, AXIS(along)), TN_I64);
 }
 
 const node *op_accumulate(const node *x, int64_t axis, accumulation how) {

@@ -1,5 +1,5 @@
 # The libFuzzer targets. They need clang, and TENTER_SANITIZE with fuzzer-no-link.
-foreach(name arrays onnx)
+foreach(name arrays gguf onnx)
   add_executable(fuzz_${name} ${name}.c)
   target_link_libraries(fuzz_${name} PRIVATE tenter_objects)
   target_link_options(fuzz_${name} PRIVATE -fsanitize=fuzzer)

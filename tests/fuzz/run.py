@@ -5,9 +5,11 @@ import json
 import os
 import subprocess
 import sys
+import tempfile
 import warnings
 from pathlib import Path
 
+import gguf
 import numpy as np
 from onnx.backend.test.loader import load_model_tests
 
@@ -55,8 +57,38 @@ def safetensors_seeds():
     return [len(header).to_bytes(8, "little") + header + bytes(25)]
 
 
+def gguf_seeds():
+    with tempfile.TemporaryDirectory() as folder:
+        return [write_smallest_gguf(Path(folder) / "seed", kind) for kind in ("gpt2", "llama")]
+
+
+def write_smallest_gguf(path, tokenizer):
+    writer = gguf.GGUFWriter(path, "llama")
+    for key in ("block_count", "context_length", "attention.head_count"):
+        writer.add_uint32(f"llama.{key}", 1)
+    writer.add_embedding_length(32)
+    writer.add_feed_forward_length(32)
+    writer.add_tokenizer_model(tokenizer)
+    writer.add_token_list(["<|im_start|>", "<|im_end|>", "a", "b", "ab", "Ġ", "▁a", "<0xC3>"])
+    writer.add_token_types([3, 3, 1, 1, 1, 1, 4, 6])
+    writer.add_token_scores([0.0] * 8)
+    writer.add_token_merges(["a b"])
+    writer.add_bos_token_id(0)
+    writer.add_chat_template("<|im_start|>system\nab<|im_end|>")
+    writer.add_tensor(
+        "token_embd.weight", np.zeros((8, 18), "u1"), raw_dtype=gguf.GGMLQuantizationType.Q4_0
+    )
+    writer.add_tensor("output_norm.weight", np.zeros(32, "f2"))
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+    return path.read_bytes()
+
+
 READERS = {
     "onnx": ("fuzz_onnx", onnx_seeds),
+    "gguf": ("fuzz_gguf", gguf_seeds),
     "npy": ("fuzz_arrays", npy_seeds),
     "safetensors": ("fuzz_arrays", safetensors_seeds),
 }
