@@ -1,7 +1,6 @@
 """The cache, the choice of tokens, and how they are handed out."""
 
 import collections
-import logging
 
 import numpy as np
 import pytest
@@ -18,21 +17,20 @@ def log_softmax(logits):
 
 @pytest.mark.parametrize("target", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def test_chunks_steps_and_the_oracle_agree_and_nothing_recompiles(
-    small_folder, interpreted, target, caplog
+    small_folder, interpreted, target, capsys
 ):
-    with caplog.at_level(logging.INFO, "tenter"):
-        model = tenter.LanguageModel(small_folder, device=target, debug=1, check_ir=True)
-        for length in (1, 2, 3, 33, 70, 5):
-            np.testing.assert_allclose(
-                model.predict(TOKENS[:length]), interpreted.predict(TOKENS[:length]), atol=1e-4
-            )
-        model.predict([0])
-        at_once = model.predict(TOKENS)
-        model.predict([0])
-        for length in range(1, len(TOKENS) + 1):
-            stepwise = model.predict(TOKENS[:length])
+    model = tenter.LanguageModel(small_folder, device=target, debug=1, check_ir=True)
+    for length in (1, 2, 3, 33, 70, 5):
+        np.testing.assert_allclose(
+            model.predict(TOKENS[:length]), interpreted.predict(TOKENS[:length]), atol=1e-4
+        )
+    model.predict([0])
+    at_once = model.predict(TOKENS)
+    model.predict([0])
+    for length in range(1, len(TOKENS) + 1):
+        stepwise = model.predict(TOKENS[:length])
     np.testing.assert_allclose(stepwise, at_once, atol=1e-4)
-    assert caplog.text.count("compiled ") == 2
+    assert capsys.readouterr().err.count("compiled ") == 2
 
 
 @pytest.mark.gpu
