@@ -89,10 +89,13 @@ class Race:
         run(*self.ours, "--measure", "0,0")  # fills the kernel cache
         turns = [[contender() for contender in contenders] for _ in range(self.asked.turns)]
         ours, plain, flash = (
-            Speeds(*map(statistics.median, zip(*own, strict=True))) for own in zip(*turns, strict=True)
+            Speeds(*map(statistics.median, zip(*own, strict=True)))
+            for own in zip(*turns, strict=True)
         )
         return ours, Speeds(
-            max(plain.prefill, flash.prefill), max(plain.decode, flash.decode), min(plain.peak_mb, flash.peak_mb)
+            max(plain.prefill, flash.prefill),
+            max(plain.decode, flash.decode),
+            min(plain.peak_mb, flash.peak_mb),
         )
 
     def perplexities(self, text: Path) -> tuple[float, float]:
@@ -110,24 +113,34 @@ def write_prose(path: Path, length: int) -> None:
 
 
 def print_row(file: Path, measure: str, ours: float, theirs: float) -> None:
-    print(f"| {file.stem} | {measure} | {ours:.5g} | {theirs:.5g} | {ours / theirs:.3f} |", flush=True)
+    print(
+        f"| {file.stem} | {measure} | {ours:.5g} | {theirs:.5g} | {ours / theirs:.3f} |", flush=True
+    )
 
 
 def parse(words: Sequence[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser("python -m bench.generate", description=__doc__)
     parser.add_argument("files", nargs="*", type=Path, help=f"by default, made from {MODEL}")
-    parser.add_argument("--llama-cpp", type=Path, default=FOLDER / "llama.cpp", help="its prefix; micromamba fills it")
+    parser.add_argument(
+        "--llama-cpp",
+        type=Path,
+        default=FOLDER / "llama.cpp",
+        help="its prefix; micromamba fills it",
+    )
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument("--prompt", type=int, default=512, help="tokens of prefill")
     parser.add_argument("--new", type=int, default=128, help="tokens of decoding")
     parser.add_argument("--runs", type=int, default=2, help="in each turn, after a first")
     parser.add_argument("--turns", type=int, default=1, help="0 leaves out speed and memory")
-    parser.add_argument("--characters", type=int, default=10000, help="of perplexity; 0 leaves it out")
+    parser.add_argument(
+        "--characters", type=int, default=10000, help="of perplexity; 0 leaves it out"
+    )
     return parser.parse_args(words)
 
 
 def main(words: Sequence[str]) -> None:
     asked = parse(words)
+    subprocess.run(["tools/install-packages", "time"], check=True)
     programs = find_llama_cpp(asked.llama_cpp)
     files = asked.files or make_files(programs)
     print("| File | Measure | Tenter | llama.cpp | Ratio |\n|---|---|---|---|---|")

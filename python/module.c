@@ -3,7 +3,7 @@
 
 static bool (*const parts[])(PyObject *module) = {
     add_support,    add_work,       add_arrays, add_exports, add_models,  add_session, add_tensors,
-    add_operations, add_transforms, add_aten,   add_kernels, add_reports, add_world, add_language,
+    add_operations, add_transforms, add_aten,   add_kernels, add_reports, add_world,   add_language,
 };
 
 PyTypeObject *add_type(PyObject *module, const char *name, size_t size_bytes, PyType_Slot *slots) {
