@@ -13,7 +13,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from bench.language_files import write_gguf
+from bench.gguf_files import write_gguf
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 QUANTIZATIONS = ("f16", "q8_0", "q4_k_m")

@@ -138,12 +138,6 @@ static stored_matrix take_tensor(taker *job, const char *name, tn_shape dims, bo
   require_shape(job, name, found, dims);
   bool is_mapped = job->from->is_mapped && !job->from->is_seeded;
   block_format block = block_format_of(found->kind);
-  if (dims.rank == 1) { /* reading it in place would keep its neighbours' pages resident too */
-    const void *copy =
-        arena_copy(job->from->memory, found->bytes, (size_t)(dims.dims[0] * block.size_bytes));
-    return (stored_matrix){found->kind, wrap(job, element_type(found->kind), dims, copy, false),
-                           NULL};
-  }
   if (block.elements == 1) {
     return (stored_matrix){
         found->kind, wrap(job, element_type(found->kind), dims, found->bytes, is_mapped), NULL};

@@ -5,7 +5,6 @@ import re
 
 import pytest
 
-from bench.language_files import write_gguf
 from tests.export.test_for_cuda import mock
 from tests.support.languages import small_llama, trained
 
@@ -37,6 +36,8 @@ def test_text_goes_to_stdout_and_the_speed_to_stderr(tenter, folder):
 
 
 def test_a_gguf_file_and_each_source_of_a_prompt(tenter, folder):
+    from bench.gguf_files import write_gguf
+
     path, prompt = tenter.new_path(".gguf"), tenter.new_path(".txt")
     write_gguf(folder, path, "gpt-2", "F32")
     prompt.write_text("a é", "utf-8-sig")

@@ -3,10 +3,11 @@
 import functools
 import json
 
+import numpy as np
 import tokenizers
+from safetensors.numpy import save_file
 from tokenizers import decoders, models, normalizers, pre_tokenizers, processors, trainers
 
-from bench.language_files import write_seeded_llama
 from tests.conftest import ROOT
 
 TEXTS = [
@@ -115,6 +116,42 @@ def sentence_pieces(kind):
 @functools.cache
 def trained(kind):
     return sentence_pieces(kind) if kind in ("prepend", "metaspace") else byte_level(kind)
+
+
+def llama_shapes(config):
+    width, inner = config["hidden_size"], config["intermediate_size"]
+    head = config.get("head_dim", width // config["num_attention_heads"])
+    queries, keys = config["num_attention_heads"] * head, config["num_key_value_heads"] * head
+    yield "model.embed_tokens.weight", (config["vocab_size"], width)
+    for layer in range(config["num_hidden_layers"]):
+        for name, shape in {
+            "input_layernorm": (width,),
+            "self_attn.q_proj": (queries, width),
+            "self_attn.k_proj": (keys, width),
+            "self_attn.v_proj": (keys, width),
+            "self_attn.o_proj": (width, queries),
+            "post_attention_layernorm": (width,),
+            "mlp.gate_proj": (inner, width),
+            "mlp.up_proj": (inner, width),
+            "mlp.down_proj": (width, inner),
+        }.items():
+            yield f"model.layers.{layer}.{name}.weight", shape
+    yield "model.norm.weight", (width,)
+    if not config["tie_word_embeddings"]:
+        yield "lm_head.weight", (config["vocab_size"], width)
+
+
+def write_seeded_llama(folder, config):
+    random = np.random.default_rng(0)
+
+    def draw(shape):
+        noise = random.standard_normal(shape, np.float32)
+        return 1 + noise / 8 if len(shape) == 1 else noise / shape[1] ** 0.5
+
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "config.json").write_text(json.dumps(config))
+    weights = {name: draw(shape) for name, shape in llama_shapes(config)}
+    save_file(weights, folder / "model.safetensors", {"format": "pt"})
 
 
 def small_llama(folder, tokenizer="gpt-2", **changes):

@@ -5,7 +5,7 @@ import pytest
 import tokenizers
 
 import tenter
-from bench.language_files import write_gguf
+from bench.gguf_files import write_gguf
 from tests.support.languages import SMALL_LLAMA, TEXTS
 
 pytestmark = pytest.mark.full

@@ -9,7 +9,7 @@ import pytest
 from safetensors.numpy import load_file, save_file
 
 import tenter
-from bench.language_files import finish, gguf_tensors, start_gguf, write_gguf
+from bench.gguf_files import finish, gguf_tensors, start_gguf, write_gguf
 from tests.support.languages import SMALL_LLAMA, small_llama
 
 Kind = gguf.GGMLQuantizationType

@@ -7,7 +7,7 @@ import gguf
 import pytest
 
 import tenter
-from bench.language_files import finish, start_gguf
+from bench.gguf_files import finish, start_gguf
 from tests.support.languages import TEXTS, VOCABULARY, small_llama, trained
 
 BYTE_LEVEL = ["gpt-2", "smollm", "llama-bpe", "qwen2"]

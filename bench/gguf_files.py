@@ -1,4 +1,4 @@
-"""Language models as files: seeded Hugging Face folders, and GGUF files made from folders."""
+"""GGUF files made from Hugging Face folders."""
 
 import json
 import re
@@ -10,48 +10,10 @@ import gguf
 import ml_dtypes  # noqa: F401  (it teaches NumPy bfloat16)
 import numpy as np
 from numpy.typing import NDArray
-from safetensors.numpy import load_file, save_file
+from safetensors.numpy import load_file
 
 Floats = NDArray[Any]
 Config = dict[str, Any]
-
-
-def llama_shapes(config: Config) -> Iterator[tuple[str, tuple[int, ...]]]:
-    width, inner = config["hidden_size"], config["intermediate_size"]
-    head = config.get("head_dim", width // config["num_attention_heads"])
-    queries, keys = config["num_attention_heads"] * head, config["num_key_value_heads"] * head
-    yield "model.embed_tokens.weight", (config["vocab_size"], width)
-    for layer in range(config["num_hidden_layers"]):
-        for name, shape in {
-            "input_layernorm": (width,),
-            "self_attn.q_proj": (queries, width),
-            "self_attn.k_proj": (keys, width),
-            "self_attn.v_proj": (keys, width),
-            "self_attn.o_proj": (width, queries),
-            "post_attention_layernorm": (width,),
-            "mlp.gate_proj": (inner, width),
-            "mlp.up_proj": (inner, width),
-            "mlp.down_proj": (width, inner),
-        }.items():
-            yield f"model.layers.{layer}.{name}.weight", shape
-    yield "model.norm.weight", (width,)
-    if not config["tie_word_embeddings"]:
-        yield "lm_head.weight", (config["vocab_size"], width)
-
-
-def write_seeded_llama(folder: Path, config: Config, dtype: type = np.float32) -> None:
-    random = np.random.default_rng(0)
-
-    def draw(shape: tuple[int, ...]) -> Floats:
-        noise = random.standard_normal(shape, np.float32)
-        return 1 + noise / 8 if len(shape) == 1 else noise / shape[1] ** 0.5
-
-    folder.mkdir(parents=True, exist_ok=True)
-    (folder / "config.json").write_text(json.dumps(config))
-    weights: dict[str, Floats] = {
-        name: draw(shape).astype(dtype) for name, shape in llama_shapes(config)
-    }
-    save_file(weights, folder / "model.safetensors", {"format": "pt"})
 
 
 def read_json(path: Path) -> Config:
