@@ -248,7 +248,7 @@ static outcome load_and_run(writer *job) {
     return FAILED;
   call->load_seconds = seconds_now() - start;
   if (call->values[FLAG_MEASURE]) return measure_speed(job);
-  tn_tokens prompt;
+  tn_tokens prompt = {0};
   if (check(job, encode_prompt(job, &prompt)) != DONE) return FAILED;
   return job->window_tokens ? score_text(job, prompt) : write_text(job, prompt);
 }
