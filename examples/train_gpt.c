@@ -112,7 +112,7 @@ static corpus read_text(const char *path, int context) {
   }
   if (!file || ferror(file)) quit(FAILED, "%s: %s; name any text file", path, strerror(errno));
   fclose(file);
-  if (text.length <= (size_t)context) {
+  if (!text.bytes || text.length <= (size_t)context) {
     quit(FAILED, "%s: it has %zu bytes, and needs more than --context, %d", path, text.length,
          context);
   }

@@ -2,16 +2,18 @@
 
 #include <limits.h>
 
-/* By turn. Those that passes have emptied are kept. */
+/* By turn, each in the order of its members' numbers. Passes may have emptied some. */
 typedef LIST(node_list) bucket_list;
 
 static bucket_list find_buckets(node_list order, arena *memory) {
-  bucket_list buckets = {0};
+  int count = 0;
+  FOR_EACH (next, order) {
+    if ((*next)->op == OP_COLLECTIVE) count = (int)larger(count, (*next)->as.collective.turn + 1);
+  }
+  bucket_list buckets = {NEW_ARRAY(memory, node_list, count), count, count};
   FOR_EACH (next, order) {
     if ((*next)->op != OP_COLLECTIVE) continue;
-    int turn = (*next)->as.collective.turn;
-    while (buckets.count <= turn) PUSH(memory, buckets, (node_list){0});
-    node_list *members = &buckets.items[turn];
+    node_list *members = &buckets.items[(*next)->as.collective.turn];
     PUSH(memory, *members, *next);
     for (int i = members->count - 1; i > 0; i--) {
       if (members->items[i - 1]->as.collective.number < (*next)->as.collective.number) break;

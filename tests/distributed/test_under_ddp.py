@@ -27,21 +27,28 @@ def counting(graph, inputs):
 def train(model, rows):
     optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
     for step in range(3):
-        x = torch.randn(8, 16, generator=torch.Generator().manual_seed(step))[rows]
+        x = torch.randn(8, 512, generator=torch.Generator().manual_seed(step))[rows]
         optimizer.zero_grad()
         (model(x) - x).square().mean().backward()
         optimizer.step()
     return list(model.parameters())
 
+class Net(nn.ModuleList):
+    def forward(self, x):
+        for layer in self:
+            x = layer(x).tanh()
+        return x
+
 torch.manual_seed(0)
-net = nn.Sequential(*(layer for _ in range(3) for layer in (nn.Linear(16, 16), nn.Tanh())))
+net = Net(nn.Linear(512, 512) for _ in range(3))
 expected = train(copy.deepcopy(net), slice(None))
 own = slice(4 * rank, 4 * rank + 4)
 
 # Buckets this small have Dynamo cut the graph, so that they can leave during the backward pass.
-wrapped = DistributedDataParallel(copy.deepcopy(net), bucket_cap_mb=0.001)
+wrapped = DistributedDataParallel(copy.deepcopy(net), bucket_cap_mb=1)
 torch.testing.assert_close(train(torch.compile(wrapped, backend=counting), own), expected)
-assert len(graphs) > 1
+assert len(graphs) > 1, graphs
+torch.compiler.reset()
 compiled = torch.compile(copy.deepcopy(net), backend="tenter")
 torch.testing.assert_close(train(DistributedDataParallel(compiled), own), expected)
 dist.destroy_process_group()

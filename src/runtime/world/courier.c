@@ -77,6 +77,11 @@ bool courier_is_running(void) {
   return courier.is_running && courier.process == getpid();
 }
 
+/* Takes no lock, since a signal's handler may exit while its own thread holds that. */
+bool courier_is_idle(void) {
+  return courier_is_running() && !courier.is_awaited && !courier.first;
+}
+
 void courier_stop(void) {
   if (!courier_is_running()) return;
   pthread_mutex_lock(&courier.lock);

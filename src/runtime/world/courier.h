@@ -35,4 +35,7 @@ void courier_deliver(message wanted);
 void courier_stop(void);
 bool courier_is_running(void);
 
+/* It is running, and nothing is under way. */
+bool courier_is_idle(void);
+
 #endif

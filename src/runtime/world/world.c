@@ -142,7 +142,7 @@ static bool mpi_has_ended(void) {
  * collectives does not finalise, which has the launcher end the job. */
 static void leave(void) {
   failure caught;
-  while (courier_is_running() && !mpi_has_ended()) {
+  while (courier_is_idle() && !mpi_has_ended()) {
     if (attempt(agree_to_end, NULL, &caught) != TN_OK) continue;
     courier_stop();
     world.api.Finalize();
