@@ -286,11 +286,13 @@ static void bind_pieces(scheduler *job, const node *whole) {
   interval places = {0, node_dim(whole, axis)->bounds.max};
   const expr *variable = expr_size(owner->exprs, "start", places, owner->sizes.count);
   const expr *start = graph_number(owner, 0);
+  /* A CPU gains little by knowing a place, and each kernel costs its compiler's time. */
+  int most_fixed = job->request->machine->warp_size ? MOST_FIXED_PIECES : 2;
   for (int i = 0; i < whole->input_count; i++) {
     const node *piece = whole->inputs[i];
     buffer *all = buffer_of(job, whole);
     buffer *part =
-        whole->input_count <= MOST_FIXED_PIECES
+        whole->input_count <= most_fixed
             ? buffer_part(owner, all, piece->shape, axis, start)
             : buffer_movable_part(owner, all, piece->shape, axis, (late_number){variable, start});
     binding *write = job->fused.notes[whole->id].writers.items[i]->writes.items;
