@@ -96,6 +96,10 @@ tn_dtype call_dtype(const onnx_call *call, const char *name) {
   raise_error(TN_ERROR_UNSUPPORTED, "type %s is not supported", onnx_type_name(type));
 }
 
+tn_dtype call_dtype_or(const onnx_call *call, const char *name, tn_dtype fallback) {
+  return call_integer(call, name, 0) ? call_dtype(call, name) : fallback;
+}
+
 const onnx_block *call_block(const onnx_call *call, const char *name, int input_count) {
   const onnx_attribute *attribute = call_attribute(call, name);
   if (!attribute || !attribute->block) refuse_attribute(call, name, "a graph");

@@ -44,6 +44,7 @@ int64_t call_required_integer(const onnx_call *call, const char *name);
 double call_real(const onnx_call *call, const char *name, double fallback);
 const char *call_string(const onnx_call *call, const char *name); /* required */
 tn_dtype call_dtype(const onnx_call *call, const char *name);     /* required */
+tn_dtype call_dtype_or(const onnx_call *call, const char *name, tn_dtype fallback);
 
 /* A graph, which must take so many inputs. */
 const onnx_block *call_block(const onnx_call *call, const char *name, int input_count);

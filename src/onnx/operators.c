@@ -257,15 +257,29 @@ static const onnx_operator operators[] = {
     {"com.microsoft.FastGelu", onnx_biased_activation, .unary = op_gelu_tanh},
     {"com.microsoft.QuickGelu", .translate = onnx_quick_gelu},
     {"com.microsoft.FusedMatMul", .translate = onnx_fused_matmul},
+    {"com.microsoft.FusedGemm", .translate = onnx_fused_gemm},
+    {"com.microsoft.FusedConv", .translate = onnx_fused_conv},
+
+    /* Quantisation in com.microsoft */
     {"com.microsoft.MatMulNBits", .translate = onnx_matmul_n_bits},
+    {"com.microsoft.MatMulBnb4", .translate = onnx_matmul_bnb4},
+    {"com.microsoft.GatherBlockQuantized", .translate = onnx_gather_block_quantized},
     {"com.microsoft.QuantizeLinear", .translate = onnx_quantize_linear},
     {"com.microsoft.DequantizeLinear", .translate = onnx_dequantize_linear},
     {"com.microsoft.DynamicQuantizeMatMul", .translate = onnx_dynamic_quantize_matmul},
     {"com.microsoft.MatMulIntegerToFloat", .translate = onnx_matmul_integer_to_float},
     {"com.microsoft.QGemm", .translate = onnx_q_gemm},
-    {"com.microsoft.QLinearAdd", onnx_q_linear_binary, .binary = op_add},
-    {"com.microsoft.QLinearMul", onnx_q_linear_binary, .binary = op_multiply},
-    {"com.microsoft.QLinearGlobalAveragePool", .translate = onnx_q_linear_global_average_pool},
+    {"com.microsoft.DynamicQuantizeLSTM", .expand = onnx_expand_quantized_lstm},
+    {"com.microsoft.QAttention", .translate = onnx_q_attention},
+    {"com.microsoft.QLinearAdd", .translate = onnx_q_linear_binary},
+    {"com.microsoft.QLinearMul", .translate = onnx_q_linear_binary},
+    {"com.microsoft.QLinearSigmoid", .translate = onnx_q_linear_unary},
+    {"com.microsoft.QLinearLeakyRelu", .translate = onnx_q_linear_unary},
+    {"com.microsoft.QLinearSoftmax", .translate = onnx_q_linear_unary},
+    {"com.microsoft.QLinearAveragePool", .translate = onnx_q_linear_unary},
+    {"com.microsoft.QLinearGlobalAveragePool", .translate = onnx_q_linear_unary},
+    {"com.microsoft.QLinearWhere", .translate = onnx_q_linear_where},
+    {"com.microsoft.QLinearConcat", .translate = onnx_q_linear_concat},
 };
 
 const onnx_operator *onnx_find_operator(const char *name) {

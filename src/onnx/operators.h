@@ -70,7 +70,7 @@ translator onnx_scatter_elements, onnx_scatter_nd, onnx_tensor_scatter;
 translator onnx_top_k, onnx_reverse_sequence, onnx_center_crop_pad;
 
 /* translate_recurrent.c */
-expander onnx_expand_recurrent, onnx_expand_linear_attention;
+expander onnx_expand_recurrent, onnx_expand_quantized_lstm, onnx_expand_linear_attention;
 
 /* translate_signals.c */
 translator onnx_dft, onnx_stft, onnx_mel_weight_matrix;
@@ -86,18 +86,30 @@ translator onnx_negative_log_likelihood_loss, onnx_softmax_cross_entropy_loss;
 translator onnx_quantize_linear, onnx_dequantize_linear, onnx_dynamic_quantize_linear;
 translator onnx_matmul_integer, onnx_q_linear_matmul, onnx_conv_integer, onnx_q_linear_conv;
 translator onnx_matmul_integer_to_float, onnx_dynamic_quantize_matmul, onnx_q_gemm;
-translator onnx_q_linear_binary, onnx_q_linear_global_average_pool;
-translator onnx_matmul_n_bits, onnx_pack, onnx_unpack;
+translator onnx_q_linear_unary, onnx_q_linear_binary, onnx_q_linear_where, onnx_q_linear_concat;
+translator onnx_q_attention;
 
 /* A MatMul, Gemm (but for its addend) or Conv of what DequantizeLinear gave, computed on the 8-bit
  * codes; NULL if the operands are anything else. */
 const node *onnx_product_of_codes(const onnx_call *call);
 const node *onnx_convolution_of_codes(const onnx_call *call);
 
+/* translate_packed.c */
+translator onnx_matmul_n_bits, onnx_matmul_bnb4, onnx_gather_block_quantized, onnx_pack,
+    onnx_unpack;
+
 /* translate_fused.c */
 translator onnx_biased_activation, onnx_quick_gelu, onnx_fused_matmul;
+translator onnx_fused_gemm, onnx_fused_conv;
 translator onnx_skip_layer_norm, onnx_skip_rms_norm, onnx_embed_layer_norm;
 translator onnx_packed_attention, onnx_multi_head_attention, onnx_group_query_attention;
 translator onnx_fused_rotary_embedding;
+
+typedef struct self_attention_inputs {
+  int mask, past, score_addend; /* their places among the node's inputs */
+} self_attention_inputs;
+
+/* com.microsoft's Attention, from the queries, keys and values side by side. */
+const node *onnx_attend_to_self(onnx_call *call, const node *projected, self_attention_inputs at);
 
 #endif

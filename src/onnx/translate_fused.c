@@ -2,6 +2,7 @@
  * transformers. */
 #include <math.h>
 
+#include "onnx/activations.h"
 #include "onnx/operators.h"
 #include "ops/activations.h"
 #include "ops/attention.h"
@@ -43,6 +44,26 @@ const node *onnx_fused_matmul(onnx_call *call) {
   const node *product = op_matmul(fused_operand(call, 0, "transBatchA", "transA"),
                                   fused_operand(call, 1, "transBatchB", "transB"));
   return op_times(product, call_real(call, "alpha", 1));
+}
+
+static const node *activated(const onnx_call *call, const node *x, real_list parameters) {
+  if (!call_attribute(call, "activation")) return x;
+  named_activation chosen = onnx_find_activation(call, call_string(call, "activation"));
+  if (parameters.count > 0) chosen.alpha = parameters.items[0];
+  if (parameters.count > 1) chosen.beta = parameters.items[1];
+  return onnx_activate(chosen, x);
+}
+
+const node *onnx_fused_gemm(onnx_call *call) {
+  real_list parameters = call_reals(call, "activation_alpha", NO_INPUT);
+  if (call_attribute(call, "activation_beta"))
+    PUSH(call->owner->scratch, parameters, call_real(call, "activation_beta", 0));
+  return activated(call, onnx_gemm(call), parameters);
+}
+
+const node *onnx_fused_conv(onnx_call *call) {
+  return activated(call, biased(call, onnx_conv(call), 3),
+                   call_reals(call, "activation_params", NO_INPUT));
 }
 
 /* ---- Norms */
@@ -152,17 +173,14 @@ static const node *layer_of(const node *x, int axis, int place) {
   return op_squeeze(op_pick(x, axis, graph_number(x->graph, place)), AXIS(axis));
 }
 
-const node *onnx_packed_attention(onnx_call *call) {
-  enum { INPUT, WEIGHTS, BIAS, MASK_GIVEN, PAST, SCORE_ADDEND };
+const node *onnx_attend_to_self(onnx_call *call, const node *projected, self_attention_inputs at) {
   refuse_switch(call, "do_rotary");
   refuse_switch(call, "past_present_share_buffer");
-  const node *projected =
-      biased(call, op_matmul(call_input(call, INPUT), call_input(call, WEIGHTS)), BIAS);
   expr_list widths = call_sizes(call, "qkv_hidden_sizes", NO_INPUT);
   node_list heads =
       widths.count ? op_split(projected, -1, widths) : op_split_evenly(projected, -1, 3);
   call_check_count("qkv_hidden_sizes", heads.count, 3);
-  const node *past = call_optional_input(call, PAST);
+  const node *past = call_optional_input(call, at.past);
   if (past) op_check_rank(past, "the past", 5, 5);
   for (int i = QUERIES; i <= VALUES; i++) {
     heads.items[i] = op_split_heads(heads.items[i], call_required_integer(call, "num_heads"));
@@ -170,7 +188,15 @@ const node *onnx_packed_attention(onnx_call *call) {
       heads.items[i] = after_past(layer_of(past, 0, i - KEYS), heads.items[i]);
   }
   if (call->outputs.count > 1) call_set_output(call, 1, op_stack(heads.items + KEYS, 2, 0));
-  return attend(call, heads.items, MASK_GIVEN, SCORE_ADDEND);
+  return attend(call, heads.items, at.mask, at.score_addend);
+}
+
+const node *onnx_packed_attention(onnx_call *call) {
+  enum { INPUT, WEIGHTS, BIAS, MASK_GIVEN, PAST, SCORE_ADDEND };
+  const node *projected =
+      biased(call, op_matmul(call_input(call, INPUT), call_input(call, WEIGHTS)), BIAS);
+  return onnx_attend_to_self(call, projected,
+                             (self_attention_inputs){MASK_GIVEN, PAST, SCORE_ADDEND});
 }
 
 /* [batch, tokens, heads * features], or if it is a cache already, [batch, heads, tokens, features].

@@ -1,8 +1,9 @@
-/* Quantised tensors, products of them, and packed codes. */
+/* Quantised tensors, and operators on them. */
+#include <string.h>
+
 #include "onnx/narrow.h"
 #include "onnx/operators.h"
 #include "ops/indexing.h"
-#include "ops/packing.h"
 #include "ops/products.h"
 #include "ops/quantization.h"
 
@@ -17,19 +18,11 @@ static const node *per_axis(const node *parameter, const node *x, int64_t axis) 
   return op_along(parameter, op_axis(axis, node_rank(x)), node_rank(x));
 }
 
-static const node *per_block(const node *parameter, const node *x, int axis, int64_t block) {
-  op_check_rank(parameter, "a scale or zero of blocks", node_rank(x), node_rank(x));
-  const node *each =
-      op_tile(op_unsqueeze(parameter, AXIS(axis + 1)), axis + 1, graph_number(x->graph, block));
-  return op_slice(op_merge_axes(each, axis, 2), axis,
-                  (slicing){graph_number(x->graph, 0), node_dim(x, axis), 1});
-}
-
 static const node *spread(const onnx_call *call, const node *parameter) {
   const node *x = call_input(call, 0);
   int64_t axis = call_integer(call, "axis", 1), block = call_integer(call, "block_size", 0);
   if (block == 0 || is_single(parameter)) return per_axis(parameter, x, axis);
-  return per_block(parameter, x, op_axis(axis, node_rank(x)), block);
+  return op_per_block(parameter, x, op_axis(axis, node_rank(x)), block);
 }
 
 static quantized linear_parameters(const onnx_call *call) {
@@ -38,18 +31,14 @@ static quantized linear_parameters(const onnx_call *call) {
                      zero ? spread(call, zero) : NULL};
 }
 
-static tn_dtype dtype_or(const onnx_call *call, const char *name, tn_dtype fallback) {
-  return call_integer(call, name, 0) ? call_dtype(call, name) : fallback;
-}
-
 const node *onnx_quantize_linear(onnx_call *call) {
   const node *x = call_input(call, 0);
   quantized to = linear_parameters(call);
   tn_dtype precision = dtype_is(to.scale->dtype, FLOATING) ? to.scale->dtype : TN_F32;
-  to.scale = op_cast(to.scale, dtype_or(call, "precision", precision));
+  to.scale = op_cast(to.scale, call_dtype_or(call, "precision", precision));
   const narrow_type *narrow = narrow_result_of(call->step);
   if (!narrow) {
-    tn_dtype dtype = to.zero ? to.zero->dtype : dtype_or(call, "output_dtype", TN_U8);
+    tn_dtype dtype = to.zero ? to.zero->dtype : call_dtype_or(call, "output_dtype", TN_U8);
     return op_quantize(x, to, dtype_range(dtype), dtype);
   }
   if (narrow->computed != TN_F32) return op_quantize(x, to, narrow_range(narrow), narrow->computed);
@@ -81,7 +70,7 @@ static const node *dequantize_weights(const onnx_call *call) {
 const node *onnx_dequantize_linear(onnx_call *call) {
   const node *y = dequantize_weights(call);
   if (!y) y = op_dequantize(linear_parameters(call));
-  return op_cast(y, dtype_or(call, "output_dtype", call_input(call, 1)->dtype));
+  return op_cast(y, call_dtype_or(call, "output_dtype", call_input(call, 1)->dtype));
 }
 
 const node *onnx_dynamic_quantize_linear(onnx_call *call) {
@@ -195,17 +184,49 @@ const node *onnx_q_linear_conv(onnx_call *call) {
   return requantized(call, y, 6, TN_U8);
 }
 
-const node *onnx_q_linear_binary(onnx_call *call) {
-  const node *y = call->entry->binary(op_dequantize(scaled_at(call, (operand_places){0, 1, 2}, 0)),
-                                      op_dequantize(scaled_at(call, (operand_places){3, 4, 5}, 0)));
-  return requantized(call, y, 6, call_input(call, 0)->dtype);
+const node *onnx_q_attention(onnx_call *call) {
+  enum { BIAS = 2, MASK = 5, PAST = 8 };
+  const node *projected = real_product(scaled_at(call, (operand_places){0, 3, 6}, -2),
+                                       scaled_at(call, (operand_places){1, 4, 7}, -1));
+  projected = op_cast(plus_optional(call, projected, BIAS), call_input(call, BIAS)->dtype);
+  return onnx_attend_to_self(call, projected, (self_attention_inputs){MASK, PAST, NO_INPUT});
 }
 
-const node *onnx_q_linear_global_average_pool(onnx_call *call) {
-  const node *x = op_dequantize(scaled_at(call, (operand_places){0, 1, 2}, 0));
-  op_check_rank(x, "the input", 3, MAX_RANK);
-  axis_set axes = op_axes_from(2, node_rank(x)) >> (call_integer(call, "channels_last", 0) != 0);
-  return requantized(call, op_mean(x, axes), 3, call_input(call, 0)->dtype);
+/* ---- QLinearX, which is X between a dequantisation and a quantisation */
+
+/* The operands are inputs `first` to `end`, each with its scale and zero. `result` is the place of
+ * the result's. A condition before them passes as it is. */
+static const node *on_reals(const onnx_call *call, int first, int end, int result) {
+  onnx_call plain = *call;
+  plain.entry = onnx_find_operator(call->entry->name + strlen("com.microsoft.QLinear"));
+  plain.opset = NEWEST_OPSET; /* whose softmax has the last axis by default, as this one does */
+  if (call_attribute(call, "axis")) plain.opset = call_integer(call, "opset", NEWEST_OPSET);
+  plain.inputs = (node_list){0};
+  bool channels_last = call_integer(call, "channels_last", 0);
+  if (first == 1) PUSH(call->owner->scratch, plain.inputs, call_input(call, 0));
+  for (int i = first; i < end; i += 3) {
+    const node *x = op_dequantize(scaled_at(call, (operand_places){i, i + 1, i + 2}, 0));
+    PUSH(call->owner->scratch, plain.inputs, channels_last ? op_move_axis(x, -1, 1) : x);
+  }
+  const node *y = plain.entry->translate(&plain);
+  return requantized(call, channels_last ? op_move_axis(y, 1, -1) : y, result,
+                     call_input(call, first)->dtype);
+}
+
+const node *onnx_q_linear_unary(onnx_call *call) {
+  return on_reals(call, 0, 3, 3);
+}
+
+const node *onnx_q_linear_binary(onnx_call *call) {
+  return on_reals(call, 0, 6, 6);
+}
+
+const node *onnx_q_linear_where(onnx_call *call) {
+  return on_reals(call, 1, 7, 7);
+}
+
+const node *onnx_q_linear_concat(onnx_call *call) {
+  return on_reals(call, 2, call->inputs.count, 0);
 }
 
 /* ---- Products of dequantised operands, which are products of their codes */
@@ -257,82 +278,4 @@ const node *onnx_convolution_of_codes(const onnx_call *call) {
   const node *y = real_convolution(call, x, filters, NULL);
   const node *bias = call_optional_input(call, 2);
   return bias ? op_add(y, op_along(op_channel_vector(y, bias, "the bias"), 1, node_rank(y))) : y;
-}
-
-/* ---- Packed codes */
-
-const node *onnx_matmul_n_bits(onnx_call *call) {
-  enum { INPUT, PACKED, SCALES, ZEROS, GROUPS, BIAS, MOST_FEATURES = INT32_MAX };
-  int64_t bits = call_integer(call, "bits", 4), block = call_required_integer(call, "block_size");
-  int64_t depth = call_required_integer(call, "K"), columns = call_required_integer(call, "N");
-  if ((bits != 2 && bits != 4 && bits != 8) || smaller(block, smaller(depth, columns)) < 1 ||
-      larger(block, depth) > MOST_FEATURES) {
-    raise_error(TN_ERROR_ARGUMENT, "\"bits\" must be 2, 4 or 8, and every length positive");
-  }
-  graph *owner = call->graph;
-  const expr *blocks = graph_number(owner, ceil_divide(depth, block));
-  shape by_column = {2, {graph_number(owner, columns), graph_number(owner, -1)}};
-  const node *packed = op_reshape_inferring(call_input(call, PACKED), &by_column, false);
-  quantized weights = {
-      op_unpack_bits(packed, (int)bits, expr_times(blocks, block)),
-      .scale = op_reshape(call_input(call, SCALES), &(shape){2, {by_column.dims[0], blocks}})};
-  const node *zeros = call_optional_input(call, ZEROS);
-  weights.zero = zeros ? op_reshape_inferring(zeros, &by_column, false)
-                       : node_like(weights.scale, 1 << (bits - 1));
-  if (weights.zero->dtype == TN_U8) weights.zero = op_unpack_bits(weights.zero, (int)bits, blocks);
-  const node *x = call_input(call, INPUT), *groups = call_optional_input(call, GROUPS);
-  op_check_rank(x, "the input", 1, MAX_USER_RANK);
-  if (groups) { /* each code has its own scale */
-    op_check_rank(groups, "the vector of groups", 1, 1);
-    slicing used = {graph_number(owner, 0), graph_number(owner, depth), 1};
-    groups = op_slice(groups, 0, used);
-    weights = (quantized){op_slice(weights.codes, 1, used), op_gather(weights.scale, 1, groups),
-                          op_gather(weights.zero, 1, groups)};
-  } else { /* zeros meet the codes that fill up the last block */
-    x = node_pad(x, node_rank(x) - 1, graph_number(owner, 0),
-                 graph_number(owner, round_up(depth, block) - depth), (scalar){0});
-  }
-  return op_linear(x, op_cast(op_dequantize_groups(weights), x->dtype),
-                   call_optional_input(call, BIAS));
-}
-
-/* `group` digits share a number of `bits` bits. Plain codes are digits in groups of one. */
-typedef struct digit_layout {
-  int64_t radix, group;
-  int bits;
-} digit_layout;
-
-static digit_layout digit_layout_of(const onnx_call *call) {
-  digit_layout layout = {call_integer(call, "radix", 0),
-                         .group = call_integer(call, "group_size", 1)};
-  int64_t bits = call_integer(call, "bits", 0), count = 1;
-  if (bits >= 1 && bits <= 8) layout = (digit_layout){1 << bits, .group = 1};
-  bool fits = layout.radix >= 2 && layout.radix <= 256 && layout.group >= 1;
-  for (int64_t i = 0; fits && i < layout.group; i++) {
-    fits = !__builtin_mul_overflow(count, layout.radix, &count);
-  }
-  if (!fits)
-    raise_error(TN_ERROR_ARGUMENT, "\"bits\", or \"radix\" and \"group_size\", are out of range");
-  while ((count - 1) >> layout.bits) layout.bits++;
-  return layout;
-}
-
-const node *onnx_pack(onnx_call *call) {
-  digit_layout layout = digit_layout_of(call);
-  int64_t axis = call_integer(call, "axis", -1);
-  const node *numbers =
-      op_join_digits(op_move_axis(call_input(call, 0), axis, -1), layout.radix, layout.group);
-  return op_move_axis(op_pack_bits(numbers, layout.bits, dtype_or(call, "output_type", TN_U8)), -1,
-                      axis);
-}
-
-const node *onnx_unpack(onnx_call *call) {
-  digit_layout layout = digit_layout_of(call);
-  int64_t axis = call_integer(call, "axis", -1);
-  const expr *count = call_size(call, "count", 1);
-  const node *numbers = op_unpack_bits(op_move_axis(call_input(call, 0), axis, -1), layout.bits,
-                                       expr_ceil_over(count, layout.group));
-  const node *digits = op_split_digits(numbers, layout.radix, layout.group);
-  return op_move_axis(op_slice(digits, -1, (slicing){graph_number(call->graph, 0), count, 1}), -1,
-                      axis);
 }

@@ -14,14 +14,10 @@ static const node *drawn(const onnx_call *call, draw *from, tn_dtype dtype, cons
   return from(&state, dtype, dims);
 }
 
-static tn_dtype result_dtype(const onnx_call *call, tn_dtype fallback) {
-  return call_attribute(call, "dtype") ? call_dtype(call, "dtype") : fallback;
-}
-
 /* Shaped as the input, if there is one. */
 static const node *spread_draws(const onnx_call *call, draw *from, double scale, double offset) {
   const node *model = call->inputs.count > 1 ? call_input(call, 0) : NULL;
-  tn_dtype dtype = result_dtype(call, model ? model->dtype : TN_F32);
+  tn_dtype dtype = call_dtype_or(call, "dtype", model ? model->dtype : TN_F32);
   shape dims = model ? *model->shape : call_lengths(call, "shape", 1);
   return op_cast(op_plus(op_times(op_widen(drawn(call, from, dtype, &dims)), scale), offset),
                  dtype);
@@ -39,7 +35,7 @@ static const node *normal(onnx_call *call) {
 static const node *bernoulli(onnx_call *call) {
   const node *x = call_input(call, 0), *chances = op_widen(x);
   return op_cast(op_less(drawn(call, op_uniform, chances->dtype, x->shape), chances),
-                 result_dtype(call, x->dtype));
+                 call_dtype_or(call, "dtype", x->dtype));
 }
 
 /* A class is the number of running totals that a draw reaches. */
@@ -53,7 +49,7 @@ static const node *multinomial(onnx_call *call) {
   totals = op_unsqueeze(totals, AXIS(1));
   const node *draws =
       op_multiply(drawn(call, op_uniform, logits->dtype, &dims), op_max(totals, AXIS(2)));
-  const node *passed = op_cast(op_less_equal(totals, draws), result_dtype(call, TN_I32));
+  const node *passed = op_cast(op_less_equal(totals, draws), call_dtype_or(call, "dtype", TN_I32));
   return op_squeeze(op_sum(passed, AXIS(2)), AXIS(2));
 }
 

@@ -3,10 +3,11 @@
 #include <math.h>
 #include <string.h>
 
+#include "onnx/activations.h"
 #include "onnx/operators.h"
-#include "ops/activations.h"
 #include "ops/indexing.h"
 #include "ops/products.h"
+#include "ops/quantization.h"
 
 static const node *layer_of(const node *x, int axis, int64_t place) {
   op_check_rank(x, "an input", axis + 1, MAX_RANK);
@@ -41,51 +42,6 @@ typedef struct cell_kind {
 
 static const cell_kind *kind_of(const onnx_step *step);
 
-static const node *affine_map(const node *x, double slope, double offset) {
-  return op_plus(op_times(x, slope), offset);
-}
-
-static const node *scaled_tanh(const node *x, double height, double slope) {
-  return op_times(op_tanh(op_times(x, slope)), height);
-}
-
-static const node *leaky_relu(const node *x, double slope) {
-  return op_leaky_relu(x, op_number(x, slope));
-}
-
-static const node *elu(const node *x, double depth) {
-  return op_elu(x, (elu_shape){depth, 1, 1});
-}
-
-typedef struct activation {
-  const char *name;
-  unary_op *plain;
-  const node *(*with_alpha)(const node *x, double alpha);
-  const node *(*with_both)(const node *x, double alpha, double beta);
-  double alpha, beta;
-} activation;
-
-static activation find_activation(const onnx_call *call, const char *name) {
-  static const activation known[] = {
-      {"Sigmoid", .plain = op_sigmoid},
-      {"Tanh", .plain = op_tanh},
-      {"Relu", .plain = op_relu},
-      {"Softsign", .plain = op_softsign},
-      {"Softplus", .plain = op_softplus},
-      {"LeakyRelu", .with_alpha = leaky_relu, .alpha = 0.01F},
-      {"ThresholdedRelu", .with_alpha = op_thresholded_relu, .alpha = 1},
-      {"Elu", .with_alpha = elu, .alpha = 1},
-      {"Affine", .with_both = affine_map, .alpha = 1},
-      {"ScaledTanh", .with_both = scaled_tanh, .alpha = 1, .beta = 1},
-      {"HardSigmoid", .with_both = op_hard_sigmoid, .alpha = 0.2F, .beta = 0.5},
-  };
-  for (int i = 0; i < COUNT_OF(known); i++) {
-    if (strcasecmp(known[i].name, name) == 0) return known[i];
-  }
-  raise_error(TN_ERROR_UNSUPPORTED, "the activation %s is not supported",
-              quoted_string(call->graph->memory, name));
-}
-
 /* The activations of all directions are one list, and take their parameters in turn. */
 static const node *activate(const onnx_call *call, int role, const node *x) {
   const cell_kind *kind = kind_of(call->step);
@@ -94,18 +50,15 @@ static const node *activate(const onnx_call *call, int role, const node *x) {
   const onnx_attribute *named = call_attribute(call, "activations");
   real_list alphas = call_reals(call, "activation_alpha", NO_INPUT);
   real_list betas = call_reals(call, "activation_beta", NO_INPUT);
-  activation chosen = {0};
+  named_activation chosen = {0};
   for (int i = 0, alphas_used = 0, betas_used = 0; i <= place; i++) {
     bool is_named = named && i < named->strings.count;
-    chosen =
-        find_activation(call, is_named ? named->strings.items[i] : kind->activations[i % roles]);
+    chosen = onnx_find_activation(
+        call, is_named ? named->strings.items[i] : kind->activations[i % roles]);
     if (!chosen.plain && alphas_used < alphas.count) chosen.alpha = alphas.items[alphas_used++];
     if (chosen.with_both && betas_used < betas.count) chosen.beta = betas.items[betas_used++];
   }
-  if (chosen.with_both) return chosen.with_both(x, chosen.alpha, chosen.beta);
-  if (chosen.with_alpha) return chosen.with_alpha(x, chosen.alpha);
-  ENSURE(chosen.plain);
-  return chosen.plain(x);
+  return onnx_activate(chosen, x);
 }
 
 static const node *gate(const cell *state, int role, const node *x) {
@@ -165,7 +118,7 @@ static void advance_lstm(cell *state) {
   enum { ADMIT, SHOW, FORGET, CANDIDATE };
   const node *sums = all_gates(state);
   const node *admitted = lstm_gate(state, sums, ADMIT);
-  const node *kept = call_integer(state->call, "input_forget", 0) ? affine_map(admitted, -1, 1)
+  const node *kept = call_integer(state->call, "input_forget", 0) ? op_plus(op_negate(admitted), 1)
                                                                   : lstm_gate(state, sums, FORGET);
   const node *candidate = gate(state, 1, gates_of(state, sums, 1, CANDIDATE, 1));
   state->memory = op_add(op_multiply(kept, state->memory), op_multiply(admitted, candidate));
@@ -178,7 +131,7 @@ static const cell_kind *kind_of(const onnx_step *step) {
                                     {"GRU", 3, 1, {"Sigmoid", "Tanh"}, advance_gru},
                                     {"RNN", 1, 1, {"Tanh"}, advance_rnn}};
   int place = 0;
-  while (place < COUNT_OF(kinds) - 1 && strcmp(kinds[place].name, step->kind) != 0) place++;
+  while (place < COUNT_OF(kinds) - 1 && !strstr(step->kind, kinds[place].name)) place++;
   return &kinds[place];
 }
 
@@ -306,6 +259,32 @@ onnx_values onnx_expand_recurrent(linker *job, const onnx_step *whole) {
     FOR_EACH (result, results) PUSH(link_memory(job), ended, *result);
   }
   return link_step(job, whole, &finish, ended, 1 + states);
+}
+
+/* Takes codes [directions, inputs, outputs], and scales and zeros for each direction or output. */
+static const node *dequantize_cell_weights(onnx_call *call) {
+  const node *parts[3];
+  for (int i = 0; i < COUNT_OF(parts); i++) {
+    parts[i] = call_input(call, i);
+    op_check_rank(parts[i], i ? "a scale or a zero" : "the weight", i ? 1 : 3, i ? 2 : 3);
+    parts[i] = i ? op_unsqueeze(parts[i], op_axes_from(node_rank(parts[i]), 3))
+                 : op_move_axis(parts[i], 1, 2);
+  }
+  return op_dequantize((quantized){parts[0], parts[1], parts[2]});
+}
+
+/* The weights alone are quantised. What multiplies them is not rounded to 8 bits. */
+onnx_values onnx_expand_quantized_lstm(linker *job, const onnx_step *whole) {
+  static const onnx_operator dequantize = {"dequantize", .translate = dequantize_cell_weights};
+  onnx_value *inputs[PEEPHOLES + 1];
+  for (int i = 0; i < COUNT_OF(inputs); i++) inputs[i] = input_of(whole, i);
+  for (int i = INPUT_WEIGHTS, scale = PEEPHOLES + 1; i <= HIDDEN_WEIGHTS; i++, scale += 2) {
+    onnx_value *parts[] = {inputs[i], input_of(whole, scale), input_of(whole, scale + 1)};
+    inputs[i] = link_step(job, whole, &dequantize, (onnx_values){parts, 3, 3}, 1).items[0];
+  }
+  onnx_step plain = *whole;
+  plain.inputs = (onnx_values){inputs, COUNT_OF(inputs), COUNT_OF(inputs)};
+  return onnx_expand_recurrent(job, &plain);
 }
 
 /* ---- Linear attention. A state is [batch, heads, key features, value features]. */

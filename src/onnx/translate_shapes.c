@@ -65,7 +65,7 @@ const node *onnx_eye_like(onnx_call *call) {
   const node *diagonal =
       op_size(call->graph, graph_number(call->graph, call_integer(call, "k", 0)));
   return op_cast(op_equal(op_diagonal_numbers(x), diagonal),
-                 call_attribute(call, "dtype") ? call_dtype(call, "dtype") : x->dtype);
+                 call_dtype_or(call, "dtype", x->dtype));
 }
 
 /* ---- Views */

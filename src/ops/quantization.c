@@ -1,5 +1,6 @@
 #include "ops/quantization.h"
 
+#include "ops/indexing.h"
 #include "ops/reductions.h"
 
 interval dtype_range(tn_dtype dtype) {
@@ -18,6 +19,15 @@ static bool is_all_zero(const node *x) {
     if (bytes[i]) return false;
   }
   return true;
+}
+
+const node *op_per_block(const node *parameter, const node *codes, int axis, int64_t block) {
+  op_check_rank(parameter, "a scale or zero of blocks", node_rank(codes), node_rank(codes));
+  graph *owner = codes->graph;
+  const node *each =
+      op_tile(op_unsqueeze(parameter, AXIS(axis + 1)), axis + 1, graph_number(owner, block));
+  return op_slice(op_merge_axes(each, axis, 2), axis,
+                  (slicing){graph_number(owner, 0), node_dim(codes, axis), 1});
 }
 
 const node *op_centred_codes(quantized x) {

@@ -9,6 +9,9 @@ typedef struct quantized {
   const node *codes, *scale, *zero;
 } quantized;
 
+/* A scale or a zero for each `block` codes along an axis, as one for each code. */
+const node *op_per_block(const node *parameter, const node *codes, int axis, int64_t block);
+
 /* code - zero, as i32. For 8-bit codes that is a cast of a narrow value, which is how the CPU's
  * products come to read their operands as such. */
 const node *op_centred_codes(quantized x);

@@ -88,3 +88,16 @@ def test_rotary_embedding(tenter, device):
     split = m.random(BATCH, HEADS, TOKENS, FEATURES)
     m.output(fused("RotaryEmbedding", split, m.input([4]), *tables, interleaved=1))
     check(tenter, device, m)
+
+
+def test_products_with_their_activations(tenter, device):
+    m = Builder()
+    x, image, fused = m.random(3, 5), m.random(1, 2, 4, 4), {"domain": "com.microsoft"}
+    for name, parameters in [("Tanh", {}), ("LeakyRelu", {"activation_alpha": 0.3})]:
+        weights, bias = m.values(4, 5), m.values(4)
+        m.output(m.FusedGemm(x, weights, bias, transB=1, activation=name, **parameters, **fused))
+    for name, parameters in [("Clip", [-0.5, 1.0]), ("HardSigmoid", [0.3, 0.4])]:
+        inputs = [image, m.values(2, 2, 3, 3), m.values(2), image]
+        how = {"pads": [1] * 4, "activation": name, "activation_params": parameters}
+        m.output(m.FusedConv(*inputs, **how, **fused))
+    check(tenter, device, m)

@@ -3,7 +3,7 @@
 import ml_dtypes
 import numpy as np
 import pytest
-from builder import Builder, check
+from builder import Builder, check, onnx_runtime
 from onnx import helper
 
 MICROSOFT = {"domain": "com.microsoft"}
@@ -85,7 +85,54 @@ def test_the_runtimes_own_quantised_operators(tenter, device):
         m.output(m.node(kind, a, 0.0317, zero, b[:, 0], 0.0113, zero, 0.0971, zero, **MICROSOFT))
     image = m.input(codes(m, 2, 3, 5, 5))
     m.output(m.QLinearGlobalAveragePool(image, 0.0317, zero, 0.0413, zero, **MICROSOFT))
+    ends = (0.0317, zero, 0.0113, zero)
+    m.output(m.QLinearSigmoid(a, *ends, **MICROSOFT))
+    m.output(m.QLinearLeakyRelu(a, *ends, alpha=0.3, **MICROSOFT))
+    for how in ({"opset": 11}, {"opset": 11, "axis": 2}, {"opset": 13, "axis": 2}):
+        m.output(m.QLinearSoftmax(image, *ends[:2], 1 / 256, np.uint8(0), **how, **MICROSOFT))
+    for last in (0, 1):
+        window = {"kernel_shape": [2, 3], "pads": [1, 0, 0, 1], "channels_last": last}
+        m.output(m.QLinearAveragePool(image, 0.0317, zero, 0.0413, zero, **window, **MICROSOFT))
+    pair = (a, 0.0317, zero, codes(m, 3, 20), 0.0213, np.uint8(90))
+    m.output(m.QLinearWhere(m.Greater(x, 0.0), *pair, 0.0413, zero, **MICROSOFT))
+    m.output(m.QLinearConcat(0.0413, zero, *pair, axis=1, **MICROSOFT))
+    inputs = [m.input(codes(m, 2, 3, 20)), codes(m, 20, 24), m.values(24), 0.001, 0.002]
+    m.output(m.QAttention(*inputs, np.int32([3, 2]), zero, zero, num_heads=2, **MICROSOFT))
     check(tenter, device, m, tolerance=2e-4)
+
+
+@pytest.mark.parametrize("dims", [(2,), (2, 64)])
+def test_an_lstm_with_quantised_weights(tenter, device, dims):
+    """It is the LSTM of the dequantised weights, from which ONNX Runtime's rounding strays."""
+    quantised, plain = Builder(), Builder()
+    x, biases, scales = plain.values(5, 2, 16), plain.values(2, 128), plain.values(*dims) / 500
+    weights, zeros = codes(plain, 2, 16, 64), np.full(dims, 128, np.uint8)
+    floats = ((weights - np.float32(128)) * scales.reshape(2, 1, -1)).transpose(0, 2, 1)
+    how = {"hidden_size": 16, "direction": "bidirectional", "results": 3}
+    plain.output(*plain.LSTM(plain.input(x), floats, floats, biases, **how))
+    inputs = [quantised.input(x), weights, weights, biases, *[None] * 4, *[scales, zeros] * 2]
+    quantised.output(*quantised.DynamicQuantizeLSTM(*inputs, **how, **MICROSOFT))
+    check(tenter, device, quantised, onnx_runtime(plain.model(), plain.feeds), tolerance=2e-4)
+    check(tenter, "reference", quantised, tolerance=5e-2)
+
+
+def test_tables_of_codes(tenter, device):
+    m = Builder(opset=21)
+    x, rows = m.random(3, 24), m.input([[1, -1], [0, 1]])
+    for kind in (0, 1):
+        sizes = {"K": 24, "N": 10, "block_size": 32, "quant_type": kind}
+        m.output(m.MatMulBnb4(x, codes(m, 120), m.values(8), **sizes, **MICROSOFT))
+
+    def gather(table, scales, zeros=None, **how):
+        m.output(m.GatherBlockQuantized(table, rows, scales, zeros, **how, **MICROSOFT))
+
+    gather(codes(m, 5, 24), m.values(5, 3), block_size=16)
+    gather(codes(m, 5, 24), m.values(5, 3), codes(m, 5, 2), block_size=16)
+    gather(codes(m, 5, 24), m.values(5, 2), codes(m, 5, 2), block_size=16, bits=8)
+    gather(codes(m, 5, 40, dtype=ml_dtypes.int4), m.values(5, 3), block_size=16)
+    table, zeros = (codes(m, 5, n, dtype=ml_dtypes.uint4) for n in (40, 3))
+    gather(table, m.values(5, 3), zeros, block_size=16, gather_axis=1)
+    check(tenter, device, m)
 
 
 @pytest.mark.parametrize(("bits", "has_zeros"), [(4, False), (4, True), (8, True)])
