@@ -62,6 +62,7 @@ int main(int argc, char **argv) {
   my.net = open_network(context, &run, 0, NULL);
   if (labels) read_labels(&my.net, labels);
   if (run.weights) borrow_imagenet_labels(&my.net);
+  freeze_network(context, &my.net);
   if (my.top > my.net.classes) my.top = my.net.classes;
 
   tn_function function = {classify, &my, 1, 4};

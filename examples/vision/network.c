@@ -87,6 +87,13 @@ network open_network(tn_context *context, const settings *run, int classes, char
   return net;
 }
 
+void freeze_network(tn_context *context, network *net) {
+  tn_module *frozen = tn_module_freeze(net->root);
+  if (!frozen) quit(FAILED, "%s", tn_error_message(context));
+  tn_module_free(net->root);
+  net->root = frozen;
+}
+
 void free_network(network net) {
   tn_module_free(net.root);
   json_decref(net.labels);

@@ -24,6 +24,9 @@ typedef struct network {
 network open_network(tn_context *context, const settings *run, int classes, char *const *labels);
 void free_network(network net);
 
+/* Makes it faster, and no longer trainable. */
+void freeze_network(tn_context *context, network *net);
+
 /* Bytes [batch, rows, columns, 3] -> logits [batch, classes] */
 tn_tensor *predict(const network *net, tn_tensor *pictures, tn_mode mode);
 

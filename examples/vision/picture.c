@@ -89,27 +89,36 @@ static double filter(double distance, bool is_bilinear) {
   return x < 2 ? ((-0.5 * x + 2.5) * x - 4) * x + 2 : 0;
 }
 
+enum { ONE = 1 << 22 }; /* of weights, in fixed point */
+
+/* Of the pixels from `first` to before `end`, in a new one that has `blur` times their width. */
+static void weigh(int32_t *weights, int first, int end, double centre, double blur, framing frame) {
+  double total = 0;
+  for (int n = first; n < end; n++) total += filter((n + 0.5 - centre) / blur, frame.is_bilinear);
+  for (int n = first; n < end; n++) {
+    weights[n] = (int32_t)lround(filter((n + 0.5 - centre) / blur, frame.is_bilinear) / total * ONE);
+  }
+}
+
 /* Stretches the rows of `from` to `length` pixels, of which `to` gets the middle ones. */
 static void resize_rows(view from, double length, view to, framing frame) {
   double scale = from.columns / length, blur = fmax(scale, 1), margin = (length - to.columns) / 2;
   double start = frame.floors_start ? floor(margin) : nearbyint(margin);
-  float *weights = allocate((size_t)from.columns, sizeof(float));
+  int32_t *weights = allocate((size_t)from.columns, sizeof *weights);
   for (int column = 0; column < to.columns; column++) {
-    double centre = (start + column + 0.5) * scale, total = 0;
+    double centre = (start + column + 0.5) * scale;
     int first = (int)fmax(centre - 2 * blur, 0);
     int end = (int)fmin(centre + 2 * blur + 1, from.columns);
-    for (int n = first; n < end; n++) {
-      total += weights[n] = (float)filter((n + 0.5 - centre) / blur, frame.is_bilinear);
-    }
+    weigh(weights, first, end, centre, blur, frame);
     for (int row = 0; row < to.rows; row++) {
-      float sums[3] = {0};
+      int32_t sums[3] = {ONE / 2, ONE / 2, ONE / 2};
       for (int n = first; n < end; n++) {
         const uint8_t *pixel = from.pixels + row * from.row_step + n * from.column_step;
         for (int colour = 0; colour < 3; colour++) sums[colour] += weights[n] * pixel[colour];
       }
       uint8_t *pixel = to.pixels + row * to.row_step + column * to.column_step;
       for (int colour = 0; colour < 3; colour++) {
-        double value = sums[colour] / total + 0.5;
+        int32_t value = sums[colour] / ONE;
         pixel[colour] = (uint8_t)(value < 0 ? 0 : value > 255 ? 255 : value);
       }
     }

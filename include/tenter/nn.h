@@ -74,6 +74,11 @@ typedef enum tn_mode {
 
 TN_API tn_tensor *tn_forward(const tn_module *module, tn_tensor *x, tn_mode mode);
 
+/* For inference: a new tree like the module, whose tensors are constants with its present values.
+ * A jitted function that runs it folds batch norms and packs weights once, not at every call. On
+ * failure, returns NULL and leaves a message. */
+TN_API tn_module *tn_module_freeze(const tn_module *module);
+
 /* ---- Layers. Each returns a new child of `parent`. */
 
 /* A group that `forward` runs, as it likes: it reaches the group's children with tn_module_child,

@@ -340,7 +340,9 @@ static void adopt_entry(void *state) {
   arena *elements = arena_create_child(job->scratch);
   tn_array array = safetensors_read(elements, job->file, job->entry);
   verify_checksum(job, checksum_of(&array));
-  module_adopt_buffer(job->content.module, job->entry->name, tn_from_array(job->context, &array));
+  tn_module *root = job->content.module;
+  tn_tensor *buffer = module_keep_variable(root->tree, tn_from_array(job->context, &array));
+  module_list_member(root, job->entry->name, buffer, false);
   arena_destroy(elements);
 }
 

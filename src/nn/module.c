@@ -39,10 +39,13 @@ tn_tensor *require_sound(tn_tensor *tensor) {
   return tensor;
 }
 
+tn_tensor *module_keep(module_tree *tree, tn_tensor *tensor) {
+  PUSH(tree->memory, tree->kept, tensor);
+  return tn_keep(tensor);
+}
+
 tn_tensor *module_keep_variable(module_tree *tree, tn_tensor *initial) {
-  tn_tensor *variable = require_sound(tn_variable(require_sound(initial)));
-  PUSH(tree->memory, tree->kept, variable);
-  return tn_keep(variable);
+  return module_keep(tree, require_sound(tn_variable(require_sound(initial))));
 }
 
 void assign_together(arena *scratch, assignment_list changes) {
@@ -180,8 +183,13 @@ void tn_module_free(tn_module *root) {
   arena_destroy(root->tree->memory);
 }
 
-/* Checks the name of a new child or variable, and returns its name from the root. */
-static const char *new_path(const tn_module *parent, const char *name) {
+static const char *path_within(const tn_module *parent, const char *name) {
+  return format_string(parent->tree->memory, "%s%s%s", parent->path, parent->parent ? "." : "",
+                       name);
+}
+
+/* Of a child or a variable. */
+static void check_new_name(const tn_module *parent, const char *name) {
   arena *memory = parent->tree->memory;
   require_argument(name, "name");
   if (!*name || strchr(name, '.')) {
@@ -191,7 +199,6 @@ static const char *new_path(const tn_module *parent, const char *name) {
   if (module_member(parent, name) || table_find(&parent->child_names, name, strlen(name))) {
     raise_error(TN_ERROR_ARGUMENT, "the name %s is taken", quoted_string(memory, name));
   }
-  return format_string(memory, "%s%s%s", parent->path, parent->parent ? "." : "", name);
 }
 
 typedef struct layer_request {
@@ -210,10 +217,12 @@ static void add_layer(arena *scratch, void *state) {
   }
   const char *name = request->name;
   if (!name) name = format_string(scratch, "%d", parent->children.count);
-  tn_module *layer = request->layer = new_module(parent->tree, new_path(parent, name));
+  check_new_name(parent, name);
+  tn_module *layer = request->layer = new_module(parent->tree, path_within(parent, name));
   layer->parent = parent;
   layer->depth = parent->depth + 1;
   layer->forward = request->recipe.forward;
+  layer->settings_bytes = request->recipe.settings_bytes;
   if (request->recipe.settings) {
     layer->settings = arena_copy(memory, request->recipe.settings, request->recipe.settings_bytes);
   }
@@ -263,10 +272,18 @@ static void list_member(tn_module *module, named_variable member, bool is_parame
   PUSH(memory, *list, member.variable);
 }
 
+void module_list_member(tn_module *module, const char *name, tn_tensor *tensor, bool is_parameter) {
+  const char *path = path_within(module, name);
+  for (tn_module *above = module; above; above = above->parent) {
+    const char *own_name = path + (above->parent ? strlen(above->path) + 1 : 0);
+    list_member(above, (named_variable){own_name, tensor, NULL}, is_parameter);
+  }
+}
+
 static void add_member(arena *scratch, void *state) {
   member_request *request = state;
   module_tree *tree = request->module->tree;
-  const char *path = new_path(request->module, request->name);
+  check_new_name(request->module, request->name);
   if (tn_context_of(require_sound(request->tensor)) != tree->context) {
     raise_error(TN_ERROR_ARGUMENT, "%s belongs to another context",
                 quoted_string(scratch, request->name));
@@ -279,10 +296,7 @@ static void add_member(arena *scratch, void *state) {
   if (!tn_module_name_of(tree->root, request->tensor)) {
     request->tensor = module_keep_variable(tree, request->tensor);
   }
-  for (tn_module *above = request->module; above; above = above->parent) {
-    const char *name = path + (above->parent ? strlen(above->path) + 1 : 0);
-    list_member(above, (named_variable){name, request->tensor, NULL}, request->is_parameter);
-  }
+  module_list_member(request->module, request->name, request->tensor, request->is_parameter);
 }
 
 tn_tensor *tn_module_parameter(tn_module *module, const char *name, tn_tensor *initial) {
@@ -293,12 +307,6 @@ tn_tensor *tn_module_parameter(tn_module *module, const char *name, tn_tensor *i
 tn_tensor *tn_module_buffer(tn_module *module, const char *name, tn_tensor *initial) {
   member_request request = {module, name, initial, .is_parameter = false};
   return build(module, add_member, &request) ? request.tensor : failure_of(module);
-}
-
-void module_adopt_buffer(tn_module *root, const char *name, tn_tensor *initial) {
-  const char *kept_name = format_string(root->tree->memory, "%s", name);
-  list_member(root, (named_variable){kept_name, module_keep_variable(root->tree, initial), NULL},
-              false);
 }
 
 void module_add_uniform(tn_module *layer, const char *name, tn_shape shape, double bound) {

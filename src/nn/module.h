@@ -37,7 +37,8 @@ struct tn_module {
   const char *path; /* "blocks.0.norm"; "" for the root */
   int depth;
   layer_function *forward;
-  const void *settings;
+  const void *settings; /* they point to no tensor or module, so that a copy can take them */
+  size_t settings_bytes;
   const char *summary; /* of the settings that no shape shows, or NULL */
   LIST(const tn_module *) children;
   table child_names;
@@ -96,8 +97,11 @@ tn_tensor *require_sound(tn_tensor *tensor);
 /* A new variable, which the tree holds. */
 tn_tensor *module_keep_variable(module_tree *tree, tn_tensor *initial);
 
-/* Gives a root a buffer under any name that it lacks, even one with dots. */
-void module_adopt_buffer(tn_module *root, const char *name, tn_tensor *initial);
+/* The tensor itself, which the tree holds. */
+tn_tensor *module_keep(module_tree *tree, tn_tensor *tensor);
+
+/* Names a tensor that the tree holds. The name is not checked, and may have dots. */
+void module_list_member(tn_module *module, const char *name, tn_tensor *tensor, bool is_parameter);
 
 typedef struct assignment {
   tn_tensor *variable, *value;

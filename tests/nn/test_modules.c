@@ -48,6 +48,36 @@ static void a_custom_group_runs_its_function_and_blames_the_innermost_layer(aren
   assert_null(strstr(tn_error_message(context_of(root)), "\"outer\""));
 }
 
+static void evaluate(void *net, tn_tensor *const *in, tn_tensor **out) {
+  out[0] = tn_forward(net, in[0], TN_EVALUATING);
+}
+
+static void a_frozen_copy_keeps_its_answers_and_outlives_its_source(arena *memory) {
+  tn_context *context = new_context(memory, "cpu");
+  tn_module *root = tn_module_create(context, (tn_module_options){0});
+  tn_module *block = tn_nn_custom(root, "block", add_branch);
+  tn_module *branch = tn_module_group(block, "branch");
+  tn_tensor *weight =
+      tn_module_find(tn_nn_linear(branch, "a", 4, 4, (tn_linear_layer){0}), "weight");
+  tn_nn_batch_norm(branch, "norm", 4, (tn_norm_layer){.epsilon = 0.5});
+  tn_nn_linear(branch, "b", 4, 4, (tn_linear_layer){true, weight});
+  tn_tensor *x = tn_normal(tn_module_random_state(root), TN_F32, TN_SHAPE(3, 4));
+  tn_tensor *expected = tn_forward(root, x, TN_EVALUATING), *found;
+
+  tn_module *frozen = tn_module_freeze(block);
+  assert_int_equal(tn_assign(weight, tn_zeros_like(weight)), TN_OK);
+  tn_module_free(root);
+  tn_tensor *shared = tn_module_find(frozen, "branch.a.weight");
+  assert_ptr_equal(tn_module_find(frozen, "branch.b.weight"), shared);
+  assert_int_equal(tn_module_parameters(frozen).count, 0);
+  assert_int_equal(tn_assign(shared, shared), TN_ERROR_ARGUMENT);
+  assert_failed(tn_forward(frozen, x, TN_TRAINING), "variable");
+  tn_jit *jit = tn_jit_create(context, (tn_function){evaluate, frozen, 1, 1}, (tn_jit_options){0});
+  require_ok(context, tn_jit_call(jit, TN_LIST(x), &found));
+  assert_true(tn_item(tn_max(tn_abs(tn_subtract(found, expected)), TN_ALL_AXES)) < 1e-5);
+  assert_null(tn_module_freeze(NULL));
+}
+
 static const char *make_mistake(tn_module *root, int number) {
   tn_linear_layer plain = {0};
   switch (number) {
@@ -230,6 +260,7 @@ static void schedules_have_their_stated_ends(arena *memory) {
 
 TEST_MAIN(TEST(names_are_relative_and_shared_weights_count_once),
           TEST(a_custom_group_runs_its_function_and_blames_the_innermost_layer),
+          TEST(a_frozen_copy_keeps_its_answers_and_outlives_its_source),
           TEST(the_first_mistake_in_building_reaches_every_use),
           TEST(a_mistake_in_running_names_the_layer_and_spoils_nothing),
           TEST(null_is_taken_everywhere), TEST(evaluation_changes_nothing_and_sees_later_training),
