@@ -96,7 +96,8 @@ static void weigh(int32_t *weights, int first, int end, double centre, double bl
   double total = 0;
   for (int n = first; n < end; n++) total += filter((n + 0.5 - centre) / blur, frame.is_bilinear);
   for (int n = first; n < end; n++) {
-    weights[n] = (int32_t)lround(filter((n + 0.5 - centre) / blur, frame.is_bilinear) / total * ONE);
+    weights[n] =
+        (int32_t)lround(filter((n + 0.5 - centre) / blur, frame.is_bilinear) / total * ONE);
   }
 }
 
