@@ -9,7 +9,7 @@ import sys
 from dataclasses import replace
 from importlib import metadata
 
-from bench import service, shipping, speed, training, zoo
+from bench import gpu_latency, service, shipping, speed, training, zoo
 from bench.binding import BUILD, library
 from bench.contenders import ONNX_PEERS, PEERS, Workload
 
@@ -36,13 +36,16 @@ SECTIONS = {
     "training": training.run,
     "cpu-kernels": run_cpu_kernels,
     "gpu-kernels": run_gpu_kernels,
+    "decode": gpu_latency.run_decode,
+    "compile": gpu_latency.run_compile,
 }
+GPU_SECTIONS = {"gpu-kernels", "decode", "compile"}
 DEFAULTS: dict[str, dict[str, object]] = {
     "cpu": {
         "models": ["resnet50", "minilm", "vit", "gpt2"],
         "batches": [1],
         "peers": ["onnxruntime"],
-        "sections": [name for name in SECTIONS if name != "gpu-kernels"],
+        "sections": [name for name in SECTIONS if name not in GPU_SECTIONS],
         "precision": "f32",
         "weights": "pretrained",
     },
@@ -50,7 +53,7 @@ DEFAULTS: dict[str, dict[str, object]] = {
         "models": ["bert", "vit", "resnet50"],
         "batches": [1, 64],
         "peers": ["inductor"],
-        "sections": ["speed", "gpu-kernels"],
+        "sections": ["speed", "gpu-kernels", "decode", "compile"],
         "precision": "bf16",
         "weights": "seeded",
     },
@@ -76,12 +79,13 @@ def read_arguments() -> argparse.Namespace:
     parser.add_argument("--no-floor", action="store_true", help="skip measuring the limits")
     parser.set_defaults(**DEFAULTS[parser.parse_args().device])
     arguments = parser.parse_args()
-    needs_cpu = set(arguments.sections) - {"speed", "training", "gpu-kernels"}
+    needs_cpu = set(arguments.sections) - {"speed", "training", *GPU_SECTIONS}
     needs_cpu |= set(arguments.peers) & set(ONNX_PEERS)
     if arguments.device != "cpu" and needs_cpu:
         parser.error(f"only on the CPU: {', '.join(sorted(needs_cpu))}")
-    if arguments.device != "cuda" and "gpu-kernels" in arguments.sections:
-        parser.error("only on a GPU: gpu-kernels")
+    needs_gpu = GPU_SECTIONS & set(arguments.sections)
+    if arguments.device != "cuda" and needs_gpu:
+        parser.error(f"only on a GPU: {', '.join(sorted(needs_gpu))}")
     if min(arguments.threads, arguments.rounds, *arguments.batches) < 1:
         parser.error("threads, rounds and batches must be at least 1")
     return arguments

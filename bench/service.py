@@ -30,7 +30,7 @@ PEAK_KILOBYTES = (
 )
 
 
-def _tenter_start(work: Workload, cache: str) -> float:
+def tenter_start(work: Workload, cache: str) -> float:
     library()
     inputs, start = work.inputs(), time.perf_counter()
     runner = Runner(tenter_model(work, cache_dir=cache))
@@ -52,10 +52,10 @@ def run_start(plan: Plan) -> bool:
     for work in plan.located_workloads():
         in_new_process(_onnxruntime_start, work)  # brings the files into memory
         with tempfile.TemporaryDirectory() as cache:
-            cold = in_new_process(_tenter_start, work, cache)
+            cold = in_new_process(tenter_start, work, cache)
             turns = [
                 (
-                    in_new_process(_tenter_start, work, cache),
+                    in_new_process(tenter_start, work, cache),
                     in_new_process(_onnxruntime_start, work),
                 )
                 for _ in range(STARTS)

@@ -52,14 +52,17 @@ JOBS = {
 }
 
 
-def tenter_turn(job: Job, device: str, threads: int) -> float:
-    flags = {**job.sizes, "steps": STEPS_PER_TURN, "device": device, "threads": threads}
+def command_for(job: Job, device: str, threads: int, steps: int) -> list[str]:
+    flags = {**job.sizes, "steps": steps, "device": device, "threads": threads}
     words = [f"--{name}={value}" for name, value in flags.items()] + ["--bf16"] * job.bf16
     if job.example == "train_gpt":
         words += [str(TEXT), "--sample=0"]
-    done = subprocess.run(
-        [BUILD / "examples" / job.example, "--time", *words], capture_output=True, encoding="utf-8"
-    )
+    return [str(BUILD / "examples" / job.example), *words]
+
+
+def tenter_turn(job: Job, device: str, threads: int) -> float:
+    command = [*command_for(job, device, threads, STEPS_PER_TURN), "--time"]
+    done = subprocess.run(command, capture_output=True, encoding="utf-8")
     found = re.search(r"^median_step_ms=(\S+)\n(?s:.*)^loss=\d", done.stdout, re.MULTILINE)
     if done.returncode or not found:
         raise RuntimeError(done.stderr.strip() or done.stdout)

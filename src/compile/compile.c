@@ -28,8 +28,9 @@ static text *pass_listing(const options *settings, arena *memory, const char *wh
 /* ---- Graph */
 
 static void round_operands(function *whole, const schedule_request *request) {
-  if (request->precision == PRECISION_BF16) lower_precision(whole, TN_BF16);
-  if (request->precision == PRECISION_F16) lower_precision(whole, TN_F16);
+  bool is_gpu = request->machine->warp_size > 0;
+  if (request->precision == PRECISION_BF16) lower_precision(whole, TN_BF16, is_gpu);
+  if (request->precision == PRECISION_F16) lower_precision(whole, TN_F16, is_gpu);
 }
 
 static void spread_reductions(function *whole, const schedule_request *request) {
@@ -272,8 +273,8 @@ static void build_package(pipeline *run) {
   made->input_count = built->main.inputs.count;
   made->output_count = built->main.outputs.count;
   made->prepared_count = built->set_up.outputs.count;
-  made->set_up = build_host_program(built->set_up_plan, run->library);
-  made->main = build_host_program(built->main_plan, run->library);
+  made->set_up = build_host_program(built->set_up_plan, run->library, run->request->machine);
+  made->main = build_host_program(built->main_plan, run->library, run->request->machine);
   made->main.watcher = watcher_for(run->request->settings, built, run->memory);
 }
 

@@ -1,8 +1,18 @@
 /* A schedule, with its kernels built, as a program for the runtime. */
 #include "compile/stage.h"
 #include "graph/origin.h"
+#include "runtime/precedence.h"
 
-static slot slot_for(const buffer *of, const int *first_steps) {
+/* Where commands overlap, one that took over another's memory would have to wait for it. So small
+ * temporaries linger. */
+static int last_item_of(const buffer *of, const schedule *planned, const target *machine) {
+  enum { SMALL_BYTES = 64 << 10 };
+  bool lingers =
+      machine->language == LANGUAGE_CUDA && buffer_size_bytes(of)->bounds.max <= SMALL_BYTES;
+  return (int)smaller(of->last_item + (lingers ? MOST_AT_ONCE : 0), planned->items.count - 1);
+}
+
+static slot slot_for(const buffer *of, int last_item, const int *first_steps) {
   static const slot_kind kinds[] = {[STORAGE_TEMPORARY] = SLOT_TEMPORARY,
                                     [STORAGE_INPUT] = SLOT_INPUT,
                                     [STORAGE_OUTPUT] = SLOT_OUTPUT,
@@ -13,7 +23,7 @@ static slot slot_for(const buffer *of, const int *first_steps) {
   if (of->is_resident) made.kind = SLOT_RESIDENT;
   if (of->first_item >= 0) {
     made.first_step = first_steps[of->first_item];
-    made.last_step = first_steps[of->last_item + 1] - 1;
+    made.last_step = first_steps[last_item + 1] - 1;
   }
   return made;
 }
@@ -102,7 +112,8 @@ static void add_steps(translation *job, const item *of, const kernel_library *li
   PUSH(job->memory, job->made.steps, added);
 }
 
-program build_host_program(const schedule *planned, const kernel_library *library) {
+program build_host_program(const schedule *planned, const kernel_library *library,
+                           const target *machine) {
   arena *memory = planned->graph->memory;
   int *first_steps = NEW_ARRAY(memory, int, planned->items.count + 1);
   FOR_EACH (next, planned->items) {
@@ -113,7 +124,8 @@ program build_host_program(const schedule *planned, const kernel_library *librar
   FOR_EACH (next, planned->buffers) {
     if ((*next)->alias_group != *next) continue;
     job.slots[(*next)->id] = job.made.slots.count;
-    PUSH(memory, job.made.slots, slot_for(*next, first_steps));
+    PUSH(memory, job.made.slots,
+         slot_for(*next, last_item_of(*next, planned, machine), first_steps));
   }
   FOR_EACH (next, planned->items) add_steps(&job, *next, library);
   job.made.first_body_step = first_steps[planned->first_body_item];

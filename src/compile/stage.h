@@ -28,7 +28,8 @@ typedef struct kernel_library {
 
 void run_lowered_passes(lowered_kernel *code, const options *settings);
 
-program build_host_program(const schedule *planned, const kernel_library *library);
+program build_host_program(const schedule *planned, const kernel_library *library,
+                           const target *machine);
 
 /* ---- listings.c */
 

@@ -40,8 +40,8 @@ static function optimise(function *main, const options *settings) {
   simplify_graph(main);
   fold_scales(main);
   merge_siblings(main);
-  if (settings->precision == PRECISION_BF16) lower_precision(main, TN_BF16);
-  if (settings->precision == PRECISION_F16) lower_precision(main, TN_F16);
+  if (settings->precision == PRECISION_BF16) lower_precision(main, TN_BF16, false);
+  if (settings->precision == PRECISION_F16) lower_precision(main, TN_F16, false);
   simplify_graph(main);
   function set_up = split_constants(main, true);
   keep_to_stablehlo(main);

@@ -3,17 +3,22 @@
  * The cast goes beneath the views, where it joins the kernel that makes x. The other users of x
  * read the rounded value too, so that it is stored once, at half the size. Inputs, outputs,
  * constants and attention's biases keep their f32 form for those others. A product that is added to
- * another is stored rounded too, if their sum will be. */
+ * another is stored rounded too, if their sum will be.
+ *
+ * A depthwise convolution is a sum of windows times filters. Where memory is what it waits for, its
+ * image is rounded likewise, and so is a result that is only to be scaled and rounded. */
 #include "graph/passes.h"
 #include "graph/patterns.h"
 #include "graph/survey.h"
 
 typedef struct demand {
-  bool wants_half;   /* a product reads it, perhaps through views */
-  bool may_round;    /* all of its users may read it rounded... */
-  bool must_remain;  /* ...unless this is set */
-  bool ends_rounded; /* some value that it goes into, element by element, is rounded */
-  bool is_product;   /* it is a contraction, with its bias if it has one */
+  bool wants_half;     /* a product reads it, perhaps through views */
+  bool may_round;      /* all of its users may read it rounded... */
+  bool must_remain;    /* ...unless this is set */
+  bool ends_rounded;   /* some value that it goes into, element by element, is rounded */
+  bool is_product;     /* it is a contraction, with its bias if it has one */
+  bool is_filtered;    /* it follows from a depthwise convolution, element by element */
+  bool weighs_windows; /* it is the products that such a convolution adds up */
   const node *half;
 } demand;
 
@@ -52,6 +57,33 @@ static void find_products(const survey *of, demand *demands) {
   }
 }
 
+static bool is_depthwise(const node *sum) {
+  if (sum->op != OP_REDUCE || sum->as.reduce.alu != ALU_ADD || sum->dtype != TN_F32 ||
+      !node_is_alu(sum->inputs[0], ALU_MUL))
+    return false;
+  const node *image = sum->inputs[0]->inputs[0];
+  while (node_class(image) == CLASS_VIEW && image->op != OP_WINDOW) image = image->inputs[0];
+  return image->op == OP_WINDOW;
+}
+
+static void find_depthwise(const survey *of, demand *demands) {
+  FOR_EACH (next, of->order) {
+    const node *x = *next;
+    demand *own = &demands[x->id];
+    own->is_filtered = is_depthwise(x);
+    if (own->is_filtered) demands[x->inputs[0]->id].weighs_windows = true;
+    for (int i = 0; i < x->input_count && (x->op == OP_ALU || x->op == OP_RESHAPE); i++)
+      own->is_filtered |= demands[x->inputs[i]->id].is_filtered;
+  }
+}
+
+/* As by a squeeze-and-excitation block, which must see all of it first. */
+static bool is_scaled_later(const survey *of, const node *user, int input, const demand *demands) {
+  const node *x = user->inputs[input];
+  return node_is_alu(user, ALU_MUL) && demands[x->id].is_filtered && x->op != OP_EXPAND &&
+         of->uses[x->id] > 1 && user->inputs[1 - input]->op == OP_EXPAND;
+}
+
 /* Of two products that are added, as a block and its shortcut are, the first waits in memory. */
 static void round_first_product(const survey *of, const node *sum, demand *demands) {
   const node *first = sum->inputs[0];
@@ -72,6 +104,8 @@ static void find_demands(const survey *of, demand *demands) {
       demand *input = &demands[x->inputs[i]->id];
       input->ends_rounded |= ends_rounded && (x->op == OP_ALU || x->op == OP_RESHAPE);
       input->wants_half |= is_rounded_operand(x, i) || (own->wants_half && only_moves_elements(x));
+      input->wants_half |= own->weighs_windows && i == 0;
+      input->may_round |= ends_rounded && is_scaled_later(of, x, i, demands);
       input->may_round |= input->wants_half || (own->may_round && commutes_with_rounding(x));
       input->must_remain |= (is_attention(x) && (i == SCORE_BIAS || i == SLOPE_OFFSET)) ||
                             (own->must_remain && commutes_with_rounding(x));
@@ -97,6 +131,10 @@ static const node *round_node(const node *old, const node *rebuilt, void *state)
   const rounder *pass = state;
   demand *own = &pass->demands[old->id];
   if (is_rounded_operand(old, 0)) rebuilt = with_rounded_operands(pass, old, rebuilt);
+  if (own->weighs_windows) {
+    const node *image = node_cast(pass->demands[old->inputs[0]->id].half, TN_F32);
+    rebuilt = node_binary(ALU_MUL, image, rebuilt->inputs[1]);
+  }
   if (!own->may_round || (old->op == OP_PAD && !own->wants_half)) return rebuilt;
   if (only_moves_elements(old)) {
     if (own->wants_half) own->half = node_retyped(old, pass->demands[old->inputs[0]->id].half);
@@ -107,11 +145,12 @@ static const node *round_node(const node *old, const node *rebuilt, void *state)
   return remains ? rebuilt : node_cast(own->half, TN_F32);
 }
 
-void lower_precision(function *whole, tn_dtype half) {
+void lower_precision(function *whole, tn_dtype half, bool includes_depthwise) {
   ENSURE(dtype_is_half(half));
   rounder pass = {.graph = survey_begin(whole), .half = half};
   pass.demands = NEW_NOTES(&pass.graph, demand);
   find_products(&pass.graph, pass.demands);
+  if (includes_depthwise) find_depthwise(&pass.graph, pass.demands);
   find_demands(&pass.graph, pass.demands);
   survey_rewrite(&pass.graph, round_node, &pass);
 }

@@ -29,8 +29,9 @@ void lower_convolutions(function *whole);
 /* Sinks the permutations that lower_convolutions leaves, until they cancel. */
 void choose_layouts(function *whole);
 
-/* Rounds the f32 operands of contractions and attention to `half`. This one changes values. */
-void lower_precision(function *whole, tn_dtype half);
+/* Rounds the f32 operands of contractions and attention to `half`, and perhaps the images of
+ * depthwise convolutions. This one changes values. */
+void lower_precision(function *whole, tn_dtype half, bool includes_depthwise);
 
 /* Gives two stages to a very long reduction that has far fewer than `wanted_rows` results. */
 void split_reductions(function *whole, int64_t wanted_rows);

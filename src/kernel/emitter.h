@@ -59,8 +59,12 @@ void read_ahead(emitter *e, const position *point, const expr *guard);
 /* The same for one operand. */
 void read_operand_ahead(emitter *e, const node *x, const position *at, const expr *guard);
 
+/* The same, but only of what no earlier kernel writes: prepared values and inputs. */
+void read_settled_ahead(emitter *e, const node *x, const position *at, const expr *guard);
+
 /* Where kernels can start early, each thread must do this before it touches any global memory but
- * prepared values. It is done at the start, unless the generator gives its warps roles. */
+ * prepared values and inputs. It is done at the start, unless the generator has more to do first.
+ */
 void await_earlier_kernels(emitter *e);
 
 /* Where an element lies in memory, for copies that bypass registers. It is zero unless `guard`

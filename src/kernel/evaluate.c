@@ -3,6 +3,7 @@
 #include "graph/views.h"
 #include "kernel/emitter.h"
 #include "lowered/math.h"
+#include "schedule/matrix.h"
 
 location locate(emitter *e, const node *x, const position *at, const expr *guard) {
   const binding *read = kernel_find_read(e->group, x);
@@ -189,30 +190,41 @@ value *evaluate(emitter *e, const node *x, const position *at, const expr *guard
 
 /* ---- Reading ahead. The builder shares equal loads, so `evaluate` will find these. */
 
+typedef struct lookahead {
+  table seen;
+  bool only_settled;
+} lookahead;
+
 static void load_beneath(emitter *e, const node *x, const position *at, const expr *guard,
-                         table *seen) {
-  const void **place = table_place(seen, &x->id, sizeof x->id);
+                         lookahead *walk) {
+  const void **place = table_place(&walk->seen, &x->id, sizeof x->id);
   if (*place) return;
   *place = x;
   location found = locate(e, x, at, guard);
   if (found.memory) {
-    build_load(e->b, found.memory, found.index, found.guard);
+    op source = plain_read(e->group, x)->value->op;
+    if (!walk->only_settled || source == OP_PREPARED || source == OP_INPUT)
+      build_load(e->b, found.memory, found.index, found.guard);
   } else if (node_class(x) == CLASS_VIEW) {
     position source = view_source(x, at);
-    load_beneath(e, x->inputs[0], &source, guard, seen);
+    load_beneath(e, x->inputs[0], &source, guard, walk);
   } else if (node_class(x) == CLASS_ELEMENTWISE) {
-    for (int i = 0; i < x->input_count; i++) load_beneath(e, x->inputs[i], at, guard, seen);
+    for (int i = 0; i < x->input_count; i++) load_beneath(e, x->inputs[i], at, guard, walk);
   }
 }
 
 void read_operand_ahead(emitter *e, const node *x, const position *at, const expr *guard) {
-  load_beneath(e, x, at, guard, &(table){.memory = e->b->memory});
+  load_beneath(e, x, at, guard, &(lookahead){.seen.memory = e->b->memory});
+}
+
+void read_settled_ahead(emitter *e, const node *x, const position *at, const expr *guard) {
+  load_beneath(e, x, at, guard, &(lookahead){.seen.memory = e->b->memory, .only_settled = true});
 }
 
 void read_ahead(emitter *e, const position *point, const expr *guard) {
-  table seen = {.memory = e->b->memory};
+  lookahead walk = {.seen.memory = e->b->memory};
   FOR_EACH (write, e->group->writes) {
     position at = position_substitute(&write->at, &e->group->counters, point);
-    load_beneath(e, write->value, &at, guard, &seen);
+    load_beneath(e, write->value, &at, guard, &walk);
   }
 }

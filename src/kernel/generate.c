@@ -135,10 +135,15 @@ void build_whole_or_masked(builder *b, const expr *guard, guarded_body *body, vo
   build_end(b);
 }
 
-static value *declare_global(builder *b, const binding *bound, bool is_written) {
+/* The compiler would sink loads that nothing can disturb below a wait, so those that must stay
+ * above it are not declared so. */
+static value *declare_global(const emitter *e, const binding *bound, bool is_written) {
+  builder *b = e->b;
+  bool is_undisturbed =
+      bound->value->op == OP_PREPARED && e->plan->generator != GENERATOR_VECTOR_CONTRACTION;
   const buffer *owner = bound->buffer->alias_group;
   memory_attributes attributes = {owner->layout.alignment_bytes, 0, is_written,
-                                  starts_early(b) && bound->value->op != OP_PREPARED};
+                                  starts_early(b) && !is_undisturbed};
   return build_global(b, is_written ? "out" : "in", memory_dtype(owner->dtype),
                       buffer_element_count(owner), attributes);
 }
@@ -149,9 +154,9 @@ static void declare_parameters(emitter *e) {
   e->reads = NEW_ARRAY(b->memory, value *, group->reads.count);
   e->writes = NEW_ARRAY(b->memory, value *, group->writes.count);
   for (int i = 0; i < group->reads.count; i++)
-    e->reads[i] = declare_global(b, &group->reads.items[i], false);
+    e->reads[i] = declare_global(e, &group->reads.items[i], false);
   for (int i = 0; i < group->writes.count; i++)
-    e->writes[i] = declare_global(b, &group->writes.items[i], true);
+    e->writes[i] = declare_global(e, &group->writes.items[i], true);
   for (int i = 0; i < group->reads.count; i++) {
     int write = kernel_find_overwrite(group, &group->reads.items[i]);
     if (write >= 0) e->reads[i] = e->writes[write]; /* the pointers in use must not alias */
@@ -213,7 +218,9 @@ lowered_kernel *generate_kernel(arena *memory, const kernel *group, const plan *
   declare_parameters(&e);
   find_coarse_nodes(&e);
   if (starts_early(e.b)) build_effect(e.b, INTRINSIC_ADMIT_NEXT, 0, NULL, 0);
-  if (chosen->generator != GENERATOR_WARPGROUP_CONTRACTION) await_earlier_kernels(&e);
+  bool is_vector = chosen->generator == GENERATOR_VECTOR_CONTRACTION ||
+                   chosen->generator == GENERATOR_VECTOR_ATTENTION;
+  if (chosen->generator != GENERATOR_WARPGROUP_CONTRACTION && !is_vector) await_earlier_kernels(&e);
   generators[chosen->generator](&e);
   return builder_finish(e.b);
 }

@@ -207,14 +207,6 @@ static void accumulate(const cursor *at) {
   }
 }
 
-static value *combine_by_shuffle(builder *b, alu_op alu, value *x, int64_t distance) {
-  value *others[MAX_LANES];
-  for (int lane = 0; lane < x->type.lanes; lane++) {
-    others[lane] = build_shuffle_xor(b, build_extract(b, x, lane), distance);
-  }
-  return build_binary(b, alu, x, build_vector(b, others, x->type.lanes));
-}
-
 /* Each of `count` threads, `step` apart, gets the total of all of them, added in one order. */
 static value *combine_in_shared(const cursor *at, alu_op alu, value *x, int64_t step,
                                 int64_t count) {
@@ -252,10 +244,8 @@ static value *combine(const cursor *at, const running *total, int64_t trips) {
     stride /= next->extent->constant;
     if (!next->reduces) continue;
     int64_t distance = stride;
-    for (; (how & ACROSS_WARP) && distance < smaller(span, b->code->machine->warp_size);
-         distance *= 2) {
-      x = combine_by_shuffle(b, alu, x, distance);
-    }
+    if (how & ACROSS_WARP) distance = larger(stride, smaller(span, b->code->machine->warp_size));
+    x = build_across_warp(b, alu, x, stride, distance);
     for (; distance < span; distance *= MOST_PARTIALS) {
       x = combine_in_shared(at, alu, x, distance, smaller(span / distance, MOST_PARTIALS));
     }
@@ -344,8 +334,8 @@ static void take_turns(const cursor *pass, const loop *woven) {
   }
 }
 
-/* One pass, for all the reductions that are ready for it; then what follows from them for a row. */
-static void run_pass(cursor pass, const position *row, const int *passes, int number) {
+/* One pass, for all the reductions that are ready for it. Returns the cursor with their totals. */
+static cursor accumulate_pass(cursor pass, const int *passes, int number) {
   emitter *e = pass.e;
   node_list nodes = e->group->nodes;
   const loop *woven = interleaved_loop(&pass);
@@ -357,6 +347,16 @@ static void run_pass(cursor pass, const position *row, const int *passes, int nu
   }
   pass.looks_ahead = number == 2 && e->plan->kept && fetches_next_row(&pass);
   run_along_row(pass, accumulate);
+  return pass;
+}
+
+/* A pass, and then what follows from it for a row. */
+static void run_pass(const cursor *at, const position *row, const int *passes, int number) {
+  emitter *e = at->e;
+  node_list nodes = e->group->nodes;
+  const loop *woven = interleaved_loop(at);
+  int trips = woven ? (int)woven->extent->constant : 1;
+  cursor pass = accumulate_pass(*at, passes, number);
   if (woven && !woven->reduces) {
     take_turns(&pass, woven);
     return;
@@ -371,15 +371,35 @@ static void run_pass(cursor pass, const position *row, const int *passes, int nu
   }
 }
 
-static void reduce_row(const cursor *at) {
-  emitter *e = at->e;
+static position row_at(const cursor *at) {
   position row = at->point;
   for (int axis = 0; axis < row.rank; axis++) {
-    if (e->group->reduced & AXIS(axis)) row.dims[axis] = build_number(e->b, 0);
+    if (at->e->group->reduced & AXIS(axis)) row.dims[axis] = build_number(at->e->b, 0);
   }
+  return row;
+}
+
+/* On a GPU, rows that were reduced side by side are finished in registers. They have one reduction,
+ * and nothing to store for each element. */
+static void reduce_strip(const cursor *at, const loop *woven, const int *passes) {
+  cursor pass = accumulate_pass(*at, passes, 1);
+  FOR_EACH (total, pass.totals) {
+    cursor own = with_counter(at, woven->counter, build_number(at->e->b, total->trip));
+    position row = row_at(&own);
+    write_results(at->e, total->accumulator, &row, at->mask);
+  }
+}
+
+static void reduce_row(const cursor *at) {
+  emitter *e = at->e;
+  position row = row_at(at);
   int pass_count = 0;
   const int *passes = count_passes(e, &pass_count);
-  for (int number = 1; number <= pass_count; number++) run_pass(*at, &row, passes, number);
+  if (interleaved_loop(at) && e->b->code->machine->warp_size) {
+    reduce_strip(at, interleaved_loop(at), passes);
+    return;
+  }
+  for (int number = 1; number <= pass_count; number++) run_pass(at, &row, passes, number);
   bool writes_elements = false;
   for (int i = 0; i < e->group->writes.count; i++) {
     if (is_written_per_element(e->group, &e->group->writes.items[i])) {

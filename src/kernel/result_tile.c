@@ -65,13 +65,11 @@ corner operand_corner(emitter *e, int input, corner tile, const depth_share *sha
                   expr_times(step, e->plan->axes[DEPTH].block)};
 }
 
-void prepare_cluster(emitter *e, const expr *thread, depth_share *share) {
+void expect_partials(emitter *e, const expr *thread, depth_share *share, int64_t count) {
   builder *b = e->b;
-  const tiled_axis *axes = e->plan->axes;
   share->partials = declare_scratch(e, "partials");
   share->gate = build_address(b, declare_scratch(e, "meeting").memory, build_number(b, 0));
-  value *bytes =
-      build_integer(b, TN_I32, axes[ROWS].block * axes[COLUMNS].block * dtype_bytes(TN_F32));
+  value *bytes = build_integer(b, TN_I32, count * dtype_bytes(TN_F32));
   build_if(b, expr_less(thread, build_number(b, b->code->machine->warp_size)));
   build_effect(b, INTRINSIC_CREATE_GATE, 0, (value *[]){share->gate, build_integer(b, TN_I32, 1)},
                2);
@@ -79,6 +77,10 @@ void prepare_cluster(emitter *e, const expr *thread, depth_share *share) {
   build_effect(b, INTRINSIC_EXPECT_BYTES, 0, (value *[]){share->gate, bytes}, 2);
   build_end(b);
   build_effect(b, INTRINSIC_CLUSTER_BARRIER, 0, NULL, 0);
+}
+
+void prepare_cluster(emitter *e, const expr *thread, depth_share *share) {
+  expect_partials(e, thread, share, e->plan->axes[ROWS].block * e->plan->axes[COLUMNS].block);
 }
 
 result_tile take_only_tile(emitter *e, crew workers, depth_share *share) {

@@ -24,6 +24,9 @@ const expr *launch_workers(emitter *e, const expr *workers, depth_share *share);
 /* Every thread does this first, if the depth is split. It is also a barrier of the block. */
 void prepare_cluster(emitter *e, const expr *thread, depth_share *share);
 
+/* The same for blocks that may be sent `count` numbers, whatever those are. */
+void expect_partials(emitter *e, const expr *thread, depth_share *share, int64_t count);
+
 /* The corner of the tile with this number. */
 corner place_tile(emitter *e, const expr *number);
 

@@ -1,5 +1,7 @@
 #include "kernel/shared_tile.h"
 
+#include "graph/views.h"
+
 static int64_t piece_length(const shared_tile *of) {
   return PIECE_BYTES / dtype_bytes(of->ring.memory->type.dtype);
 }
@@ -38,16 +40,27 @@ const expr *tile_offset(builder *b, const shared_tile *in, const expr *stage, co
 
 /* ---- Filling */
 
-value *read_piece(emitter *e, const matrix *source, corner first, const expr *guard) {
-  builder *b = e->b;
+static piece place_piece(builder *b, const matrix *source, corner first, const expr *guard) {
   const expr *column = expr_add(first.column, b->lane);
   bool is_ragged = expr_known_divisor(source->columns) % b->lanes != 0;
   guard =
       expr_both(guard, expr_both(expr_less(first.row, source->rows),
                                  expr_less(is_ragged ? column : first.column, source->columns)));
-  position at = matrix_position(source, first.batch, first.row, column);
-  value *found = evaluate(e, source->value, &at, guard);
-  if (!locate(e, source->value, &at, guard).memory) {
+  return (piece){matrix_position(source, first.batch, first.row, column), guard};
+}
+
+void fetch_piece(emitter *e, const matrix *source, corner first, bool only_settled) {
+  piece wanted = place_piece(e->b, source, first, NULL);
+  (only_settled ? read_settled_ahead : read_operand_ahead)(e, source->value, &wanted.at,
+                                                           wanted.inside);
+}
+
+value *read_piece(emitter *e, const matrix *source, corner first, const expr *guard) {
+  builder *b = e->b;
+  piece wanted = place_piece(b, source, first, guard);
+  guard = wanted.inside;
+  value *found = evaluate(e, source->value, &wanted.at, guard);
+  if (!locate(e, source->value, &wanted.at, guard).memory) {
     found =
         build_where(b, build_condition(b, guard), found, build_integer(b, found->type.dtype, 0));
   }

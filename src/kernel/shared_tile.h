@@ -39,6 +39,9 @@ const expr *tile_offset(builder *b, const shared_tile *in, const expr *stage, co
  * unless `guard` holds. */
 value *read_piece(emitter *e, const matrix *source, corner first, const expr *guard);
 
+/* Starts the loads of a piece that is to be read; see read_settled_ahead. */
+void fetch_piece(emitter *e, const matrix *source, corner first, bool only_settled);
+
 /* Starts to fill one stage from the source, with zeros beyond its edges. */
 void fill_tile(emitter *e, const shared_tile *tile, const expr *stage, corner first, crew workers);
 

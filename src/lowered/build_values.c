@@ -248,6 +248,22 @@ value *build_multiply_add(builder *b, value *x, value *y, value *addend) {
   return build_binary(b, ALU_ADD, addend, build_binary(b, ALU_MUL, x, y));
 }
 
+value *build_dot(builder *b, value *x, value *y, value *addend) {
+  for (int lane = 0; lane < x->type.lanes; lane++)
+    addend = build_multiply_add(b, build_extract(b, x, lane), build_extract(b, y, lane), addend);
+  return addend;
+}
+
+value *build_across_warp(builder *b, alu_op alu, value *x, int64_t step, int64_t span) {
+  for (; step < span; step *= 2) {
+    value *others[MAX_LANES];
+    for (int lane = 0; lane < x->type.lanes; lane++)
+      others[lane] = build_shuffle_xor(b, build_extract(b, x, lane), step);
+    x = build_binary(b, alu, x, build_vector(b, others, x->type.lanes));
+  }
+  return x;
+}
+
 value *build_cast(builder *b, value *x, tn_dtype dtype) {
   if (x->type.dtype == dtype) return x;
   return build_lanewise(b,

@@ -109,7 +109,15 @@ value *build_shuffle(builder *b, value *low, value *high, const uint8_t *picks);
 /* The scalar that ADD, MUL, MAX or MIN makes of all lanes. */
 value *build_lane_reduction(builder *b, alu_op alu, value *x);
 
-/* With SIMD registers only: the same by any function; and `lanes` vectors transposed in place. */
+/* addend plus the products of all lanes, one after another. */
+value *build_dot(builder *b, value *x, value *y, value *addend);
+
+/* What ADD, MUL, MAX or MIN makes of x in the threads of a warp that lie `step` apart, within
+ * aligned runs of `span`. Each of them gets it. Both are powers of two. */
+value *build_across_warp(builder *b, alu_op alu, value *x, int64_t step, int64_t span);
+
+/* With SIMD registers only: a lane reduction by any function; and `lanes` vectors transposed in
+ * place. */
 value *build_all_lanes(builder *b, value *(*combine)(builder *, value *, value *), value *x);
 void build_transpose(builder *b, value **square);
 

@@ -58,13 +58,22 @@ static placement *list_temporaries(const binding *bound, arena *scratch) {
   return buffers;
 }
 
+static bool borrow_offsets(binding *bound, const binding *earlier) {
+  for (int i = 0; i < bound->steps->slots.count; i++) {
+    if (bound->steps->slots.items[i].kind != SLOT_TEMPORARY) continue;
+    if (bound->slot_bytes[i] != earlier->slot_bytes[i]) return false;
+    bound->slot_offsets[i] = earlier->slot_offsets[i];
+  }
+  bound->arena_bytes = earlier->arena_bytes;
+  return true;
+}
+
 static void plan_temporaries(binding *bound) {
   arena *scratch = arena_create_child(bound->work.memory);
   int count = bound->steps->slots.count;
   placement *buffers = list_temporaries(bound, scratch);
   bound->arena_bytes = plan_memory(scratch, buffers, count);
   for (int i = 0; i < count; i++) bound->slot_offsets[i] = buffers[i].offset;
-  bound->fault_offsets[MEMORY_DEVICE] = bound->arena_bytes;
   arena_destroy(scratch);
 }
 
@@ -86,7 +95,7 @@ static void plan_outputs(binding *bound) {
 }
 
 binding *binding_plan(arena *memory, const executable *code, const program *steps,
-                      const int64_t *sizes) {
+                      const int64_t *sizes, const binding *earlier) {
   binding *bound = NEW(memory, binding);
   size_t size_count = sizes ? (size_t)code->compiled->size_count : 0;
   *bound = (binding){
@@ -100,7 +109,8 @@ binding *binding_plan(arena *memory, const executable *code, const program *step
       .effects.memory = memory,
   };
   measure_used_slots(bound);
-  plan_temporaries(bound);
+  if (!earlier || !borrow_offsets(bound, earlier)) plan_temporaries(bound);
+  bound->fault_offsets[MEMORY_DEVICE] = bound->arena_bytes;
   plan_outputs(bound);
   for (int kind = 0; kind < COUNT_OF(bound->block_bytes); kind++) {
     bound->block_bytes[kind] = offset_after(bound->fault_offsets[kind], fault_bytes(bound));
@@ -110,7 +120,7 @@ binding *binding_plan(arena *memory, const executable *code, const program *step
 
 program_memory plan_program(arena *memory, const package *compiled, const int64_t *sizes) {
   const binding *bound =
-      binding_plan(memory, &(executable){.compiled = compiled}, &compiled->main, sizes);
+      binding_plan(memory, &(executable){.compiled = compiled}, &compiled->main, sizes, NULL);
   int count = compiled->main.slots.count;
   program_memory made = {list_temporaries(bound, memory), count, bound->arena_bytes,
                          bound->output_bytes};
@@ -132,11 +142,7 @@ static void bind_slot(binding *bound, int number, argument *place) {
   const slot *held = &bound->steps->slots.items[number];
   switch (held->kind) {
     case SLOT_INPUT:
-      PUSH(bound->work.memory, bound->input_uses, {place, held->number, NULL});
-      break;
-    case SLOT_RESIDENT:
-      PUSH(bound->work.memory, bound->input_uses, {place, held->number, bound->filling});
-      break;
+    case SLOT_RESIDENT: PUSH(bound->work.memory, bound->input_uses, {place, held->number}); break;
     case SLOT_OUTPUT:
       place->address = bound->blocks[MEMORY_HOST] + bound->output_offsets[held->number];
       break;
@@ -166,6 +172,8 @@ static void add_launch(binding *bound, int step, const launch *call) {
   added->launch.shared_bytes = call->shared_bytes;
   added->launch.order = call->order;
   added->launch.map_count = call->map_count;
+  added->launch.source = call;
+  added->launch.slot_bytes = bound->slot_bytes;
   argument *next = added->arguments;
   FOR_EACH (number, call->slots) bind_slot(bound, *number, next++);
   FOR_EACH (size, call->sizes) next++->size = evaluate(bound, *size);
@@ -297,7 +305,6 @@ static void run_batch(const binding *bound, void *queue, batch *work, const atom
                    : on->driver->run(queue, work, cancel))) {
     raise_error(TN_ERROR_CANCELLED, "the run was cancelled");
   }
-  work->has_moved = false;
 }
 
 typedef struct relayed_run {
@@ -314,7 +321,6 @@ static void run_leg(void *state, batch *leg) {
 void binding_run(binding *bound, void *queue, const void *const *inputs,
                  const atomic_bool *cancel) {
   FOR_EACH (use, bound->input_uses) {
-    if (use->recorded) use->recorded->has_moved |= use->place->address != inputs[use->number];
     use->place->address = (void *)inputs[use->number];
   }
   if (bound->exchanges) {

@@ -22,7 +22,6 @@ typedef struct fault_record {
 typedef struct input_use {
   argument *place;
   int number;
-  batch *recorded; /* the batch that has moved if this address has; NULL for host memory */
 } input_use;
 
 /* A run works in two blocks. The device's holds the temporaries, the host's the outputs; the fault
@@ -53,9 +52,10 @@ typedef struct binding {
   relay *exchanges; /* runs `work`, if that has any */
 } binding;
 
-/* The binding lives in `memory`, with a copy of the sizes. */
+/* The binding lives in `memory`, with a copy of the sizes. `earlier` is one of the same program, or
+ * NULL; it saves planning memory again if no temporary has changed its size. */
 binding *binding_plan(arena *memory, const executable *code, const program *steps,
-                      const int64_t *sizes);
+                      const int64_t *sizes, const binding *earlier);
 
 /* Makes the commands, for blocks of at least block_bytes. */
 void binding_place(binding *bound, char *device_block, char *host_block);

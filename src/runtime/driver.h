@@ -26,6 +26,7 @@ typedef struct command {
   int step; /* its place in the program, or -1 if the runtime added it */
   argument *arguments;
   int argument_count;
+  uint32_t independent_of; /* bit n: it may run beside the command that stands n + 1 before it */
   union {
     struct {
       void *kernel;
@@ -35,6 +36,8 @@ typedef struct command {
       int64_t shared_bytes;
       launch_order order;
       int map_count;
+      const launch *source;      /* these two say what memory it touches; only a body needs them */
+      const int64_t *slot_bytes; /* by slot */
     } launch;
     struct {
       int64_t size_bytes;
@@ -42,17 +45,21 @@ typedef struct command {
     } span; /* COPY and ZERO */
     host_callback callback;
   };
-  uint32_t independent_of; /* bit n: it may run beside the command that stands n + 1 before it */
 } command;
+
+/* What a driver keeps from one run of a program to the next, whatever their sizes. */
+typedef struct recording {
+  arena *memory;
+  void *own; /* NULL at first */
+} recording;
 
 /* Commands, in order. Between runs, only the addresses that the caller gives can change. */
 typedef struct batch {
   arena *memory;
   LIST(command) commands;
   int first_body, end_body;
-  bool has_moved;      /* some address differs from the last run's */
   void *const *stream; /* as in run_request */
-  void *recording;     /* the driver's own, kept in `memory`; NULL at first */
+  recording *kept;     /* NULL for commands that run once */
 } batch;
 
 /* A compiler that was found, but not yet started or loaded. */

@@ -74,7 +74,7 @@ static void count_weights_in_place(arena *scratch, executable *code) {
 static void run_set_up(arena *scratch, const executable *code) {
   const device *on = code->on;
   if (code->compiled->set_up.steps.count == 0) return;
-  binding *bound = binding_plan(scratch, code, &code->compiled->set_up, NULL);
+  binding *bound = binding_plan(scratch, code, &code->compiled->set_up, NULL, NULL);
   char *blocks[COUNT_OF(bound->blocks)];
   for (int kind = 0; kind < COUNT_OF(blocks); kind++) {
     blocks[kind] = device_allocate(scratch, on, (memory_kind)kind, bound->block_bytes[kind],

@@ -14,8 +14,9 @@ struct execution {
   int64_t generation;             /* of the workspace, when the bindings were placed in it */
   binding *recent[KEPT_BINDINGS]; /* the latest first */
   int recent_count;
-  arena *unfinished; /* of a binding that is being made, or could not be */
-  binding *last_run; /* NULL if it could not start */
+  arena *unfinished;       /* of a binding that is being made, or could not be */
+  binding *last_run;       /* NULL if it could not start */
+  recording work, effects; /* which all bindings share */
 };
 
 static void keep_bindings(execution *state, int count) {
@@ -44,7 +45,8 @@ typedef struct errand {
 
 execution *execution_create_in(arena *memory, const executable *code, workspace *space) {
   execution *state = NEW(memory, execution);
-  *state = (execution){.code = code, .space = space};
+  *state =
+      (execution){.code = code, .space = space, .work.memory = memory, .effects.memory = memory};
   arena_defer(memory, release_execution, state);
   return state;
 }
@@ -57,8 +59,10 @@ static void add_binding(execution *state, const int64_t *sizes) {
   arena_destroy(state->unfinished);
   state->unfinished = NULL;
   state->unfinished = arena_create();
-  binding *bound =
-      binding_plan(state->unfinished, state->code, &state->code->compiled->main, sizes);
+  binding *bound = binding_plan(state->unfinished, state->code, &state->code->compiled->main, sizes,
+                                state->recent_count > 0 ? state->recent[0] : NULL);
+  bound->work.kept = &state->work;
+  bound->effects.kept = &state->effects;
   char *device_block =
       workspace_reserve(state->space, MEMORY_DEVICE, bound->block_bytes[MEMORY_DEVICE]);
   char *host_block = workspace_reserve(state->space, MEMORY_HOST, bound->block_bytes[MEMORY_HOST]);

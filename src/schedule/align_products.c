@@ -60,7 +60,7 @@ static bool is_worth_aligning(const node *product) {
 static const node *align(const node *old, const node *rebuilt, void *state) {
   const aligner *pass = state;
   if (old->op != OP_CONTRACT || !suits_matrix_units(old->inputs[0]->dtype, pass->request) ||
-      !is_worth_aligning(old))
+      !is_worth_aligning(old) || suits_vector_contraction(old, pass->request->machine))
     return NULL;
   contraction_axes axes = old->as.contract;
   const node *operands[] = {rebuilt->inputs[0], rebuilt->inputs[1]};

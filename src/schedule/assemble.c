@@ -1,6 +1,8 @@
 /* Turns fusion's decisions into whole kernels, in order, and finds those that are alike. */
 #include "schedule/assemble.h"
 
+#include "schedule/planners.h"
+
 typedef struct assembler {
   const fusion *state;
   const kernel **visited; /* by node id: the last kernel to reach it */
@@ -34,6 +36,7 @@ static void start(assembler *job, kernel *next, waiting_list *path) {
   const void **place = table_place(&job->started, &next, sizeof(kernel *));
   if (*place) return;
   *place = next;
+  next->reads.count = next->nodes.count = 0;
   FOR_EACH (write, next->writes) collect(job, next, write->value);
   PUSH(job->state->scratch, *path, (waiting){next, 0, 0});
 }
@@ -59,7 +62,7 @@ static void emit_after_writers(assembler *job, kernel *wanted, kernel_list *orde
   }
 }
 
-kernel_list assemble_kernels(const fusion *state) {
+static kernel_list fill_in_kernels(const fusion *state) {
   assembler job = {state,
                    NEW_ARRAY(state->scratch, const kernel *, state->whole->graph->node_count),
                    {.memory = state->scratch}};
@@ -67,6 +70,12 @@ kernel_list assemble_kernels(const fusion *state) {
   FOR_EACH (next, state->order) {
     FOR_EACH (writer, state->notes[(*next)->id].writers) emit_after_writers(&job, *writer, &order);
   }
+  return order;
+}
+
+kernel_list assemble_kernels(const fusion *state) {
+  kernel_list order = fill_in_kernels(state);
+  if (absorb_norms(state, order)) order = fill_in_kernels(state);
   return hasten_kernels(state, order);
 }
 
@@ -108,10 +117,12 @@ void find_twin(kernel *of, table *known, const target *machine) {
   key.numbers.memory = key.memory;
   add_word(&key, of->reads.count);
   add_word(&key, of->nodes.count);
+  bool fetches_early = of->anchor && is_vector_product(of->anchor, machine);
   FOR_EACH (read, of->reads) {
     number_node(&key, read->value);
     add_binding(&key, read);
     add_word(&key, kernel_find_overwrite(of, read));
+    if (fetches_early) add_word(&key, read->value->op == OP_INPUT);
   }
   FOR_EACH (next, of->nodes) {
     int64_t signature[SIGNATURE_WORDS];

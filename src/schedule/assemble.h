@@ -9,6 +9,10 @@ typedef LIST(kernel *) kernel_list;
 /* Fills in what each kernel computes and reads, and returns them all, writers before readers. */
 kernel_list assemble_kernels(const fusion *state);
 
+/* Leaves some stored values to their readers, whose kernels must then be assembled again. Returns
+ * whether there are any. */
+bool absorb_norms(const fusion *state, kernel_list kernels);
+
 /* Another such order, in which temporaries die sooner. */
 kernel_list hasten_kernels(const fusion *state, kernel_list given);
 

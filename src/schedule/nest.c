@@ -57,6 +57,17 @@ split_loops nest_split(nest *in, const expr *counter, int64_t factor) {
   return (split_loops){outer.counter, inner.counter};
 }
 
+split_loops nest_split_overlapping(nest *in, const expr *counter, int64_t factor) {
+  const expr *last_start = expr_plus(nest_find(in, counter)->extent, -factor);
+  int guard_count = in->guards.count;
+  split_loops parts = nest_split(in, counter, factor);
+  if (in->guards.count == guard_count) return parts;
+  in->guards.count = guard_count;
+  const expr *start = expr_times(parts.outer, factor);
+  substitute(in, parts.inner, expr_add(parts.inner, expr_sub(expr_min(start, last_start), start)));
+  return parts;
+}
+
 const expr *nest_fuse(nest *in, const expr *outer, const expr *inner) {
   loop first = take_out(in, outer);
   loop *second = nest_find(in, inner);

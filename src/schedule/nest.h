@@ -44,6 +44,10 @@ typedef struct split_loops {
 /* The inner loop has `factor` trips. */
 split_loops nest_split(nest *in, const expr *counter, int64_t factor);
 
+/* The same with no guard: the last run moves back over its neighbour until it fits. That is for
+ * loops of at least `factor` trips, none of which minds being done twice. */
+split_loops nest_split_overlapping(nest *in, const expr *counter, int64_t factor);
+
 /* Two loops of one kind become one, in the place of `inner`. */
 const expr *nest_fuse(nest *in, const expr *outer, const expr *inner);
 

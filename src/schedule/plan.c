@@ -93,6 +93,7 @@ void plan_kernel(kernel *planned, const schedule_request *request) {
     return;
   }
   if (machine->warp_size) planned->index_dtype = choose_index_dtype(planned, owner);
+  if (plan_vectors(planned, machine)) return;
   op anchor = planned->anchor ? planned->anchor->op : OP_ALU;
   if (anchor == OP_CONTRACT || anchor == OP_CONTRACT_CODES) {
     (machine->warp_size ? plan_tiled_contraction : plan_simd_product)(planned, request);
@@ -130,8 +131,9 @@ static const node *pack_constant(const node *old, const node *rebuilt, void *sta
   if (old->op != OP_CONTRACT || job->is_constant[old->id]) return NULL;
   if (!job->is_constant[old->inputs[1]->id]) return NULL;
   if (!job->request->machine->warp_size) return pack_into_panels(rebuilt, job->request->machine);
-  bool packs = suits_matrix_units(old->inputs[1]->dtype, job->request) && is_worth_tiling(old);
-  return packs ? pack_into_tiles(rebuilt) : NULL;
+  bool packs = suits_matrix_units(old->inputs[1]->dtype, job->request) ||
+               is_vector_product(old, job->request->machine);
+  return packs && is_worth_tiling(old) ? pack_into_tiles(rebuilt) : NULL;
 }
 
 void prepare_heavy_nodes(function *whole, const schedule_request *request) {

@@ -18,6 +18,8 @@
   X(WARP_CONTRACTION, warp_contraction)           /* with HAS_WARP_MATRIX */                   \
   X(WARPGROUP_CONTRACTION, warpgroup_contraction) /* with HAS_WARPGROUP_MATRIX */              \
   X(WARP_ATTENTION, warp_attention)                                                            \
+  X(VECTOR_CONTRACTION, vector_contraction) /* a GPU's, for a few rows */                      \
+  X(VECTOR_ATTENTION, vector_attention)                                                        \
   X(CUSTOM, custom) /* a user's schedule; each plan is one of its launches, and all run */
 
 typedef enum generator {
@@ -52,6 +54,10 @@ enum { WINOGRAD_TAPS = 3, WINOGRAD_SQUARE = 4, WINOGRAD_PATCH = 6, WINOGRAD_POIN
 
 /* The places that a core reads weights from at once, when it uses each only once. */
 enum { WEIGHT_STREAMS = 2 };
+
+/* A warp of a vector product reads so many pieces of so many columns at a time. Vector attention
+ * keeps so many numbers in front of each set of partial sums. */
+enum { VECTOR_PIECES = 4, VECTOR_COLUMNS = 8, PART_HEADER = 4 };
 
 /* How a GPU brings an operand's tiles into shared memory. */
 typedef enum tile_fill {

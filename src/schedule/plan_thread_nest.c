@@ -2,7 +2,9 @@
  *
  * A map is one flat loop over threads. A row that lies along memory is shared by a warp or more,
  * and held in registers if it is short. Rows that lie across memory get a thread each, or a few if
- * there are not enough of them to fill the machine. */
+ * there are not enough of them to fill the machine. Where rows are windows that overlap, as in a
+ * depthwise convolution or a pool, a thread takes a strip of them and loads what they share once.
+ */
 #include <math.h>
 
 #include "schedule/planners.h"
@@ -11,6 +13,7 @@
 enum { RESIDENT_THREADS = 2048 };
 enum { BLOCK_THREADS = 128, MOST_THREADS = 512, MOST_UNROLLED = 8, MOST_THREAD_LANES = 8 };
 enum { NEIGHBOURS = 32 }; /* threads that read memory together */
+enum { STRIP_LANES = 4 }; /* more would leave no registers for a long strip */
 
 /* A GPU of unknown make may refuse the largest blocks. */
 static int64_t most_threads(const target *machine) {
@@ -136,6 +139,69 @@ static void note_reduction(plan *made, const target *machine) {
   }
 }
 
+/* ---- Sliding windows */
+
+/* A step along `rows` moves a window by fewer than its length along `taps`. */
+typedef struct sliding {
+  const expr *rows, *taps;
+} sliding;
+
+static bool has_one_result_per_row(const kernel *of) {
+  if (!of->anchor || of->anchor->op != OP_REDUCE || of->per_row.count > 0) return false;
+  bool is_simple = true;
+  FOR_EACH (next, of->nodes) is_simple &= (*next)->op != OP_REDUCE || *next == of->anchor;
+  FOR_EACH (write, of->writes)
+    is_simple &= node_element_count(write->value) == node_element_count(of->anchor);
+  return is_simple;
+}
+
+static bool slides(const memory_access *read, const loop *rows, const loop *taps) {
+  enum { MOST_TAPS = 11 };
+  if (rows->reduces || rows->mapping != TO_SERIAL || !expr_is_constant(rows->extent) ||
+      !taps->reduces || !expr_is_constant(taps->extent) || taps->extent->constant > MOST_TAPS)
+    return false;
+  const expr *step = expr_stride(read->offset, rows->counter);
+  const expr *spacing = expr_stride(read->offset, taps->counter);
+  for (int64_t by = 1; by < taps->extent->constant && spacing && !expr_is(spacing, 0); by++) {
+    if (step == expr_times(spacing, by)) return true;
+  }
+  return false;
+}
+
+/* The innermost such pair of loops, other than the one that the threads run along. */
+static sliding find_sliding(const nest *loops, access_list accesses, const loop *along) {
+  sliding found = {0};
+  FOR_EACH (rows, loops->loops) {
+    FOR_EACH (taps, loops->loops) {
+      FOR_EACH (read, accesses) {
+        if (read->bytes && rows != along && slides(read, rows, taps))
+          found = (sliding){rows->counter, taps->counter};
+      }
+    }
+  }
+  return found;
+}
+
+/* Long strips share more, but must leave threads enough, and should come out even. */
+static int64_t choose_strip(const nest *loops, int64_t length, const target *machine) {
+  enum { LONGEST = 8, FEWEST_THREADS = 256 };
+  int64_t threads = estimate_trips(loops, false) / ((int64_t)machine->processors * FEWEST_THREADS);
+  int64_t best = 1;
+  for (int64_t strip = 2; strip <= smaller(smaller(LONGEST, length), threads); strip++) {
+    if (ceil_divide(length, strip) * (strip + 2) <= ceil_divide(length, best) * (best + 2))
+      best = strip;
+  }
+  return best;
+}
+
+static void take_strips(nest *loops, sliding windows, const target *machine) {
+  int64_t strip = choose_strip(loops, nest_find(loops, windows.rows)->extent->constant, machine);
+  if (strip > 1)
+    nest_bind(loops, nest_split_overlapping(loops, windows.rows, strip).inner, TO_INTERLEAVED);
+  nest_sink(loops, windows.taps);
+  nest_bind(loops, windows.taps, TO_UNROLLED);
+}
+
 plan plan_thread_nest(const kernel *of, const target *machine) {
   access_list accesses = kernel_accesses(of);
   plan made = {.generator = GENERATOR_NEST, .loops = coalesced_nest(of, &accesses)};
@@ -151,11 +217,15 @@ plan plan_thread_nest(const kernel *of, const target *machine) {
     lanes = (int)smaller(machine->access_bytes / dtype_bytes(of->writes.items[0].value->dtype),
                          MOST_THREAD_LANES);
   }
+  bool may_slide = along && !rows_are_contiguous && has_one_result_per_row(of);
+  sliding windows = may_slide ? find_sliding(loops, accesses, along) : (sliding){0};
+  if (windows.rows) lanes = (int)smaller(lanes, STRIP_LANES);
   if (along) nest_sink(loops, along->counter);
   if (lanes > 1)
     nest_bind(loops, nest_split(loops, LAST(loops->loops).counter, lanes).inner, TO_VECTOR);
 
-  int64_t sharing = threads_per_row(of, loops, rows_are_contiguous, machine);
+  if (windows.rows) take_strips(loops, windows, machine);
+  int64_t sharing = windows.rows ? 1 : threads_per_row(of, loops, rows_are_contiguous, machine);
   if (sharing > 1) share_rows(&made, sharing);
   if (of->anchor && of->anchor->op == OP_SCATTER) made.split = count_owners(of, loops, machine);
   int64_t neighbours =

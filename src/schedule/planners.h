@@ -71,6 +71,16 @@ depth_parts choose_depth_parts(const node *product, const schedule_request *requ
 void plan_tiled_contraction(kernel *planned, const schedule_request *request);
 plan plan_warp_attention(const kernel *of, const target *machine);
 
+/* ---- A few rows on a GPU */
+
+/* Whether a node is a product of the right sizes; and whether its operands also lie well. */
+bool is_vector_product(const node *product, const target *machine);
+bool suits_vector_contraction(const node *product, const target *machine);
+bool suits_vector_attention(const node *whole, const target *machine);
+
+/* Returns false if the kernel is of no such kind. */
+bool plan_vectors(kernel *planned, const target *machine);
+
 /* ---- Variants */
 
 /* Plans with the same axes, any of which is right for all sizes. */

@@ -49,6 +49,7 @@ static const node *split(const node *old, const node *rebuilt, void *state) {
   if (!shape_is_constant(left->shape) || !shape_is_constant(right->shape) ||
       larger(node_rank(old), larger(node_rank(left), node_rank(right))) == MAX_RANK)
     return NULL;
+  if (suits_vector_contraction(old, pass->request->machine)) return NULL;
   depth_parts cut = choose_depth_parts(old, pass->request);
   if (cut.count == 1) return NULL;
   contraction_axes axes = old->as.contract;

@@ -59,6 +59,8 @@ static const node *split(const node *old, const node *rebuilt, void *state) {
   if (old->op != OP_ATTENTION || node_rank(old) == MAX_RANK || !shape_is_constant(old->shape) ||
       node_dim(old, -2)->constant > WARPGROUP_ROWS || !suits_warp_attention(old, machine))
     return NULL;
+  if (machine->features & HAS_WARPGROUP_MATRIX && suits_vector_attention(old, machine))
+    return NULL; /* its own clusters split the keys */
   const expr *keys = node_dim(old->inputs[KEYS], -2);
   int64_t heads = plan_axes_of(old, GENERATOR_WARP_ATTENTION).axes[BATCH].extent->constant;
   int64_t parts = smaller(2 * (int64_t)machine->processors / larger(heads, 1), MOST_PARTS);

@@ -1,6 +1,7 @@
 /* Store or recompute? Walking back from the outputs, each node knows all its readers and how often
  * they ask for each element. It is stored if that costs less than computing it again each time. */
 #include "schedule/fusion.h"
+#include "schedule/planners.h"
 
 /* In simple operations on one element. */
 enum { LOAD_COST = 3, STORE_COST = 6, LAUNCH_COST = 4096 };
@@ -241,7 +242,8 @@ static void compute_in_group(chooser *choice, const node *x) {
       continue;
     }
     read_through(choice, x, i, (reading){home->kernel, home->number, 0, 1});
-    operand->wants_memory |= is_read_repeatedly(x, i);
+    bool is_held = i == QUERIES && suits_vector_attention(x, choice->state->machine);
+    operand->wants_memory |= is_read_repeatedly(x, i) && !is_held;
   }
 }
 

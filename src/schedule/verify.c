@@ -95,7 +95,10 @@ static void check_kernel(const checker *check, const kernel *of) {
     const node *x = of->nodes.items[i];
     bool is_own_anchor = x == of->anchor || x == of->companion ||
                          (x->op == OP_REDUCE && x->as.reduce.axes == of->reduced);
-    require(check, node_class(x) != CLASS_ANCHOR || is_own_anchor, "kernels have one anchor");
+    bool is_absorbed = x->op == OP_REDUCE && expr_is(node_element_count(x), 1) &&
+                       of->twin->plans.items[0].generator == GENERATOR_VECTOR_CONTRACTION;
+    require(check, node_class(x) != CLASS_ANCHOR || is_own_anchor || is_absorbed,
+            "kernels have one anchor");
     for (int j = 0; j < x->input_count; j++) {
       require(check, is_available(of, x->inputs[j], i), "operands are read or computed first");
     }

@@ -13,6 +13,7 @@
 #define X(name, suffix, parameters) EXPORTED cuda_result name##suffix parameters;
 CUDA_FUNCTIONS(X)
 #undef X
+EXPORTED cuda_edge_adder cuGraphAddDependencies_v2;
 EXPORTED cuda_map_encoder cuTensorMapEncodeTiled;
 
 enum {
@@ -37,6 +38,7 @@ typedef struct image_header {
 /* For tests, which find it as the symbol mock_counts. */
 typedef struct mock_counters {
   _Atomic int graphs_built, graph_launches, plain_launches;
+  _Atomic int nodes_rewritten, nodes_reordered;
   _Atomic int context_waits;
   _Atomic int live_objects; /* allocations, modules, streams, events and graphs */
 } mock_counters;

@@ -1,5 +1,6 @@
 /* Streams, events and graphs. A stream is a list of operations that run only when somebody waits
- * for them, the latest that CUDA allows. A graph is such a list, kept. */
+ * for them, the latest that CUDA allows. A graph is such a list, kept, in the order that is
+ * furthest from the one in which its nodes were added. */
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
@@ -7,6 +8,8 @@
 #include "cuda_mock/mock.h"
 
 typedef struct event event;
+
+enum { MOST_EDGES = 16 };
 
 typedef struct operation {
   struct operation *next;
@@ -17,6 +20,10 @@ typedef struct operation {
   size_t size_bytes;
   unsigned char value;
   event *stamped;
+  const struct operation *node; /* in an instance of a graph: what it was made from */
+  const struct operation *awaited[MOST_EDGES];
+  int awaited_count;
+  bool is_placed;
   size_t held_bytes;
   long long held[]; /* arguments, or a copy of pageable memory */
 } operation;
@@ -69,7 +76,10 @@ static void drop_first(sequence *list) {
 
 static cuda_result enqueue(queue *stream, const operation *added, const void *held) {
   REQUIRE_CONTEXT();
-  append(stream->captured ? stream->captured : &stream->pending, added, held);
+  operation placed = *added;
+  if (stream->captured && stream->captured->first)
+    placed.awaited[placed.awaited_count++] = stream->captured->last;
+  append(stream->captured ? stream->captured : &stream->pending, &placed, held);
   return CUDA_OK;
 }
 
@@ -159,8 +169,7 @@ static unsigned cluster_of(const cuda_launch *how) {
   return cluster <= MOST_CLUSTER ? cluster : 0;
 }
 
-cuda_result cuLaunchKernelEx(const cuda_launch *how, void *kernel, void **parameters,
-                             void **extra) {
+static cuda_result launch(const cuda_launch *how, void *kernel, void **parameters, void **extra) {
   const loaded_kernel *loaded = kernel;
   unsigned grid_x = how->grid[0], block_x = how->block[0], shared_bytes = how->shared_bytes;
   unsigned cluster = cluster_of(how);
@@ -185,8 +194,13 @@ cuda_result cuLaunchKernelEx(const cuda_launch *how, void *kernel, void **parame
   operation added = {.kind = LAUNCH,
                      .launched = {loaded, grid_x, block_x, shared_bytes, cluster, NULL},
                      .held_bytes = count * sizeof *arguments};
-  mock_counts.plain_launches += !((queue *)stream)->captured;
   return enqueue(stream, &added, arguments);
+}
+
+cuda_result cuLaunchKernelEx(const cuda_launch *how, void *kernel, void **parameters,
+                             void **extra) {
+  mock_counts.plain_launches += !((queue *)how->stream)->captured;
+  return launch(how, kernel, parameters, extra);
 }
 
 /* Pageable memory is read at once, and writing it waits for the stream. */
@@ -286,11 +300,121 @@ cuda_result cuStreamEndCapture(void *stream, void **graph) {
   return *graph ? CUDA_OK : refuse(MOCK_INVALID_VALUE, "no capture is under way");
 }
 
+cuda_result cuGraphCreate(void **graph, unsigned flags) {
+  REQUIRE_CONTEXT();
+  if (flags) return refuse(MOCK_INVALID_VALUE, "the mock knows no flags");
+  *graph = create_object(sizeof(sequence));
+  return CUDA_OK;
+}
+
+/* A node is checked and made as on a stream, here the one called `draft`. */
+static cuda_result draft_launch(queue *draft, const cuda_kernel_node *what, unsigned cluster) {
+  cuda_launch_attribute attribute = {CUDA_LAUNCH_CLUSTER, {cluster, 1, 1}};
+  cuda_launch how = {.shared_bytes = what->shared_bytes, draft, &attribute, cluster > 1};
+  memcpy(how.grid, what->grid, sizeof how.grid);
+  memcpy(how.block, what->block, sizeof how.block);
+  return launch(&how, what->kernel, what->parameters, what->extra);
+}
+
+static cuda_result draft_copy(queue *draft, const cuda_copy_node *what, const void *context) {
+  if (what->from.space != CUDA_ON_DEVICE || what->to.space != CUDA_ON_DEVICE || !context ||
+      what->extent[1] != 1 || what->extent[2] != 1) {
+    return refuse(MOCK_INVALID_VALUE, "the mock's nodes copy one row within the device");
+  }
+  return copy(draft, what->to.address, true, what->from.address, true, what->extent[0]);
+}
+
+static cuda_result add_node(void **node, sequence *graph, void *const *after, size_t count,
+                            queue *draft) {
+  append_all(graph, &draft->pending);
+  drop_first(&draft->pending);
+  for (size_t i = 0; i < count; i++) graph->last->awaited[graph->last->awaited_count++] = after[i];
+  *node = graph->last;
+  return CUDA_OK;
+}
+
+cuda_result cuGraphAddKernelNode(void **node, void *graph, void *const *after, size_t count,
+                                 const cuda_kernel_node *what) {
+  queue draft = {0};
+  cuda_result result = draft_launch(&draft, what, 1);
+  return draft.pending.first ? add_node(node, graph, after, count, &draft) : result;
+}
+
+cuda_result cuGraphAddMemcpyNode(void **node, void *graph, void *const *after, size_t count,
+                                 const cuda_copy_node *what, void *context) {
+  queue draft = {0};
+  cuda_result result = draft_copy(&draft, what, context);
+  return draft.pending.first ? add_node(node, graph, after, count, &draft) : result;
+}
+
+cuda_result cuGraphKernelNodeSetAttribute(void *node, int which, const unsigned *values) {
+  grid *launched = &((operation *)node)->launched;
+  cuda_launch_attribute attribute = {which, {values[0], values[1], values[2]}};
+  launched->cluster = cluster_of(&(cuda_launch){.attributes = &attribute, .attribute_count = 1});
+  bool fits = launched->cluster > 0 && launched->blocks % launched->cluster == 0;
+  return fits ? CUDA_OK : refuse(MOCK_INVALID_VALUE, "bad attributes");
+}
+
+cuda_result cuGraphAddDependencies_v2(void *graph, void *const *from, void *const *to,
+                                      const cuda_edge *edges, size_t count) {
+  for (size_t i = 0; i < count; i++) {
+    operation *first = from[i], *second = to[i];
+    if (!graph || capability() < 90 || first->kind != LAUNCH || second->kind != LAUNCH ||
+        edges[i].type != CUDA_EARLY_EDGE || edges[i].from_port != CUDA_EARLY_PORT) {
+      return refuse(MOCK_INVALID_VALUE, "the mock takes only early edges between kernels");
+    }
+    second->awaited[second->awaited_count++] = first;
+  }
+  return CUDA_OK;
+}
+
+static cuda_result rewrite_node(sequence *instance, const operation *node, queue *draft) {
+  operation **place = &instance->first, *made = draft->pending.first;
+  while ((*place)->node != node) place = &(*place)->next;
+  made->next = (*place)->next;
+  made->node = node;
+  if (instance->last == *place) instance->last = made;
+  free(*place);
+  *place = made;
+  mock_counts.nodes_rewritten++;
+  return CUDA_OK;
+}
+
+cuda_result cuGraphExecKernelNodeSetParams(void *instance, void *node,
+                                           const cuda_kernel_node *what) {
+  queue draft = {0};
+  cuda_result result = draft_launch(&draft, what, ((operation *)node)->launched.cluster);
+  return draft.pending.first ? rewrite_node(instance, node, &draft) : result;
+}
+
+cuda_result cuGraphExecMemcpyNodeSetParams(void *instance, void *node, const cuda_copy_node *what,
+                                           void *context) {
+  queue draft = {0};
+  cuda_result result = draft_copy(&draft, what, context);
+  return draft.pending.first ? rewrite_node(instance, node, &draft) : result;
+}
+
+/* The last node that is free to run, so that a missing edge shows. */
+static operation *find_ready(const sequence *graph) {
+  operation *found = NULL;
+  for (operation *next = graph->first; next; next = next->next) {
+    bool is_ready = !next->is_placed;
+    for (int i = 0; i < next->awaited_count && is_ready; i++)
+      is_ready = next->awaited[i]->is_placed;
+    if (is_ready && found) mock_counts.nodes_reordered++;
+    if (is_ready) found = next;
+  }
+  return found;
+}
+
 cuda_result cuGraphInstantiateWithFlags(void **instance, void *graph, unsigned long long flags) {
   REQUIRE_CONTEXT();
   if (flags) return refuse(MOCK_INVALID_VALUE, "the mock knows no flags");
-  *instance = create_object(sizeof(sequence));
-  append_all(*instance, graph);
+  sequence *made = *instance = create_object(sizeof(sequence));
+  for (operation *next; (next = find_ready(graph)); next->is_placed = true) {
+    append(made, next, next->held);
+    made->last->node = next;
+  }
   mock_counts.graphs_built++;
   return CUDA_OK;
 }

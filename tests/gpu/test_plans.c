@@ -472,7 +472,7 @@ static void parts_of_attention_share_their_scores(arena *memory) {
 }
 
 static void few_queries_split_their_keys(arena *memory) {
-  trial run = start_trial(memory, WARPGROUPS, 8);
+  trial run = start_trial(memory, WARPS, 8);
   add_attention(&run, (heads){TN_BF16, 2, 1, 1100, 32, 32, AS_GIVEN, true});
   add_attention(&run, (heads){TN_F16, 1, 60, 1024, 16, 24, AS_GIVEN, false});
   check(&run, 8e-3);
@@ -480,7 +480,79 @@ static void few_queries_split_their_keys(arena *memory) {
   assert_planned(&run, "normal batch 16");
 }
 
+/* ---- A few rows */
+
+static void vectors_meet_weights_however_they_lie(arena *memory) {
+  for (unsigned features = PLAIN; features <= WARPGROUPS; features += WARPGROUPS) {
+    trial run = start_trial(memory, features, 4);
+    add_product(&run, (product){TN_BF16, 1, 1, 43, 4200, AS_GIVEN, CONSTANT});
+    add_product(&run,
+                (product){TN_F32, 2, 4, 9, 131, TRANSPOSED, features ? CONSTANT : TRANSPOSED});
+    if (features) add_product(&run, (product){TN_F16, N, 3, 21, 576, AS_GIVEN, TRANSPOSED});
+    check(&run, 0);
+    assert_int_equal(count_planned(&run, "plan vector_contraction"), features ? 3 : 2);
+  }
+}
+
+static const node *across_row(const node *x, alu_op alu) {
+  return node_expand(node_reduce(x, alu, AXIS(1)), x->shape);
+}
+
+/* The second norm is an output too, so it keeps its kernel. */
+static void products_of_a_vector_take_in_its_norm(arena *memory) {
+  trial *run = arena_copy(memory, (trial[]){start_trial(memory, WARPGROUPS, 4)}, sizeof(trial));
+  for (int64_t depth = 1100; depth > 0; depth -= 900) {
+    const node *x = input(run, TN_F32, DIMS(1, depth));
+    x = node_binary(ALU_SUB, node_binary(ALU_SUB, x, node_like(x, 3)), across_row(x, ALU_MIN));
+    x = node_binary(ALU_DIV, x, across_row(x, ALU_MAX));
+    x = node_binary(ALU_MUL, x, constant(run, TN_F32, DIMS(1, depth)));
+    for (lie how = TRANSPOSED; how <= CONSTANT; how++) {
+      add_output(run, node_contract(x, operand(run, TN_F32, DIMS(depth, 16), how),
+                                    (contraction_axes){0, 1, 1, 1}, TN_F32));
+    }
+    if (depth == 200) add_output(run, x);
+  }
+  check(run, 0);
+  assert_int_equal(count_planned(run, "kernel reduce"), 1);
+}
+
+/* Each of two heads of keys serves three heads of queries. */
+static void add_grouped_attention(trial *run, tn_dtype dtype, int64_t spacing) {
+  shape lines = DIMS(2, 1, N, 64), scores = DIMS(2, 3, 1, N);
+  scores.dims[3] = lines.dims[2] = expr_times(run->size, spacing);
+  shape repeated = shape_with(&lines, 1, scores.dims[1]);
+  const node *in[] = {input(run, dtype, DIMS(2, 3, 1, 64)),
+                      node_expand(input(run, dtype, lines), &repeated),
+                      node_expand(input(run, dtype, lines), &repeated), input(run, TN_F32, scores),
+                      node_literal(run->whole.graph, TN_BOOL, (scalar){.integer = 1}, &scores)};
+  add_output(run, node_attention(in, (attention){0.4, false}, TN_F32));
+}
+
+static void a_few_queries_stream_their_keys(arena *memory) {
+  for (unsigned features = PLAIN; features <= WARPGROUPS; features += WARPGROUPS) {
+    trial run = start_trial(memory, features, 16);
+    add_grouped_attention(&run, features ? TN_BF16 : TN_F32, features ? 6 : 1);
+    add_attention(&run, (heads){TN_F16, 2, 8, features ? 20 : N, 19, 40, AS_GIVEN, features});
+    check(&run, 1e-5);
+    assert_int_equal(count_planned(&run, "plan vector_attention"), features ? 3 : 2);
+    assert_int_equal(count_planned(&run, "kernel"), 2);
+    if (features) assert_planned(&run, "block 3, thread 3");
+    if (features) assert_planned(&run, "partials: shared");
+  }
+}
+
 /* ---- Others */
+
+static void windows_that_overlap_are_taken_in_strips(arena *memory) {
+  trial run = start_trial(memory, PLAIN, 1);
+  run.settings.precision = PRECISION_BF16;
+  add_convolution(&run, (filtering){TN_F32, N, 16, 8, 16, 3, 1, 1, 16});
+  add_convolution(&run, (filtering){TN_F16, 9, 22, 16, 22, 5, 2, 1, 22});
+  add_convolution(&run, (filtering){TN_F32, 4, 16, 6, 32, 3, 1, 1, 16});
+  check(&run, 0);
+  assert_int_equal(count_planned(&run, ": interleaved"), 3);
+  assert_planned(&run, "global bf16[n, 6, 13, 16]");
+}
 
 static void a_scatter_deals_its_places_out(arena *memory) {
   trial *run = arena_copy(memory, (trial[]){start_trial(memory, PLAIN, 2)}, sizeof(trial));
@@ -524,6 +596,8 @@ TEST_MAIN(TEST(plain_arithmetic_takes_every_type), TEST(warps_take_operands_howe
           TEST(few_channels_are_widened_until_they_can_be_copied),
           TEST(half_results_take_quick_functions), TEST(attention_runs_on_matrix_units),
           TEST(attention_runs_in_plain_arithmetic), TEST(parts_of_attention_share_their_scores),
-          TEST(few_queries_split_their_keys), TEST(a_scatter_deals_its_places_out),
+          TEST(few_queries_split_their_keys), TEST(vectors_meet_weights_however_they_lie),
+          TEST(products_of_a_vector_take_in_its_norm), TEST(a_few_queries_stream_their_keys),
+          TEST(windows_that_overlap_are_taken_in_strips), TEST(a_scatter_deals_its_places_out),
           TEST(many_rows_are_added_in_parts),
           TEST(a_product_of_halves_is_stored_once_for_its_readers))

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "cuda_mock/mock.h"
+#include "runtime/binding.h"
 #include "runtime/cuda/cuda.h"
 #include "support/harness.h"
 #include "support/packages.h"
@@ -108,7 +109,7 @@ static void the_mock_exposes_faulty_kernels(arena *memory) {
   }
 }
 
-static void sizes_that_return_get_a_graph_and_all_is_released(arena *memory) {
+static void one_graph_serves_every_size_and_all_is_released(arena *memory) {
   const mock_counters *counts = find_mock();
   int live = counts->live_objects;
   arena *inner = arena_create_child(memory);
@@ -116,15 +117,72 @@ static void sizes_that_return_get_a_graph_and_all_is_released(arena *memory) {
   make_lookup(bench, 0);
   execution *state = execution_create(inner, workbench_load(bench));
   int built = counts->graphs_built, replayed = counts->graph_launches;
-  for (int n = 100; n > 50; n--) assert_true(lookup_is_right(state, n, 0, n));
-  assert_int_equal(counts->graphs_built, built);
   int plain = counts->plain_launches;
-  for (int i = 0; i < 30; i++) assert_true(lookup_is_right(state, 1 + i % 3, 0, i));
-  assert_int_equal(counts->graphs_built - built, 3);
-  assert_int_equal(counts->graph_launches - replayed, 27);
-  assert_int_equal(counts->plain_launches - plain, 3 * 2);
+  for (int n = 100; n > 50; n--) assert_true(lookup_is_right(state, n, 0, n));
+  for (int i = 0; i < 30; i++) assert_true(lookup_is_right(state, 1 + i % 3 * 4000, 0, i));
+  assert_int_equal(counts->graphs_built - built, 1);
+  assert_int_equal(counts->graph_launches - replayed, 79);
+  assert_int_equal(counts->plain_launches - plain, 2);
+  int rewritten = counts->nodes_rewritten;
+  assert_true(lookup_is_right(state, 8001, 0, 0));
+  assert_int_equal(counts->nodes_rewritten, rewritten);
   arena_destroy(inner);
   assert_int_equal(counts->live_objects, live);
+}
+
+enum { BRANCHES = 20 };
+
+/* Each branch adds 1 to a row of its own, and is copied. Then the caller's row 0 gets their sum. */
+static void make_branches(workbench *bench) {
+  program *steps = &bench->made.main;
+  const expr *size_bytes = expr_times(bench->n, sizeof(int));
+  int step_up = add_map_kernel(bench, "step_up", "const int *x,int *y", "y[i] = x[i] + 1;");
+  int add_in = add_map_kernel(bench, "add_in", "const int *x,int *y", "y[i] += x[i];");
+  int rows[BRANCHES], copies[BRANCHES];
+  for (int i = 0; i < BRANCHES; i++) {
+    rows[i] = add_slot(bench, steps, (slot){SLOT_RESIDENT, i, NULL, size_bytes, 0, 0});
+    int made =
+        add_slot(bench, steps, (slot){SLOT_TEMPORARY, 0, NULL, size_bytes, 2 * i, 2 * i + 5});
+    copies[i] =
+        add_slot(bench, steps, (slot){SLOT_TEMPORARY, 0, NULL, size_bytes, 2 * i, 3 * BRANCHES});
+    add_map_launch(bench, steps, step_up, (int[]){rows[i], made, -1}, bench->n)->launch.read_count =
+        1;
+    add_step(bench, steps, (step){STEP_TRANSFER, .transfer = {made, copies[i]}});
+  }
+  for (int i = 0; i < BRANCHES; i++)
+    add_map_launch(bench, steps, add_in, (int[]){copies[i], rows[0], -1}, bench->n)
+        ->launch.read_count = 1;
+  steps->end_body_step = steps->steps.count;
+  bench->made.input_count = BRANCHES;
+}
+
+/* The rows change places from run to run. Three temporaries at a time have memory of their own. */
+static void branches_overlap_wherever_their_memory_lies(arena *memory) {
+  enum { LONGEST = 1000 };
+  workbench *bench = on_gpu(memory);
+  make_branches(bench);
+  const executable *code = workbench_load(bench);
+  workspace *space = workspace_create(memory, code->on);
+  execution *state = execution_create_in(memory, code, space);
+  int *values = NEW_ARRAY(memory, int, LONGEST);
+  char *block = workspace_allocate(space, memory, (int64_t)sizeof(int[BRANCHES][LONGEST]));
+  const int64_t lengths[] = {5, 5, 700, LONGEST, 3};
+  for (int run = 0; run < COUNT_OF(lengths); run++) {
+    int64_t n = lengths[run], size_bytes = n * (int64_t)sizeof(int);
+    const void *rows[BRANCHES];
+    for (int row = 0; row < BRANCHES; row++) {
+      rows[row] = block + (row + run) % BRANCHES * sizeof(int[LONGEST]);
+      for (int i = 0; i < n; i++) values[i] = row * i + run;
+      workspace_copy(space,
+                     (copy_request){(void *)rows[row], values, size_bytes, .from_host = true});
+    }
+    execution_run(state, &(run_request){&n, rows, .cancel = NULL});
+    workspace_copy(space, (copy_request){values, rows[0], size_bytes, .to_host = true});
+    for (int i = 0; i < n; i++)
+      assert_int_equal(values[i], run + BRANCHES * (run + 1) + BRANCHES * (BRANCHES - 1) / 2 * i);
+  }
+  const mock_counters *counts = dlsym(dlopen("libcuda.so.1", RTLD_NOW), "mock_counts");
+  assert_true(!counts || counts->nodes_reordered >= BRANCHES);
 }
 
 static void load(void *bench) {
@@ -207,6 +265,7 @@ static void nvrtc_compiles_without_a_gpu(arena *memory) {
 
 TEST_MAIN(TEST(large_shared_memory_and_barriers_work), TEST(warps_shuffle),
           TEST(the_mock_exposes_faulty_kernels),
-          TEST(sizes_that_return_get_a_graph_and_all_is_released),
+          TEST(one_graph_serves_every_size_and_all_is_released),
+          TEST(branches_overlap_wherever_their_memory_lies),
           TEST(missing_gpus_and_memory_are_explained), TEST(a_missing_driver_is_explained),
           TEST(targets_are_known_by_name), TEST(nvrtc_compiles_without_a_gpu))

@@ -95,7 +95,7 @@ function *after_passes(grower *g, const pass_list *chosen) {
 }
 
 void round_to_bf16(function *whole) {
-  lower_precision(whole, TN_BF16);
+  lower_precision(whole, TN_BF16, false);
 }
 
 void split_for_64_rows(function *whole) {

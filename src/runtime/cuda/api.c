@@ -28,6 +28,7 @@ cuda_api cuda_start(void) {
   CUDA_FUNCTIONS(X)
 #undef X
   api.encode_map = (cuda_map_encoder *)dlsym(library, CUDA_MAP_ENCODER);
+  api.add_edges = (cuda_edge_adder *)dlsym(library, CUDA_EDGE_ADDER);
   int count = 0;
   cuda_result result = api.cuInit(0);
   if (result == CUDA_OK) result = api.cuDeviceGetCount(&count);

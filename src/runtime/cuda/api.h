@@ -30,6 +30,9 @@ typedef int cuda_result;
   X(CUDA_MAP_U32, CU_TENSOR_MAP_DATA_TYPE_UINT32, 2)                              \
   X(CUDA_MAP_SWIZZLE_128, CU_TENSOR_MAP_SWIZZLE_128B, 3)                          \
   X(CUDA_MAP_PROMOTE_128, CU_TENSOR_MAP_L2_PROMOTION_L2_128B, 2)                  \
+  X(CUDA_ON_DEVICE, CU_MEMORYTYPE_DEVICE, 2)                                      \
+  X(CUDA_EARLY_PORT, CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC, 1)                   \
+  X(CUDA_EARLY_EDGE, CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC, 1)                    \
   X(CUDA_NON_BLOCKING, CU_STREAM_NON_BLOCKING, 1)                                 \
   X(CUDA_CAPTURE_THREAD_LOCAL, CU_STREAM_CAPTURE_MODE_THREAD_LOCAL, 1)
 
@@ -55,48 +58,81 @@ typedef struct cuda_launch {
   unsigned attribute_count;
 } cuda_launch;
 
+typedef struct cuda_kernel_node {
+  void *kernel;
+  unsigned grid[3], block[3];
+  unsigned shared_bytes;
+  void **parameters, **extra;
+} cuda_kernel_node;
+
+typedef struct cuda_copy_end {
+  size_t origin[4];
+  int space;
+  void *host, *address, *array, *reserved;
+  size_t pitch, height;
+} cuda_copy_end;
+
+typedef struct cuda_copy_node {
+  cuda_copy_end from, to;
+  size_t extent[3];
+} cuda_copy_node;
+
+typedef struct cuda_edge {
+  unsigned char from_port, to_port, type, reserved[5];
+} cuda_edge;
+
 /* X(name, the suffix of its symbol, parameters). Every driver since CUDA 11.8 has them all. */
-#define CUDA_FUNCTIONS(X)                                                                        \
-  X(cuInit, , (unsigned flags))                                                                  \
-  X(cuDriverGetVersion, , (int *version))                                                        \
-  X(cuGetErrorName, , (cuda_result error, const char **name))                                    \
-  X(cuGetErrorString, , (cuda_result error, const char **description))                           \
-  X(cuDeviceGetCount, , (int *count))                                                            \
-  X(cuDeviceGet, , (int *gpu, int ordinal))                                                      \
-  X(cuDeviceGetName, , (char *name, int capacity, int gpu))                                      \
-  X(cuDeviceGetAttribute, , (int *value, int attribute, int gpu))                                \
-  X(cuDeviceTotalMem, _v2, (size_t * size_bytes, int gpu))                                       \
-  X(cuDevicePrimaryCtxRetain, , (void **context, int gpu))                                       \
-  X(cuCtxPushCurrent, _v2, (void *context))                                                      \
-  X(cuCtxPopCurrent, _v2, (void **context))                                                      \
-  X(cuCtxSynchronize, , (void))                                                                  \
-  X(cuModuleLoadData, , (void **module, const void *image))                                      \
-  X(cuModuleUnload, , (void *module))                                                            \
-  X(cuModuleGetFunction, , (void **kernel, void *module, const char *name))                      \
-  X(cuFuncSetAttribute, , (void *kernel, int attribute, int value))                              \
-  X(cuMemAlloc, _v2, (void **address, size_t size_bytes))                                        \
-  X(cuMemFree, _v2, (void *address))                                                             \
-  X(cuMemHostAlloc, , (void **address, size_t size_bytes, unsigned flags))                       \
-  X(cuMemFreeHost, , (void *address))                                                            \
-  X(cuMemcpyAsync, , (void *to, const void *from, size_t size_bytes, void *stream))              \
-  X(cuMemcpyHtoDAsync, _v2, (void *to, const void *from, size_t size_bytes, void *stream))       \
-  X(cuMemcpyDtoHAsync, _v2, (void *to, const void *from, size_t size_bytes, void *stream))       \
-  X(cuMemcpyDtoDAsync, _v2, (void *to, const void *from, size_t size_bytes, void *stream))       \
-  X(cuMemsetD8Async, , (void *to, unsigned char value, size_t size_bytes, void *stream))         \
-  X(cuLaunchKernelEx, , (const cuda_launch *how, void *kernel, void **parameters, void **extra)) \
-  X(cuStreamCreate, , (void **stream, unsigned flags))                                           \
-  X(cuStreamDestroy, _v2, (void *stream))                                                        \
-  X(cuStreamSynchronize, , (void *stream))                                                       \
-  X(cuStreamBeginCapture, _v2, (void *stream, int mode))                                         \
-  X(cuStreamEndCapture, , (void *stream, void **graph))                                          \
-  X(cuGraphInstantiateWithFlags, , (void **instance, void *graph, unsigned long long flags))     \
-  X(cuGraphDestroy, , (void *graph))                                                             \
-  X(cuGraphLaunch, , (void *instance, void *stream))                                             \
-  X(cuGraphExecDestroy, , (void *instance))                                                      \
-  X(cuEventCreate, , (void **event, unsigned flags))                                             \
-  X(cuEventDestroy, _v2, (void *event))                                                          \
-  X(cuEventRecord, , (void *event, void *stream))                                                \
-  X(cuEventSynchronize, , (void *event))                                                         \
+#define CUDA_FUNCTIONS(X)                                                                         \
+  X(cuInit, , (unsigned flags))                                                                   \
+  X(cuDriverGetVersion, , (int *version))                                                         \
+  X(cuGetErrorName, , (cuda_result error, const char **name))                                     \
+  X(cuGetErrorString, , (cuda_result error, const char **description))                            \
+  X(cuDeviceGetCount, , (int *count))                                                             \
+  X(cuDeviceGet, , (int *gpu, int ordinal))                                                       \
+  X(cuDeviceGetName, , (char *name, int capacity, int gpu))                                       \
+  X(cuDeviceGetAttribute, , (int *value, int attribute, int gpu))                                 \
+  X(cuDeviceTotalMem, _v2, (size_t * size_bytes, int gpu))                                        \
+  X(cuDevicePrimaryCtxRetain, , (void **context, int gpu))                                        \
+  X(cuCtxPushCurrent, _v2, (void *context))                                                       \
+  X(cuCtxPopCurrent, _v2, (void **context))                                                       \
+  X(cuCtxSynchronize, , (void))                                                                   \
+  X(cuModuleLoadData, , (void **module, const void *image))                                       \
+  X(cuModuleUnload, , (void *module))                                                             \
+  X(cuModuleGetFunction, , (void **kernel, void *module, const char *name))                       \
+  X(cuFuncSetAttribute, , (void *kernel, int attribute, int value))                               \
+  X(cuMemAlloc, _v2, (void **address, size_t size_bytes))                                         \
+  X(cuMemFree, _v2, (void *address))                                                              \
+  X(cuMemHostAlloc, , (void **address, size_t size_bytes, unsigned flags))                        \
+  X(cuMemFreeHost, , (void *address))                                                             \
+  X(cuMemcpyAsync, , (void *to, const void *from, size_t size_bytes, void *stream))               \
+  X(cuMemcpyHtoDAsync, _v2, (void *to, const void *from, size_t size_bytes, void *stream))        \
+  X(cuMemcpyDtoHAsync, _v2, (void *to, const void *from, size_t size_bytes, void *stream))        \
+  X(cuMemcpyDtoDAsync, _v2, (void *to, const void *from, size_t size_bytes, void *stream))        \
+  X(cuMemsetD8Async, , (void *to, unsigned char value, size_t size_bytes, void *stream))          \
+  X(cuLaunchKernelEx, , (const cuda_launch *how, void *kernel, void **parameters, void **extra))  \
+  X(cuStreamCreate, , (void **stream, unsigned flags))                                            \
+  X(cuStreamDestroy, _v2, (void *stream))                                                         \
+  X(cuStreamSynchronize, , (void *stream))                                                        \
+  X(cuStreamBeginCapture, _v2, (void *stream, int mode))                                          \
+  X(cuStreamEndCapture, , (void *stream, void **graph))                                           \
+  X(cuGraphCreate, , (void **graph, unsigned flags))                                              \
+  X(cuGraphAddKernelNode, ,                                                                       \
+    (void **node, void *graph, void *const *after, size_t count, const cuda_kernel_node *what))   \
+  X(cuGraphAddMemcpyNode, ,                                                                       \
+    (void **node, void *graph, void *const *after, size_t count, const cuda_copy_node *what,      \
+     void *context))                                                                              \
+  X(cuGraphKernelNodeSetAttribute, , (void *node, int which, const unsigned *values))             \
+  X(cuGraphExecKernelNodeSetParams, , (void *instance, void *node, const cuda_kernel_node *what)) \
+  X(cuGraphExecMemcpyNodeSetParams, ,                                                             \
+    (void *instance, void *node, const cuda_copy_node *what, void *context))                      \
+  X(cuGraphInstantiateWithFlags, , (void **instance, void *graph, unsigned long long flags))      \
+  X(cuGraphDestroy, , (void *graph))                                                              \
+  X(cuGraphLaunch, , (void *instance, void *stream))                                              \
+  X(cuGraphExecDestroy, , (void *instance))                                                       \
+  X(cuEventCreate, , (void **event, unsigned flags))                                              \
+  X(cuEventDestroy, _v2, (void *event))                                                           \
+  X(cuEventRecord, , (void *event, void *stream))                                                 \
+  X(cuEventSynchronize, , (void *event))                                                          \
   X(cuEventElapsedTime, , (float *milliseconds, void *start, void *end))
 
 typedef struct cuda_map {
@@ -110,15 +146,22 @@ typedef cuda_result cuda_map_encoder(cuda_map *map, int type, unsigned rank, voi
                                      const unsigned *box, const unsigned *steps, int interleave,
                                      int swizzle, int promotion, int fill);
 
+/* Came with CUDA 12.3. */
+#define CUDA_EDGE_ADDER "cuGraphAddDependencies_v2"
+typedef cuda_result cuda_edge_adder(void *graph, void *const *from, void *const *to,
+                                    const cuda_edge *edges, size_t count);
+
 typedef struct cuda_api {
 #define X(name, suffix, parameters) cuda_result(*name) parameters;
   CUDA_FUNCTIONS(X)
 #undef X
   cuda_map_encoder *encode_map; /* NULL in an older driver */
+  cuda_edge_adder *add_edges;   /* likewise */
 } cuda_api;
 
 /* ---- A kernel's parameters */
 
+enum { CUDA_MOST_PARAMETERS = 4096 / 8 };
 enum { CUDA_MOST_MAPS = 8, CUDA_MAP_NUMBERS = 6, CUDA_MAP_SHEET_BYTES = 16 };
 
 /* The arguments that describe a tensor map. Lengths count elements. */

@@ -37,12 +37,20 @@ binary cuda_compile(arena *memory, const toolchain *tools, const char *source);
 typedef struct cuda_device {
   cuda_api api;
   void *context;
+  target machine;
   size_t memory_bytes;
   bool can_start_early; /* kernels within a graph */
 } cuda_device;
 
 /* A place for a handle, which is destroyed with the arena, on any thread, unless it is NULL. */
 void **cuda_own(arena *memory, const cuda_device *gpu, cuda_result (*destroy)(void *handle));
+
+/* graph.c */
+typedef struct cuda_graphs cuda_graphs;
+cuda_graphs *cuda_create_graphs(arena *memory, const cuda_device *gpu);
+
+/* An instantiated graph of launches and copies on the device, valid until the next call. */
+void *cuda_find_graph(cuda_graphs *kept, const command *commands, int count);
 
 /* queue.c */
 void *cuda_create_queue(arena *memory, void *context);

@@ -9,6 +9,7 @@ static void *open_device(arena *memory, const target *machine) {
   cuda_device *gpu = NEW(memory, cuda_device);
   const cuda_api *api = &gpu->api;
   gpu->api = cuda_start();
+  gpu->machine = *machine;
   int chosen = cuda_choose_gpu(api, machine);
   cuda_check(api, api->cuDeviceTotalMem(&gpu->memory_bytes, chosen), "describe the GPU");
   cuda_check(api, api->cuDevicePrimaryCtxRetain(&gpu->context, chosen), "open the GPU");

@@ -1,12 +1,9 @@
-/* Runs commands on a stream. A batch is issued command by command the first time, which is cheapest
- * if its sizes never come back. From the second time on, and while its addresses stay the same, its
- * body is one launch of a CUDA graph. */
+/* Runs commands on a stream. A program is issued command by command the first time, which is
+ * cheapest if it never comes back. From then on its body is one launch of a CUDA graph. */
 #include "runtime/cuda/cuda.h"
 
-enum {
-  MOST_PARAMETERS = 4096 / sizeof(argument),
-  TIMED_REPEATS = 10, /* of a step within one graph, to spread the cost of starting the graph */
-};
+/* Of a step within one graph, to spread the cost of starting the graph. */
+enum { TIMED_REPEATS = 10 };
 
 typedef struct cuda_queue {
   const cuda_device *gpu;
@@ -16,12 +13,6 @@ typedef struct cuda_queue {
   bool is_lent; /* work on `lent_to`, a caller's stream, ends at `handover` */
   void *lent_to;
 } cuda_queue;
-
-typedef struct recording {
-  bool is_possible;
-  bool has_run;
-  void **graph; /* holds NULL until the body is captured */
-} recording;
 
 static void *create_event(arena *memory, const cuda_device *gpu) {
   void **event = cuda_own(memory, gpu, gpu->api.cuEventDestroy);
@@ -44,8 +35,8 @@ void *cuda_create_queue(arena *memory, void *context) {
 
 /* ---- Single commands */
 
-static cuda_result issue_launch(const cuda_queue *queue, const command *next) {
-  void *parameters[MOST_PARAMETERS];
+static cuda_result issue_launch(const cuda_queue *queue, const command *next, bool is_first) {
+  void *parameters[CUDA_MOST_PARAMETERS];
   cuda_map maps[CUDA_MOST_MAPS];
   cuda_result result = cuda_gather_parameters(queue->api, next->arguments, next->argument_count,
                                               next->launch.map_count, maps, parameters);
@@ -62,7 +53,7 @@ static cuda_result issue_launch(const cuda_queue *queue, const command *next) {
     attributes[how.attribute_count++] =
         (cuda_launch_attribute){CUDA_LAUNCH_CLUSTER, {(unsigned)order.cluster, 1, 1}};
   }
-  if (order.starts_early && queue->gpu->can_start_early) {
+  if (order.starts_early && queue->gpu->can_start_early && !is_first) {
     attributes[how.attribute_count++] = (cuda_launch_attribute){CUDA_LAUNCH_EARLY, {1}};
   }
   return queue->api->cuLaunchKernelEx(&how, next->launch.kernel, parameters, NULL);
@@ -81,10 +72,11 @@ static cuda_result issue_copy(const cuda_queue *queue, const command *next) {
   return api->cuMemcpyAsync(to, from, size_bytes, queue->stream);
 }
 
-static cuda_result issue(const cuda_queue *queue, const command *next) {
+/* A kernel that starts early may read the program's inputs at once, so the first does not. */
+static cuda_result issue(const cuda_queue *queue, const command *next, bool is_first) {
   const cuda_api *api = queue->api;
   switch (next->kind) {
-    case COMMAND_LAUNCH: return issue_launch(queue, next);
+    case COMMAND_LAUNCH: return issue_launch(queue, next, is_first);
     case COMMAND_COPY: return issue_copy(queue, next);
     case COMMAND_ZERO:
       return api->cuMemsetD8Async(next->arguments[0].address, 0, (size_t)next->span.size_bytes,
@@ -115,7 +107,7 @@ static void check_queued(const cuda_queue *queue, cuda_result result, const comm
 static bool issue_range(const cuda_queue *queue, const batch *work, int first, int end,
                         const atomic_bool *cancel) {
   for (int i = first; i < end && !is_cancelled(cancel); i++) {
-    check_queued(queue, issue(queue, &work->commands.items[i]), &work->commands.items[i]);
+    check_queued(queue, issue(queue, &work->commands.items[i], i == 0), &work->commands.items[i]);
   }
   return !is_cancelled(cancel);
 }
@@ -127,66 +119,41 @@ static bool stays_on_device(const command *next) {
   return next->kind == COMMAND_LAUNCH;
 }
 
-/* Leaves *instance NULL if another thread spoiled the capture, as by synchronising the context. */
-static void capture(const cuda_queue *queue, const command *commands, int count, int repeats,
-                    void **instance) {
-  const cuda_api *api = queue->api;
-  cuda_check(api, api->cuStreamBeginCapture(queue->stream, CUDA_CAPTURE_THREAD_LOCAL),
-             "begin a graph");
-  cuda_result result = CUDA_OK;
-  for (int i = 0; i < count * repeats && result == CUDA_OK; i++) {
-    result = issue(queue, &commands[i % count]);
-  }
-  void *graph = NULL, *made = NULL;
-  cuda_result ended = api->cuStreamEndCapture(queue->stream, &graph);
-  if (result == CUDA_OK) result = ended;
-  if (result == CUDA_OK) result = api->cuGraphInstantiateWithFlags(&made, graph, 0);
-  if (graph) api->cuGraphDestroy(graph);
-  if (result == CUDA_CAPTURE_INVALIDATED) return;
-  cuda_check(api, result, "build a graph");
-  *instance = made;
-}
-
 static void check_limits(const command *next) {
-  if (next->launch.blocks > INT32_MAX || next->argument_count > MOST_PARAMETERS) {
+  if (next->launch.blocks > INT32_MAX || next->argument_count > CUDA_MOST_PARAMETERS) {
     raise_error(TN_ERROR_UNSUPPORTED,
                 "the kernel %s has %lld blocks and %d arguments; CUDA allows %d and %d",
                 next->launch.name, (long long)next->launch.blocks, next->argument_count, INT32_MAX,
-                MOST_PARAMETERS);
+                CUDA_MOST_PARAMETERS);
   }
 }
 
-static recording *recording_of(const cuda_queue *queue, batch *work) {
-  if (work->recording) return work->recording;
-  FOR_EACH (next, work->commands) {
-    if (next->kind == COMMAND_LAUNCH) check_limits(next);
-  }
-  recording *body = NEW(work->memory, recording);
-  body->graph = cuda_own(work->memory, queue->gpu, queue->api->cuGraphExecDestroy);
-  body->is_possible = work->first_body < work->end_body;
-  for (int i = work->first_body; i < work->end_body; i++) {
-    if (!stays_on_device(&work->commands.items[i])) body->is_possible = false;
-  }
-  work->recording = body;
-  return body;
+static bool suits_a_graph(const batch *work) {
+  bool suits = work->kept && work->first_body < work->end_body;
+  for (int i = work->first_body; i < work->end_body; i++)
+    suits &= stays_on_device(&work->commands.items[i]);
+  return suits;
 }
 
-/* Returns whether there is a graph that there was not before. */
-static bool record_body(const cuda_queue *queue, const batch *work, const recording *body) {
-  if (!body->is_possible || *body->graph) return false;
-  capture(queue, work->commands.items + work->first_body, work->end_body - work->first_body, 1,
-          body->graph);
-  return *body->graph != NULL;
+/* Returns NULL the first time, and if the body cannot be one. */
+static void *find_body_graph(const cuda_queue *queue, const batch *work) {
+  if (!suits_a_graph(work)) return NULL;
+  if (!work->kept->own) {
+    work->kept->own = cuda_create_graphs(work->kept->memory, queue->gpu);
+    return NULL;
+  }
+  return cuda_find_graph(work->kept->own, work->commands.items + work->first_body,
+                         work->end_body - work->first_body);
 }
 
 static void launch_graph(const cuda_queue *queue, void *graph) {
   check_queued(queue, queue->api->cuGraphLaunch(graph, queue->stream), NULL);
 }
 
-static bool issue_body(const cuda_queue *queue, const batch *work, const atomic_bool *cancel) {
-  const recording *body = work->recording;
-  if (!*body->graph) return issue_range(queue, work, work->first_body, work->end_body, cancel);
-  launch_graph(queue, *body->graph);
+static bool issue_body(const cuda_queue *queue, const batch *work, void *graph,
+                       const atomic_bool *cancel) {
+  if (!graph) return issue_range(queue, work, work->first_body, work->end_body, cancel);
+  launch_graph(queue, graph);
   return true;
 }
 
@@ -219,17 +186,14 @@ static void leave_stream(cuda_queue *own, const cuda_queue *entered, const batch
 /* What the device has been given cannot be taken back, so cancelling only stops the queueing. */
 bool cuda_run(void *state, batch *work, const atomic_bool *cancel) {
   const cuda_queue entered = enter_stream(state, work->stream), *queue = &entered;
-  recording *body = recording_of(queue, work);
-  if (work->has_moved && *body->graph) {
-    queue->api->cuGraphExecDestroy(*body->graph);
-    *body->graph = NULL;
+  FOR_EACH (next, work->commands) {
+    if (next->kind == COMMAND_LAUNCH) check_limits(next);
   }
-  if (body->has_run && !work->has_moved) record_body(state, work, body);
+  void *graph = find_body_graph(queue, work);
   bool is_complete = issue_range(queue, work, 0, work->first_body, cancel) &&
-                     issue_body(queue, work, cancel) &&
+                     issue_body(queue, work, graph, cancel) &&
                      issue_range(queue, work, work->end_body, work->commands.count, cancel);
   leave_stream(state, queue, work);
-  body->has_run = true;
   return is_complete && !is_cancelled(cancel);
 }
 
@@ -249,16 +213,19 @@ static double stop_clock(const cuda_queue *queue) {
 
 double cuda_time_body(void *state, batch *work) {
   const cuda_queue *queue = state;
-  /* A graph's first launch also uploads it. */
-  if (record_body(queue, work, recording_of(queue, work))) issue_body(queue, work, NULL);
+  void *graph = find_body_graph(queue, work);
+  if (graph) launch_graph(queue, graph); /* its first launch also uploads it */
   start_clock(queue);
-  issue_body(queue, work, NULL);
+  issue_body(queue, work, graph, NULL);
   return stop_clock(queue);
 }
 
 /* The untimed launch keeps the device busy while the timed one is queued. A step finds its
  * operands in the L2 cache if they fit there. */
-static double time_repeats(const cuda_queue *queue, void *graph) {
+static double time_repeats(const cuda_queue *queue, const command *step, arena *scratch) {
+  command repeats[TIMED_REPEATS];
+  for (int i = 0; i < TIMED_REPEATS; i++) repeats[i] = *step;
+  void *graph = cuda_find_graph(cuda_create_graphs(scratch, queue->gpu), repeats, TIMED_REPEATS);
   launch_graph(queue, graph);
   start_clock(queue);
   launch_graph(queue, graph);
@@ -267,14 +234,11 @@ static double time_repeats(const cuda_queue *queue, void *graph) {
 
 void cuda_time_steps(void *state, batch *work, double *seconds_by_step) {
   const cuda_queue *queue = state;
-  recording_of(queue, work);
   for (int i = work->first_body; i < work->end_body; i++) {
     const command *next = &work->commands.items[i];
     arena *scratch = arena_create_child(work->memory);
-    void **graph = cuda_own(scratch, queue->gpu, queue->api->cuGraphExecDestroy);
-    if (stays_on_device(next)) capture(queue, next, 1, TIMED_REPEATS, graph);
-    if (*graph) {
-      seconds_by_step[next->step] = time_repeats(queue, *graph);
+    if (stays_on_device(next)) {
+      seconds_by_step[next->step] = time_repeats(queue, next, scratch);
     } else {
       start_clock(queue);
       issue_range(queue, work, i, i + 1, NULL);

@@ -56,6 +56,8 @@ static void add_leg(relay *course, int first, int end, const junction *then) {
                 .commands = {whole->commands.items + first, end - first, end - first},
                 .first_body = (int)clamp(whole->first_body, first, end) - first,
                 .end_body = (int)clamp(whole->end_body, first, end) - first};
+  work.kept = NEW(whole->memory, recording);
+  work.kept->memory = whole->memory;
   PUSH(whole->memory, course->legs, (leg){work, .then = then});
 }
 
@@ -139,14 +141,12 @@ static void run_legs(void *state) {
       by->finish(course->line);
     }
     if (is_timed) by->mark(course->line, &next->began);
-    next->work.has_moved |= course->whole->has_moved;
     next->work.stream = by->stream ? by->stream(course->line) : NULL;
     if (next->work.commands.count > 0) course->run(course->state, &next->work);
     if (is_timed) by->mark(course->line, &next->ended);
     if (next->then) (next->then->is_start ? by->start : by->wait)(course->line, next->then->cargo);
   }
   if (by->finish) by->finish(course->line);
-  course->whole->has_moved = false;
   if (is_timed) record_timeline(course);
 }
 
