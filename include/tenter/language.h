@@ -1,8 +1,9 @@
 /* Text generation with GPT-2 and the Llama family. docs/generate.md says which files load.
  *
  * A model is used by the thread that has its context, which takes its errors, and it goes with that
- * context at the latest. It runs on the device, and at the precision, that it was loaded with. It
- * remembers the tokens that it saw last, so a call that begins with those computes only the rest.
+ * context at the latest. The context's device and precision must stay as they were at its loading.
+ * It remembers the tokens that it saw last, so a call that begins with those computes only the
+ * rest.
  */
 #ifndef TENTER_LANGUAGE_H
 #define TENTER_LANGUAGE_H

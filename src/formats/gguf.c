@@ -145,7 +145,7 @@ static void read_tensors(reader *in, tn_text content, uint64_t count) {
     raise_error(TN_ERROR_FILE, "its alignment is %s", real_string(file->memory, "%g", alignment));
   }
   uint64_t start = (uint64_t)round_up(in->rest.bytes - content.bytes, (int64_t)alignment);
-  uint64_t room = content.size_bytes - start;
+  uint64_t room = content.size_bytes - start, total_bytes = 0;
   for (uint64_t n = 0; n < count; n++) {
     gguf_tensor *tensor = &file->tensors.items[n];
     if (start > content.size_bytes || extents[n].offset > room ||
@@ -153,6 +153,8 @@ static void read_tensors(reader *in, tn_text content, uint64_t count) {
       raise_error(TN_ERROR_FILE, "the file is cut short, before the end of tensor %s",
                   quoted_string(file->memory, tensor->name));
     }
+    total_bytes += extents[n].size_bytes;
+    if (total_bytes > room) raise_error(TN_ERROR_FILE, "its tensors overlap");
     tensor->bytes = content.bytes + start + extents[n].offset;
   }
 }

@@ -104,6 +104,7 @@ static architecture read_gpt2(field config) {
 
 static void read_design(source *made, field config) {
   field type = field_member(config, "model_type");
+  if (!type.value) raise_error(TN_ERROR_FILE, "%s: model_type is missing", config.file);
   if (field_is(type, "gpt2")) {
     made->names = NAMED_AS_GPT2;
     made->design = read_gpt2(config);

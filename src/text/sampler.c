@@ -55,13 +55,28 @@ static contenders keep_likeliest(contenders all, int64_t most, double enough) {
   return kept;
 }
 
-int32_t sample(sampler *how, const float *shares, int64_t count) {
-  contenders left = {how->room, 0, 0};
+/* The tokens above a floor, with the total of all. */
+static contenders list_above(const sampler *how, const float *shares, int64_t count, float floor) {
+  contenders listed = {how->room, 0, 0};
   for (int32_t token = 0; token < count; token++) {
-    left.items[left.count] = (contender){shares[token], token};
-    left.count += shares[token] > 0;
-    left.total += shares[token];
+    listed.items[listed.count] = (contender){shares[token], token};
+    listed.count += shares[token] > floor;
+    listed.total += shares[token];
   }
+  return listed;
+}
+
+/* Most tokens are ruled out at a glance. Those below (1 - p) / count together weigh too little to
+ * be needed for the share p; and as a rule there are k tokens above a modest floor. */
+static contenders list_contenders(const sampler *how, const float *shares, int64_t count) {
+  if (how->top_k >= count)
+    return list_above(how, shares, count, (float)((1 - how->top_p) / (double)(count + 1)));
+  contenders likely = list_above(how, shares, count, 0x1p-16F);
+  return likely.count > how->top_k ? likely : list_above(how, shares, count, 0);
+}
+
+int32_t sample(sampler *how, const float *shares, int64_t count) {
+  contenders left = list_contenders(how, shares, count);
   if (!(left.total > 0) || isinf(left.total)) {
     raise_error(TN_ERROR_ARGUMENT, "the model's logits are not finite, so no token can be drawn");
   }

@@ -24,7 +24,7 @@ typedef struct sampler {
   contender *room; /* for the whole vocabulary */
 } sampler;
 
-/* Raises unless the shares are numbers from 0 to 1, of which some are above 0. */
+/* The greatest share is 1. Raises if one is not a number. */
 int32_t sample(sampler *how, const float *shares, int64_t count);
 
 #endif

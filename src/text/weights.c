@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "formats/dense.h"
+#include "runtime/host.h"
 #include "text/sampler.h"
 
 /* X(role, in a Llama folder, in a GPT-2 folder, in GGUF) */
@@ -209,12 +210,30 @@ static void require_sound_design(const architecture *design) {
   }
 }
 
+static void require_room_for_weights(const source *from) {
+  const architecture *design = &from->design;
+  int64_t rows_in_block = 2 * (design->heads + design->key_heads) * design->head_width +
+                          (design->is_gpt2 ? 2 : 3) * design->inner_width;
+  int64_t rows = design->layers * rows_in_block + design->vocabulary_size +
+                 (design->is_gpt2 ? design->context_tokens : 0);
+  int64_t size_bytes = rows * design->width * block_format_of(from->seeded_encoding).size_bytes;
+  if (size_bytes <= host_memory_bytes(true)) return;
+  raise_error(TN_ERROR_MEMORY, "out of memory: the weights need %s",
+              size_string(from->memory, size_bytes));
+}
+
 model_weights take_weights(tn_context *context, const source *from) {
   const architecture *design = &from->design;
   require_sound_design(design);
+  if (from->is_seeded) require_room_for_weights(from);
   taker job = {context, from, NO_BLOCK, 0};
   tn_shape table_shape = TN_SHAPE(design->vocabulary_size, design->width);
-  model_weights made = {.embeddings = take_layer(&job, ROLE_EMBEDDINGS, table_shape)};
+  /* Of two tied tensors, a file may keep either. */
+  bool is_kept_as_head = design->is_tied &&
+                         !find_tensor(&job, name_of(&job, ROLE_EMBEDDINGS, "weight")) &&
+                         find_tensor(&job, name_of(&job, ROLE_HEAD, "weight"));
+  model_weights made = {
+      .embeddings = take_layer(&job, is_kept_as_head ? ROLE_HEAD : ROLE_EMBEDDINGS, table_shape)};
   made.head = design->is_tied ? made.embeddings : take_layer(&job, ROLE_HEAD, table_shape);
   made.last_norm = take_layer(&job, ROLE_LAST_NORM, TN_SHAPE(design->width));
   if (design->is_gpt2) {

@@ -136,6 +136,14 @@ def test_shards_and_json_as_windows_saves_it(small_folder, tmp_path):
     assert tenter.Tokenizer(folder).encode("é a") == tenter.Tokenizer(small_folder).encode("é a")
 
 
+def test_tied_embeddings_under_the_heads_name(tmp_path):
+    expected = logits_of(small_llama(tmp_path, tie_word_embeddings=True))
+    weights = load_file(tmp_path / "model.safetensors")
+    weights["lm_head.weight"] = weights.pop("model.embed_tokens.weight")
+    save_file(weights, tmp_path / "model.safetensors")
+    assert (logits_of(tmp_path) == expected).all()
+
+
 def test_a_missing_shard_is_named(tmp_path):
     (shard(small_llama(tmp_path)) / "part é 1.safetensors").unlink()
     with pytest.raises(tenter.FileError, match=r"part é 1\.safetensors: No such file"):
@@ -182,3 +190,6 @@ def test_seeded_weights_need_only_the_settings(tmp_path):
     assert model.generate(PROMPT, max_tokens=2, ignore_end=True).text == ""
     with pytest.raises(tenter.FileError, match=r"no tokenizer\.json"):
         model.generate("text")
+    path.write_text(json.dumps(SMALL_LLAMA | {"hidden_size": 1 << 20, "num_hidden_layers": 1000}))
+    with pytest.raises(tenter.OutOfMemoryError, match="the weights need"):
+        tenter.LanguageModel(path, seeded_weights=True)
