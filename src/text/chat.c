@@ -55,7 +55,7 @@ static void add_heading(encoder *job, const chat_format *format, const char *rol
   }
   text_append(&body, format->gap);
   if (format->trims) content = trim_start(trim_end(content));
-  text_append_bytes(&body, content.bytes, content.size_bytes);
+  if (content.size_bytes > 0) text_append_bytes(&body, content.bytes, content.size_bytes);
   encode_text(job, text_content(&body), false);
 }
 

@@ -37,6 +37,7 @@ static void load(arena *scratch, void *state) {
   job->memory = context_create_arena(job->context);
   location from = locate_model(scratch, job->path, true);
   *job->made = tokenizer_read(job->context, job->memory, &from);
+  (*job->made)->is_callers = true;
 }
 
 tn_status tn_tokenizer_load(tn_context *context, const char *path, tn_tokenizer **tokenizer) {
@@ -48,7 +49,7 @@ tn_status tn_tokenizer_load(tn_context *context, const char *path, tn_tokenizer 
 }
 
 void tn_tokenizer_free(tn_tokenizer *tokenizer) {
-  if (tokenizer) arena_destroy(tokenizer->memory);
+  if (tokenizer && tokenizer->is_callers) arena_destroy(tokenizer->memory);
 }
 
 /* ---- Encoding and decoding */

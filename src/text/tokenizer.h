@@ -44,6 +44,7 @@ typedef LIST(int32_t) token_list;
 struct tn_tokenizer {
   tn_context *context;
   arena *memory;
+  bool is_callers;          /* else a model owns it */
   arena *encoded, *decoded; /* the latest results */
 
   token *tokens;

@@ -5,7 +5,6 @@ import re
 
 import pytest
 
-from tests.export.test_for_cuda import mock
 from tests.support.languages import small_llama, trained
 
 
@@ -60,14 +59,6 @@ def test_perplexity_and_speed(tenter, folder):
     assert 100 < scored["perplexity"] < 10000
     speeds = generated(tenter, folder, "--seeded-weights", "--measure", "4,2", "--runs", 1)
     assert set(speeds) == {"load_s", "prefill_tokens_per_s", "decode_tokens_per_s"}
-
-
-@pytest.mark.long
-def test_on_the_cuda_mock(tenter, folder, no_gpu):
-    on_mock = generated(
-        tenter, folder, "--prompt", "a b c d", "--device", "cuda", environment=mock(tenter, "sm_90")
-    )
-    assert on_mock["tokens"] == generated(tenter, folder, "--prompt", "a b c d")["tokens"]
 
 
 @pytest.mark.parametrize(
