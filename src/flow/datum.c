@@ -15,31 +15,44 @@ static char *own_bytes(datum *of) {
 }
 
 static void set_free(datum_pool *pool, datum *unused) {
-  unused->next_free = pool->free[unused->size_class];
-  pool->free[unused->size_class] = unused;
+  datum **first = &pool->free[unused->is_mirror][unused->size_class];
+  unused->next_free = *first;
+  *first = unused;
 }
 
-static datum *allocate(datum_pool *pool, int64_t size_bytes) {
+static datum *allocate_in(datum_pool *pool, int64_t size_bytes, bool is_mirror) {
   if (size_bytes > INT64_C(1) << 46) raise_error(TN_ERROR_MEMORY, "out of memory");
   int64_t room = power_of_two_above(larger(size_bytes, ALIGNMENT));
   int size_class = __builtin_ctzll((uint64_t)room);
-  if (!pool->free[size_class]) {
-    datum *added = arena_allocate(pool->memory, 1, sizeof(datum) + ALIGNMENT + (size_t)room);
-    *added = (datum){.size_class = size_class, .next_made = pool->made};
+  datum **first = &pool->free[is_mirror][size_class];
+  if (!*first) {
+    datum *added =
+        arena_allocate(pool->memory, 1, sizeof(datum) + (is_mirror ? 0 : ALIGNMENT + (size_t)room));
+    *added = (datum){.is_mirror = is_mirror, .size_class = size_class, .next_made = pool->made};
+    if (is_mirror) added->bytes = workspace_allocate(pool->space, pool->memory, room);
     pool->made = added;
     pool->size_bytes += room;
     set_free(pool, added);
   }
-  datum *made = pool->free[size_class];
+  datum *made = *first;
   PUSH(pool->memory, pool->young, made);
-  pool->free[size_class] = made->next_free;
-  *made = (datum){.references = 1, .size_class = size_class, .next_made = made->next_made};
+  *first = made->next_free;
+  *made = (datum){.bytes = is_mirror ? made->bytes : NULL,
+                  .is_mirror = is_mirror,
+                  .references = 1,
+                  .size_class = size_class,
+                  .next_made = made->next_made};
   return made;
+}
+
+static datum *allocate(datum_pool *pool, int64_t size_bytes) {
+  return allocate_in(pool, size_bytes, false);
 }
 
 static void release(datum_pool *pool, datum *held) {
   if (!held || --held->references > 0) return;
   release(pool, held->base);
+  release(pool, held->mirror);
   for (int64_t i = 0; !held->base && i < held->count; i++) release(pool, held->items[i]);
   set_free(pool, held);
 }
@@ -194,6 +207,7 @@ datum *datum_join(datum_pool *pool, const datum *sequence, joining how) {
   int64_t length = 0;
   for (int64_t i = 0; i < sequence->count; i++) {
     check_joinable(pool, first, sequence->items[i], how.is_new_axis ? -1 : axis);
+    datum_fetch(pool, sequence->items[i]);
     length = saturating_add(length, how.is_new_axis ? 1 : sequence->items[i]->dims.lengths[axis]);
   }
   if (!how.is_new_axis) extent_remove(&dims, axis);
@@ -231,6 +245,43 @@ datum *datum_extended(datum_pool *pool, const datum *head, const datum *tail, co
   }
   store->dims = dims;
   return datum_view(pool, store, &dims, 0);
+}
+
+/* ---- Mirrors */
+
+/* A view of all of a tensor shares its mirror, unless that tensor may yet be extended. */
+static datum *mirrored(const datum *of) {
+  datum *base = of->base;
+  bool is_whole = base && !base->capacity && datum_size_bytes(base) == datum_size_bytes(of);
+  return is_whole ? base : (datum *)of;
+}
+
+static void add_mirror(datum_pool *pool, datum *to) {
+  datum_assign(pool, &to->mirror, allocate_in(pool, datum_size_bytes(to), true));
+}
+
+void *datum_left_to_device(datum_pool *pool, datum *unfilled) {
+  add_mirror(pool, unfilled);
+  unfilled->is_stale = true;
+  return unfilled->mirror->bytes;
+}
+
+void *datum_on_device(datum_pool *pool, const datum *of) {
+  datum *whole = mirrored(of);
+  if (whole->mirror) return whole->mirror->bytes;
+  if (!whole->bytes) return NULL;
+  add_mirror(pool, whole);
+  workspace_copy(pool->space, (copy_request){whole->mirror->bytes, whole->bytes,
+                                             datum_size_bytes(whole), .from_host = true});
+  return whole->mirror->bytes;
+}
+
+void datum_fetch(datum_pool *pool, const datum *of) {
+  datum *whole = mirrored(of);
+  if (!whole->is_stale) return;
+  workspace_copy(pool->space, (copy_request){whole->bytes, whole->mirror->bytes,
+                                             datum_size_bytes(whole), .to_host = true});
+  whole->is_stale = false;
 }
 
 /* ---- Sequences and optionals */

@@ -1,13 +1,17 @@
-/* The values that pass between stages: tensors in host memory, sequences, and empty optionals.
+/* The values that pass between stages: tensors, sequences, and empty optionals.
  *
  * A datum does not change once it is handed on, and is counted. A new one is *young*: the pool
  * holds it until pool_release reaches it, so code that only looks at data never counts. Whatever
- * an error leaves behind goes at the next pool_reset. Memory is kept for the next run. */
+ * an error leaves behind goes at the next pool_reset. Memory is kept for the next run.
+ *
+ * A tensor has room in host memory, and may have a *mirror* on a GPU. What a stage leaves only in
+ * the mirror is fetched when the host first needs it. */
 #ifndef TENTER_FLOW_DATUM_H
 #define TENTER_FLOW_DATUM_H
 
 #include "base/dtype.h"
 #include "base/shape.h"
+#include "runtime/runtime.h"
 
 typedef struct extent {
   int rank;
@@ -28,8 +32,10 @@ struct datum {
   datum **items;           /* of a sequence */
   int64_t count, capacity; /* of items; or the room, in bytes, of a tensor that is extended */
 
-  datum *base; /* that owns the bytes or the items, unless this does or they are borrowed */
-  bool is_borrowed;
+  datum *base;   /* that owns the bytes or the items, unless this does or they are borrowed */
+  datum *mirror; /* its `bytes` are on the device */
+  bool is_borrowed, is_mirror;
+  bool is_stale; /* only the mirror has the elements */
   int references, size_class;
   datum *next_free, *next_made;
 };
@@ -39,7 +45,8 @@ enum { DATUM_SIZE_CLASSES = 64 };
 /* `(datum_pool){.memory = arena}` is empty. */
 typedef struct datum_pool {
   arena *memory;
-  datum *made, *free[DATUM_SIZE_CLASSES];
+  workspace *space;                          /* set before any mirror is asked for */
+  datum *made, *free[2][DATUM_SIZE_CLASSES]; /* by is_mirror */
   LIST(datum *) young;
   int64_t size_bytes;
 } datum_pool;
@@ -85,6 +92,16 @@ datum *datum_join(datum_pool *pool, const datum *sequence, joining how);
 /* `head` and then `tail`, along the first axis, which gets the symbol. Extending again and again
  * takes time only for the tails. */
 datum *datum_extended(datum_pool *pool, const datum *head, const datum *tail, const void *symbol);
+
+/* ---- Mirrors */
+
+/* Where the device is to write the elements of a new tensor. */
+void *datum_left_to_device(datum_pool *pool, datum *unfilled);
+
+void *datum_on_device(datum_pool *pool, const datum *of); /* uploads it, the first time */
+
+/* Makes `bytes` hold the elements, as those of a small tensor always do. */
+void datum_fetch(datum_pool *pool, const datum *of);
 
 /* ---- Sequences and optionals */
 

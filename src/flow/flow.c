@@ -8,10 +8,9 @@ struct flow {
   stage_supplier *supply;
   void *owner;
   arena *space_memory;
-  workspace *space; /* of all stages, whose results are therefore copied out */
   stage_cache *stages;
-  datum_pool pool;
-  datum **values; /* by number */
+  datum_pool pool; /* its workspace serves all stages, whose results are therefore copied out */
+  datum **values;  /* by number */
   uint64_t random_draws;
 
   const flow_request *request;
@@ -44,33 +43,78 @@ static void add_counts(execution_counts *total, execution_counts more) {
   total->arena_bytes = larger(total->arena_bytes, more.arena_bytes + more.output_bytes);
 }
 
-static const void *const *run_program(flow *state, cached_stage *entry) {
-  const stage *of = entry->of;
-  if (of->main.outputs.count == 0) return pool_scratch(&state->pool, 0, 0);
-  const void **inputs = pool_scratch(&state->pool, of->inputs.count, sizeof(void *));
+static extent extent_of(const shape *dims, const int64_t *sizes) {
+  extent made = {0};
+  for (int axis = 0; axis < dims->rank; axis++) {
+    const expr *length = dims->dims[axis];
+    extent_insert(&made, axis, expr_evaluate(length, sizes),
+                  expr_is_constant(length) ? NULL : length);
+  }
+  return made;
+}
+
+/* With room after them for the addresses of the outputs. */
+static const void **input_addresses(flow *state, const stage *of, bool on_device) {
+  datum_pool *pool = &state->pool;
+  const void **addresses =
+      pool_scratch(pool, of->inputs.count + of->main.outputs.count, sizeof(void *));
   for (int i = 0; i < of->inputs.count; i++) {
-    inputs[i] = state->values[of->inputs.items[i].value->number]->bytes;
+    const datum *given = state->values[of->inputs.items[i].value->number];
+    if (!on_device) datum_fetch(pool, given);
+    addresses[i] = on_device ? datum_on_device(pool, given) : given->bytes;
   }
-  const atomic_bool *cancel = state->request->cancel;
-  if (!of->code) {
-    forget_interpreted(state);
-    state->interpreted = arena_create();
-    reference_request request = {.sizes = entry->sizes, .inputs = inputs, .cancel = cancel};
-    return reference_evaluate(&of->main, &request, state->interpreted);
-  }
-  if (!state->space) state->space = workspace_create(state->space_memory, of->on);
+  return addresses;
+}
+
+static void fill(datum *to, const void *bytes) {
+  if (datum_count(to) > 0) memcpy(to->bytes, bytes, (size_t)datum_size_bytes(to));
+}
+
+static void interpret(flow *state, cached_stage *entry, datum **outputs) {
+  const function *main = &entry->of->main;
+  forget_interpreted(state);
+  state->interpreted = arena_create();
+  reference_request request = {.sizes = entry->sizes,
+                               .inputs = input_addresses(state, entry->of, false),
+                               .cancel = state->request->cancel};
+  const void *const *results = reference_evaluate(main, &request, state->interpreted);
+  for (int i = 0; i < main->outputs.count; i++) fill(outputs[i], results[i]);
+}
+
+static void execute(flow *state, cached_stage *entry, datum **outputs) {
+  const stage *of = entry->of;
+  datum_pool *pool = &state->pool;
+  if (!pool->space) pool->space = workspace_create(state->space_memory, of->on);
   bool is_new = !entry->execution;
-  if (is_new) entry->execution = execution_create_in(entry->memory, of->code, state->space);
-  execution_run(entry->execution,
-                &(run_request){.sizes = entry->sizes, .inputs = inputs, .cancel = cancel});
+  if (is_new) entry->execution = execution_create_in(entry->memory, of->code, pool->space);
+  const void **addresses = input_addresses(state, of, of->is_resident);
+  for (int i = 0; of->is_resident && i < of->main.outputs.count; i++) {
+    addresses[of->inputs.count + i] = datum_left_to_device(pool, outputs[i]);
+  }
+  execution_run(
+      entry->execution,
+      &(run_request){.sizes = entry->sizes, .inputs = addresses, .cancel = state->request->cancel});
+  for (int i = 0; i < of->main.outputs.count; i++) {
+    if (!of->is_resident) fill(outputs[i], execution_output(entry->execution, i));
+    if (datum_count(outputs[i]) <= KNOWN_ELEMENT_LIMIT) datum_fetch(pool, outputs[i]);
+  }
   execution_counts counts = execution_count(entry->execution);
   add_counts(&state->counts, counts);
   if (is_new) state->counts.constant_bytes += counts.constant_bytes;
-  entry->inputs = inputs;
-  if (state->request->observe) state->request->observe(state->owner, entry);
-  const void **outputs = pool_scratch(&state->pool, of->main.outputs.count, sizeof(void *));
-  for (int i = 0; i < of->main.outputs.count; i++)
-    outputs[i] = execution_output(entry->execution, i);
+  if (!state->request->observe) return;
+  entry->inputs = input_addresses(state, of, false);
+  state->request->observe(state->owner, entry);
+}
+
+/* Returns the outputs, which are young. */
+static datum *const *run_program(flow *state, cached_stage *entry) {
+  const port_list *ports = &entry->of->main.outputs;
+  datum **outputs = pool_scratch(&state->pool, ports->count, sizeof(datum *));
+  for (int i = 0; i < ports->count; i++) {
+    extent dims = extent_of(ports->items[i].value->shape, entry->sizes);
+    outputs[i] = datum_tensor(&state->pool, ports->items[i].value->dtype, &dims);
+  }
+  if (ports->count > 0) (entry->of->code ? execute : interpret)(state, entry, outputs);
   return outputs;
 }
 
@@ -88,22 +132,18 @@ static void write_numbers(datum *to, const known_value *numbers, const int64_t *
 }
 
 static datum *take_result(flow *state, const cached_stage *entry, const stage_result *result,
-                          const void *const *computed) {
+                          datum *const *computed) {
   datum_pool *pool = &state->pool;
   if (result->source == FROM_VALUES) {
     return result->value ? state->values[result->value->number] : NULL;
   }
-  extent dims = {0};
-  for (int axis = 0; axis < result->dims->rank; axis++) {
-    const expr *length = result->dims->dims[axis];
-    extent_insert(&dims, axis, expr_evaluate(length, entry->sizes),
-                  expr_is_constant(length) ? NULL : length);
-  }
+  if (result->source == FROM_PROGRAM) return computed[result->number];
+  extent dims = extent_of(result->dims, entry->sizes);
   switch (result->source) {
     case FROM_VALUES:
+    case FROM_PROGRAM:
     case FROM_NOWHERE:
     case FROM_WEIGHT: return datum_borrowing(pool, result->dtype, &dims, result->bytes);
-    case FROM_PROGRAM: return datum_copying(pool, result->dtype, &dims, computed[result->number]);
     case FROM_INPUT:
       return datum_view(pool, state->values[entry->of->inputs.items[result->number].value->number],
                         &dims, 0);
@@ -117,7 +157,7 @@ static datum *take_result(flow *state, const cached_stage *entry, const stage_re
 /* Sets the values that the stage keeps, and returns its other results as a young sequence. */
 static const datum *run_stage(flow *state, cached_stage *entry) {
   const stage *of = entry->of;
-  const void *const *computed = run_program(state, entry);
+  datum *const *computed = run_program(state, entry);
   datum *arguments = datum_sequence(&state->pool, of->results.count - of->kept_count);
   for (int i = 0; i < of->results.count; i++) {
     const stage_result *result = &of->results.items[i];
@@ -193,6 +233,7 @@ void flow_call(flow *state, const onnx_block *block, datum *const *inputs, datum
 /* ---- Runs */
 
 static datum *owned(datum_pool *pool, datum *x) {
+  datum_fetch(pool, x);
   if (x->is_borrowed) return datum_copying(pool, x->dtype, &x->dims, x->bytes);
   if (x->kind != DATUM_SEQUENCE) return x;
   datum *copy = datum_sequence(pool, x->count);

@@ -21,7 +21,9 @@ static datum *input_of_kind(const host_call *call, int index, datum_kind kind, c
 }
 
 datum *host_tensor(const host_call *call, int index) {
-  return input_of_kind(call, index, DATUM_TENSOR, "a tensor");
+  datum *input = input_of_kind(call, index, DATUM_TENSOR, "a tensor");
+  datum_fetch(call->pool, input);
+  return input;
 }
 
 datum *host_sequence(const host_call *call, int index) {

@@ -19,7 +19,7 @@ host_operator *find_host_operator(const char *name); /* or NULL */
 
 datum *host_optional_input(const host_call *call, int index);
 datum *host_input(const host_call *call, int index);
-datum *host_tensor(const host_call *call, int index);
+datum *host_tensor(const host_call *call, int index); /* with its elements fetched */
 datum *host_sequence(const host_call *call, int index);
 
 /* The one element of a tensor. */

@@ -65,6 +65,7 @@ typedef struct stage {
   device *on;      /* NULL on the reference device, like the next two */
   const compilation *compiled;
   const executable *code;
+  bool is_resident; /* it finds its inputs on the device, and leaves its outputs there */
 
   /* The first `kept_count` become values. The others are the inputs of the host's step, or the
    * outputs of the block. */

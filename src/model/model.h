@@ -72,10 +72,12 @@ void model_check_supported(const tn_model *model, arena *scratch);
 void model_enter_locked(tn_model *model, const atomic_bool *cancel, entry_body *body, void *state);
 
 /* Compiles and loads a function, in its graph's arena, under the lock. NULL on the reference
- * device. */
-const executable *model_compile(tn_model *model, function *main, const compilation **compiled);
+ * device. `destinations` is as in a compile_request. */
+const executable *model_compile(tn_model *model, function *main, const destination *destinations,
+                                const compilation **compiled);
 /* Sets `device` and `machine`, unless that is done. */
 void model_open_device(tn_model *model);
+void model_ensure_device(tn_model *model); /* the same, for a caller that holds the lock */
 
 /* A variant that serves `sizes`, compiled if need be; the general one if `sizes` is NULL. The
  * caller releases it. NULL if the model has stages instead. */

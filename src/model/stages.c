@@ -11,6 +11,24 @@ typedef struct stage_search {
   stage *found;
 } stage_search;
 
+/* A stage of small values is quicker as an ordinary program, whose copies share one wait. */
+static bool should_be_resident(const stage_search *job) {
+  enum { LARGE_BYTES = 64 << 10 };
+  if (job->model->settings.device == DEVICE_REFERENCE) return false;
+  model_ensure_device(job->model);
+  const function *main = &job->found->main;
+  int64_t *sizes = NEW_ARRAY(job->memory, int64_t, main->graph->sizes.count);
+  if (job->model->machine.shares_host_memory || !stage_serves(job->found, job->start, sizes))
+    return false;
+  for (int side = 0; side < 2; side++) {
+    FOR_EACH (next, *(side ? &main->outputs : &main->inputs)) {
+      int64_t count = expr_evaluate(node_element_count(next->value), sizes);
+      if (count >= LARGE_BYTES / dtype_bytes(next->value->dtype)) return true;
+    }
+  }
+  return false;
+}
+
 static void construct_stage(void *state) {
   stage_search *job = state;
   tn_model *model = job->model;
@@ -19,7 +37,10 @@ static void construct_stage(void *state) {
   stage *made = job->found = stage_trace(job->memory, job->start, how);
   if (made->main.outputs.count > 0) {
     made->traced = function_copy(&made->main);
-    made->code = model_compile(model, &made->main, &made->compiled);
+    made->is_resident = should_be_resident(job);
+    const destination *own_buffers =
+        made->is_resident ? NEW_ARRAY(job->memory, destination, made->main.outputs.count) : NULL;
+    made->code = model_compile(model, &made->main, own_buffers, &made->compiled);
     made->on = model->device;
     atomic_fetch_add(&model->compilations, 1);
   }

@@ -22,7 +22,7 @@ bool variant_serves(const variant *candidate, const int64_t *sizes) {
 
 /* ---- Compiling */
 
-static void open_device(tn_model *model) {
+void model_ensure_device(tn_model *model) {
   if (model->device) return;
   arena_destroy(model->device_memory); /* of an attempt that failed */
   model->device_memory = NULL;
@@ -31,14 +31,16 @@ static void open_device(tn_model *model) {
   model->device = device_open(model->device_memory, &model->settings, &model->machine);
 }
 
-const executable *model_compile(tn_model *model, function *main, const compilation **compiled) {
+const executable *model_compile(tn_model *model, function *main, const destination *destinations,
+                                const compilation **compiled) {
   if (model->settings.device == DEVICE_REFERENCE) return NULL;
-  open_device(model);
+  model_ensure_device(model);
   const compilation *made = *compiled = compile(&(compile_request){.main = main,
                                                                    .settings = &model->settings,
                                                                    .machine = &model->machine,
                                                                    .watcher = model->watcher,
                                                                    .stop_after = DEPTH_BINARY,
+                                                                   .destinations = destinations,
                                                                    .tuning = model->tuned});
   for (int unit = 0; unit < made->package.sources.count; unit++) {
     atomic_fetch_add(&model->sources_built, !made->binaries[unit].was_cached);
@@ -62,7 +64,7 @@ static void construct(void *state) {
   atomic_init(&made->references, 1);
   made->bounds = arena_copy(memory, job->bounds, model->about->sizes.count * sizeof(interval));
   made->main = onnx_import(model->file, made->bounds, memory);
-  made->code = model_compile(model, &made->main, &made->compiled);
+  made->code = model_compile(model, &made->main, NULL, &made->compiled);
   made->has_transfers = made->code && !model->machine.shares_host_memory;
 }
 
@@ -216,7 +218,7 @@ variant *variant_acquire(tn_model *model, const int64_t *sizes, const atomic_boo
 
 static void open_for(arena *scratch, void *model) {
   (void)scratch;
-  open_device(model);
+  model_ensure_device(model);
 }
 
 void model_open_device(tn_model *model) {

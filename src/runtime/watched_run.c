@@ -3,8 +3,9 @@
 #include <inttypes.h>
 
 #include "runtime/binding.h"
+#include "runtime/workspace.h"
 
-static void trace_command(logger log, const command *next) {
+void trace_command(logger log, const command *next) {
   switch (next->kind) {
     case COMMAND_LAUNCH:
       log_line(log, TN_LOG_DEBUG, "driver: launch %s, %" PRId64 " blocks of %d threads",

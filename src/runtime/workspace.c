@@ -96,6 +96,7 @@ void workspace_copy(const workspace *space, copy_request request) {
   argument ends[] = {{request.to}, {(void *)request.from}};
   command copy = {COMMAND_COPY, -1, ends, COUNT_OF(ends),
                   .span = {request.size_bytes, request.to_host, request.from_host}};
+  if (space->on->is_traced) trace_command(space->on->log, &copy);
   batch work = {.memory = arena_create(), .commands = {&copy, 1, 1}};
   failure caught;
   attempt(perform_batch, &(errand){.on = space->on, .queue = space->queue, .work = &work}, &caught);

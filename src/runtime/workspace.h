@@ -24,4 +24,7 @@ char *workspace_reserve(workspace *space, memory_kind kind, int64_t size_bytes);
 /* A run must not write over the outputs of the last one if they are its inputs. */
 void workspace_protect(workspace *space, const void *const *inputs, int count);
 
+/* From watched_run.c: the command's line in the driver's trace. */
+void trace_command(logger log, const command *next);
+
 #endif

@@ -218,3 +218,45 @@ def test_random_draws_differ_between_runs_but_repeat_with_a_seed(device):
 def test_faults_name_the_node(tenter, build, message):
     m = Builder()
     assert message in refusal(tenter, m.output(build(m, m.random(2, 3))))
+
+
+@pytest.fixture(params=["mock", pytest.param("card", marks=pytest.mark.gpu)])
+def gpu_or_mock(request, tenter):
+    if request.param == "mock":
+        request.getfixturevalue("no_gpu")
+        tenter.environment["LD_LIBRARY_PATH"] = str(tenter.build / "tests/cuda_mock")
+    return "cuda"
+
+
+def large_values_model():
+    """A state of 128 KiB goes round a loop, and then meets each way in which the host reads one."""
+    m = Builder()
+    x, count = m.random(128, 256, dims=["rows", 256]), m.input(3)
+    outer = m.Tanh(x)
+    inner, _, going, state = body("inner", np.int64(0), np.True_, np.zeros((1, 1), np.float32))
+    after = inner.Add(inner.Mul(state, 0.5), outer)
+    inner.output(inner.Identity(going), after, inner.ReduceSum(after, [0], keepdims=0))
+    last, sums = m.Loop(count, True, m.Neg(x), body=inner.graph(), results=2)
+    return m, last, sums, outer
+
+
+def test_large_values_between_stages(tenter, gpu_or_mock):
+    m, last, sums, outer = large_values_model()
+    flat = m.Reshape(last, [-1])
+    m.output(
+        last, sums, m.TopK(flat, [3], results=2)[0], m.Gather(flat, m.NonZero(m.input([0, 1])))
+    )
+    inner, _, going = body("stacked", np.int64(0), np.True_)
+    inner.output(inner.Identity(going), inner.Neg(outer))
+    m.output(m.ConcatFromSequence(m.SequenceConstruct(last, outer), axis=1))
+    m.output(m.Loop(2, True, body=inner.graph()))
+    check(tenter, gpu_or_mock, m, tolerance=2e-4)
+
+
+def test_a_large_state_stays_on_the_gpu(tenter, gpu_or_mock):
+    m, _, sums, _ = large_values_model()
+    words = tenter.arguments(m.output(sums).model(), m.feeds)
+    trace = tenter("run", *words, "--device", gpu_or_mock, "--trace-driver", "on").stderr
+    assert trace.count("copy 131072 bytes from host to device") == 1
+    assert trace.count("copy 1024 bytes from device to host") == 3
+    assert "copy 131072 bytes from device to host" not in trace
