@@ -61,6 +61,7 @@ SIGNATURES: dict[str, tuple[Any, ...]] = {
     "tn_runner_error_message": (c_char_p, c_void_p),
     "tn_runner_set_input": (c_int, c_void_p, c_char_p, POINTER(_Array)),
     "tn_runner_run": (c_int, c_void_p),
+    "tn_runner_tune": (c_int, c_void_p, POINTER(c_char_p)),
     "tn_runner_output": (POINTER(_Array), c_void_p, c_int),
     "tn_runner_time": (c_int, c_void_p, POINTER(c_double)),
     "tn_runner_profile": (c_int, c_void_p),
@@ -133,6 +134,12 @@ class Runner:
         value = np.empty(array.shape[: array.rank], DTYPES[array.dtype])
         ctypes.memmove(value.ctypes.data, array.data, value.nbytes)
         return value
+
+    def tune(self) -> str:
+        """On the last run's inputs. Returns the report."""
+        report = c_char_p()
+        self._check(self._api.tn_runner_tune(self._handle, byref(report)))
+        return (report.value or b"").decode()
 
     def time_on_device(self) -> float:
         seconds = c_double()

@@ -5,6 +5,7 @@ import functools
 import os
 import statistics
 import sys
+import tempfile
 
 from bench import zoo
 from bench.binding import Runner
@@ -14,13 +15,14 @@ from bench.speed import TOLERANCES
 TURNS = 30
 
 
-def measure(work: Workload, seconds: int) -> bool:
+def measure(work: Workload, seconds: int, cache: str) -> bool:
     """Prints both times, taken in turns, and says whether the answers agree."""
     inputs = work.inputs()
-    default = Runner(tenter_model(work, tuning_cache="off"))
-    tuned = Runner(tenter_model(work, tuning_cache="off", tune="plans", tune_seconds=seconds))
+    default = Runner(tenter_model(work, cache_dir=cache, tune_seconds=seconds))
     default.run(inputs)
-    spent = seconds_of(lambda: tuned.run(inputs))
+    print(f"\n{work}\n{default.tune()}", end="")  # its own code stays as it is
+    tuned = Runner(tenter_model(work, cache_dir=cache))
+    tuned.run(inputs)
     agrees = zoo.relative_error(tuned.output(), default.output()) <= TOLERANCES[work.precision]
     times: tuple[list[float], list[float]] = ([], [])
     for turn in range(2 * TURNS):
@@ -33,7 +35,7 @@ def measure(work: Workload, seconds: int) -> bool:
     low, middle, high = statistics.quantiles(a / b for a, b in zip(*times, strict=True))
     before, after = (1e3 * statistics.median(side) for side in times)
     print(
-        f"{work!s:20} default {before:8.3f} ms, tuned in {spent:2.0f} s {after:8.3f} ms:"
+        f"default {before:.3f} ms, tuned {after:.3f} ms:"
         f" {middle:.3f} x (quartiles {low:.3f} and {high:.3f}){'' if agrees else ' WRONG'}",
         flush=True,
     )
@@ -53,11 +55,12 @@ def main() -> int:
     given = parser.parse_args()
     pretrained = given.weights == "pretrained"
     setting = (given.batch, given.device, given.precision, given.threads, pretrained)
-    verdicts = [
-        measure(Workload(name, *setting, zoo.onnx_file(name, pretrained)), given.seconds)
-        for name in given.models
-    ]
-    return 0 if all(verdicts) else 1
+    agree = True
+    for name in given.models:
+        with tempfile.TemporaryDirectory() as cache:
+            work = Workload(name, *setting, zoo.onnx_file(name, pretrained))
+            agree &= measure(work, given.seconds, cache)
+    return 0 if agree else 1
 
 
 if __name__ == "__main__":

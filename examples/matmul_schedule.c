@@ -14,18 +14,20 @@ static const char definition[] =
     "matmul(a: f32[m, k], b: f32[k, n]) -> c\n"
     "c[i < m, j < n] = sum(p < k: a[i, p] * b[p, j])";
 
+/* A row of the tile is two vectors, so vectors of 16 lanes get steps of their own. */
 static const struct lesson {
-  const char *title, *steps;
+  const char *title, *steps, *wide_steps;
 } lessons[] = {
-    {"the definition", ""},
-    {"tiles", "tile(i, j, 6, 16, down, across, row, column); reorder(p, row, column)"},
-    {"vectors", "split(column, 8, half, lane); vectorize(lane)"},
-    {"registers",
-     "unroll(row); unroll(half); split(p, 384, chunk, step);"
-     "split(down, 43, band, tile); reorder(chunk, across, tile);"
-     "cache_write(tile, registers)"},
-    {"a packed panel", "cache_read(b, across, shared, panel)"},
-    {"all cores", "parallel(band)"},
+    {"the definition", .steps = ""},
+    {"tiles", "tile(i, j, 6, 16, down, across, row, column); reorder(p, row, column)",
+     "tile(i, j, 6, 32, down, across, row, column); reorder(p, row, column)"},
+    {"vectors", "split(column, 8, half, lane); vectorize(lane)",
+     "split(column, 16, half, lane); vectorize(lane)"},
+    {"registers", .steps = "unroll(row); unroll(half); split(p, 384, chunk, step);"
+                           "split(down, 43, band, tile); reorder(chunk, across, tile);"
+                           "cache_write(tile, registers)"},
+    {"a packed panel", .steps = "cache_read(b, across, shared, panel)"},
+    {"all cores", .steps = "parallel(band)"},
 };
 
 enum { LESSON_COUNT = sizeof lessons / sizeof *lessons };
@@ -83,6 +85,15 @@ static tn_tensor *small_integers(const course *run, unsigned step) {
   return made;
 }
 
+static int has_wide_vectors(const course *run) {
+  tn_device *device = NULL;
+  check(run, tn_device_open(run->context, &device));
+  const tn_device_info *info = tn_device_info_of(device);
+  int is_wide = info && info->vector_bytes >= 64;
+  tn_device_close(device);
+  return is_wide;
+}
+
 int main(int argc, char **argv) {
   course run = {tn_context_create(), argc > 1 ? strtol(argv[1], NULL, 10) : 1024,
                 .seconds = argc > 2 ? strtod(argv[2], NULL) : 1};
@@ -96,9 +107,10 @@ int main(int argc, char **argv) {
   tn_tensor *expected = tn_keep(run.c);
   printf("%-16s %8.1f GFLOP/s\n", "built in", built_in);
   check(&run, tn_kernel_define(run.context, definition, &run.kernel));
-  int wrong = 0;
+  int wrong = 0, is_wide = has_wide_vectors(&run);
   for (const struct lesson *next = lessons; next < lessons + LESSON_COUNT; next++) {
-    check(&run, tn_kernel_schedule(run.kernel, next->steps));
+    check(&run, tn_kernel_schedule(run.kernel,
+                                   is_wide && next->wide_steps ? next->wide_steps : next->steps));
     double speed = gigaflops(&run);
     int is_right = tn_item(tn_max(tn_abs(tn_subtract(run.c, expected)), TN_ALL_AXES)) == 0;
     printf("%-16s %8.1f GFLOP/s %4.0f%%  %s\n", next->title, speed, 100 * speed / built_in,

@@ -108,7 +108,9 @@ static void find_climbers(search *job) {
     estimate guess =
         estimate_item(&limits, standard->built->main_plan->items.items[taken->item],
                       expr_evaluate(taken->launch.blocks, of->sizes), of->sizes, job->memory);
-    bool is_at_peak = standard->seconds[n] * guess.peak_flops < MARGIN * guess.work.flops;
+    bool saves_products = sample->plans.items[0].generator == GENERATOR_PANEL_WINOGRAD;
+    bool is_at_peak =
+        !saves_products && standard->seconds[n] * guess.peak_flops < MARGIN * guess.work.flops;
     const void **place = table_place(&seen, key, strlen(key));
     if (*place || is_at_peak || trial_seconds(standard, key) < total / 500) continue;
     *place = key;

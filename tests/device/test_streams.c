@@ -128,6 +128,38 @@ static void freeing_and_launching_never_wait(arena *memory) {
   sem_destroy(&gate);
 }
 
+/* Each stream in turn adds 1 to a buffer that is freed at once, while all of them share the device.
+ */
+static void many_streams_pass_work_around(arena *memory) {
+  enum { STREAMS = 3, TURNS = 60, COUNT = 5000 };
+  bench on = open_bench(memory);
+  tn_kernel *kernel = kernel_of(&on, "f(x: i32[n]) -> y  y[i < n] = x[i] + 1", "auto(y)");
+  tn_library *library = NULL;
+  const tn_entry *entry = NULL;
+  tn_stream *streams[STREAMS];
+  tn_buffer *x = counting(&on, COUNT), *first = counting(&on, COUNT);
+  succeeds(&on, tn_library_build(on.device, &kernel, 1, &library));
+  succeeds(&on, tn_library_find(library, "f", &entry));
+  for (int i = 0; i < STREAMS; i++) succeeds(&on, tn_stream_create(on.device, &streams[i]));
+  for (int turn = 0; turn < TURNS; turn++) {
+    tn_buffer *y = buffer_of(&on, TN_I32, COUNT, NULL),
+              *aside = buffer_of(&on, TN_I32, COUNT, NULL);
+    tn_event *done = NULL;
+    tn_argument given[] = {{"x", .buffer = x}, {"y", .buffer = y}, {"n", .integer = COUNT}};
+    succeeds(&on, tn_stream_launch(streams[turn % STREAMS], entry, given, 3));
+    succeeds(&on, tn_event_record(streams[turn % STREAMS], &done));
+    succeeds(&on, tn_stream_wait(streams[(turn + 1) % STREAMS], done));
+    given[0].buffer = first;
+    given[1].buffer = aside;
+    succeeds(&on, tn_stream_launch(on.stream, entry, given, 3));
+    tn_event_free(done);
+    tn_buffer_free(aside);
+    tn_buffer_free(x);
+    x = y;
+  }
+  assert_int_equal(((int32_t *)contents_of(&on, x))[COUNT - 1], COUNT - 1 + TURNS);
+}
+
 static void devices_do_not_mix(arena *memory) {
   bench on = open_bench(memory), other = open_bench(memory);
   is_refused(&on, tn_stream_copy(on.stream, counting(&on, 1), counting(&other, 1)),
@@ -147,4 +179,5 @@ static void a_forked_child_is_refused_and_does_not_hang(arena *memory) {
 TEST_MAIN(TEST(devices_are_listed), TEST(a_view_shares_and_outlives_its_buffer),
           TEST(rows_are_copied_to_pinned_memory), TEST(streams_overlap_until_an_event_orders_them),
           TEST(a_barrier_orders_all_streams), TEST(freeing_and_launching_never_wait),
-          TEST(devices_do_not_mix), TEST(a_forked_child_is_refused_and_does_not_hang))
+          TEST(many_streams_pass_work_around), TEST(devices_do_not_mix),
+          TEST(a_forked_child_is_refused_and_does_not_hang))
