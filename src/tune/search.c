@@ -32,7 +32,7 @@ typedef struct search {
   trial standard;
   tuning_entries stored;
   LIST(climber) climbers;
-  int tried_count, refused_count;
+  int tried_count, refused_count, at_peak_count;
   arena *trial_memory;
   trial latest;
 } search;
@@ -109,11 +109,13 @@ static void find_climbers(search *job) {
         estimate_item(&limits, standard->built->main_plan->items.items[taken->item],
                       expr_evaluate(taken->launch.blocks, of->sizes), of->sizes, job->memory);
     bool saves_products = sample->plans.items[0].generator == GENERATOR_PANEL_WINOGRAD;
-    bool is_at_peak =
-        !saves_products && standard->seconds[n] * guess.peak_flops < MARGIN * guess.work.flops;
+    bool is_at_peak = limits.is_measured && !saves_products &&
+                      standard->seconds[n] * guess.peak_flops < MARGIN * guess.work.flops;
     const void **place = table_place(&seen, key, strlen(key));
-    if (*place || is_at_peak || trial_seconds(standard, key) < total / 500) continue;
+    if (*place || trial_seconds(standard, key) < total / 500) continue;
     *place = key;
+    job->at_peak_count += is_at_peak;
+    if (is_at_peak) continue;
     unsigned open =
         sample->tuning->consulted & (of->settings->tune == TUNE_LAUNCHES ? 1U << KNOB_LAUNCH : ~0U);
     PUSH(
@@ -228,6 +230,8 @@ tuning_entries tune(const subject *of, double budget, text *report, arena *scrat
   double speed = confirm_winners(&job);
   text_print(report, "tried %d plans for %d kinds of kernel in %d s\n", job.tried_count,
              job.climbers.count, (int)ceil(clock_seconds() - start));
+  if (job.at_peak_count)
+    text_print(report, "left out, as they run at the device's peak: %d\n", job.at_peak_count);
   if (job.refused_count)
     text_print(report, "%d were dropped, as their round changed the answer\n", job.refused_count);
   if (speed <= 1) {
