@@ -66,8 +66,10 @@ function(add_device_tests suffix device seeds prefix)
 endfunction()
 
 add_device_tests(llvm llvm 8 "")
-add_test(NAME device_kernels_on_llvm COMMAND device_kernels)
-set_tests_properties(device_kernels_on_llvm PROPERTIES ENVIRONMENT TENTER_DEVICE=llvm)
+foreach(name device_kernels kernel_quantised_products)
+  add_test(NAME ${name}_on_llvm COMMAND ${name})
+  set_tests_properties(${name}_on_llvm PROPERTIES ENVIRONMENT TENTER_DEVICE=llvm)
+endforeach()
 # PoCL leaks, and most of its time goes into a compiler that no sanitizer can see into.
 if(NOT TENTER_SANITIZE)
   set(POCL_CACHE POCL_CACHE_DIR=${CMAKE_CURRENT_BINARY_DIR}/pocl)

@@ -129,6 +129,13 @@ def test_many_random_graphs_agree(device, arch, seeds):
     )
 
 
+@pytest.mark.long
+@pytest.mark.parametrize(("device", "seeds"), [("llvm", 450), ("opencl", 18), ("metal", 90)])
+def test_many_random_schedules_agree(device, seeds):
+    program = "metal_device_random_schedules" if device == "metal" else "device_random_schedules"
+    assert_program_passes(program, TENTER_DEVICE=device, TEST_SEED_COUNT=str(seeds))
+
+
 @pytest.mark.gpu
 def test_opencl_conforms_on_a_real_gpu(tenter):
     rows = [line for line in tenter.output_of("devices").splitlines() if line.startswith("opencl")]

@@ -128,7 +128,7 @@ const char *sketch_listing(sketch *s, depth stage, bool on_gpu) {
 /* Without AVX-512, its width and its registers are tried on the compiler's generic vectors. */
 void on_each_architecture(arena *memory, void (*build)(sketch *s), double tolerance) {
   options settings = options_create(memory);
-  settings.device = DEVICE_CPU;
+  if (settings.device != DEVICE_LLVM) settings.device = DEVICE_CPU;
   target machines[3] = {target_find(&settings)};
   settings.arch = machines[0].features & HAS_AVX512 ? "avx2" : "generic";
   machines[1] = target_find(&settings);
@@ -139,7 +139,7 @@ void on_each_architecture(arena *memory, void (*build)(sketch *s), double tolera
     machines[2].vector_bytes = machines[2].access_bytes = 64;
   for (int i = 0; i < COUNT_OF(machines); i++) {
     sketch *s = sketch_create(memory);
-    s->settings.device = DEVICE_CPU;
+    s->settings.device = settings.device;
     machines[i].processors = (i + 1) % COUNT_OF(machines) + 1;
     s->machine = &machines[i];
     /* gcc takes ten times as long over vectors that are wider than the registers. */
