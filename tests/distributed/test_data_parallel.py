@@ -15,6 +15,7 @@ import pytest
 from bench.distributed import read_overlap
 from tests.conftest import BUILD, ROOT
 from tests.distributed.conftest import TIMEOUT_SECONDS
+from tests.nn.conftest import Programs
 
 GPT = [BUILD / "examples/train_gpt", ROOT / "LICENSE", "--layers=1", "--width=32", "--context=16"]
 GPT += ["--batch=8", "--dropout=0.1", "--rate=0.05", "--sample=0", "--steps=20", "--threads=1"]
@@ -65,6 +66,13 @@ def test_collectives_start_while_kernels_remain(mpi, tmp_path):
     step = [event for event in events if event["args"].get("run") == 3]
     assert re.search(r"(ck){3,}c+w+", "".join(" kwc"[event["tid"]] for event in step))
     assert read_overlap(tmp_path / "trace.0.json").bytes_per_step > 4 * 4 * 12 * 64 * 64
+
+
+@pytest.mark.parametrize("device", ["reference", pytest.param("cpu", marks=pytest.mark.long)])
+def test_each_way_of_taking_a_step(mpi, tmp_path, device):
+    program = Programs(tmp_path).build(Path(__file__).with_name("replicas.c"))
+    ways = ["plain", "symbolic", "by-hand", "sharded-adam"]
+    assert mpi.run(3, program, *ways, TENTER_DEVICE=device).stdout.split() == ways
 
 
 # ---- Checkpoints
