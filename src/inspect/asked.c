@@ -35,6 +35,17 @@ void conclude_as_asked(const options *settings, const tn_report *report, arena *
   stop_unless_executing(settings, scratch);
 }
 
+/* Pieces are run apart and again, which the other ranks would not do in step. */
+static void refuse_collectives(const function *whole, arena *scratch) {
+  node_list order = function_order(whole, scratch);
+  FOR_EACH (next, order) {
+    if ((*next)->op != OP_COLLECTIVE) continue;
+    raise_error(TN_ERROR_UNSUPPORTED,
+                "a program with a collective (%s) cannot be verified; run it without the launcher",
+                node_name(*next));
+  }
+}
+
 void inspect_as_asked(const subject *of) {
   const options *settings = of->settings;
   arena *scratch = of->main.graph->memory;
@@ -48,6 +59,7 @@ void inspect_as_asked(const subject *of) {
                                .stop_after = settings->compile_depth,
                                .listing = &report->analysis});
   } else {
+    refuse_collectives(&of->main, scratch);
     inspect(of, studies_asked_by(settings), report);
   }
   conclude_as_asked(settings, report, scratch);

@@ -161,10 +161,7 @@ static array fill(evaluation *step, void (*evaluate)(const evaluation *), arena 
 }
 
 static array exchange(const evaluation *step, const reference_request *request, arena *memory) {
-  if (!request->exchange) {
-    raise_error(TN_ERROR_UNSUPPORTED, "a program with a collective (%s) cannot be verified",
-                node_name(step->node));
-  }
+  ENSURE(request->exchange);
   array sent = array_like(&step->inputs[0], step->scratch), got = array_like(&step->result, memory);
   array_copy(&sent, &step->inputs[0]);
   request->exchange(step->node->as.collective.how,

@@ -14,7 +14,7 @@ typedef struct reference_request {
   const void *const *inputs;   /* by number */
   const void *const *prepared; /* by number; may be NULL if the function reads none */
   const atomic_bool *cancel;   /* once true, TN_ERROR_CANCELLED is soon raised; may be NULL */
-  void (*exchange)(collective how, const tn_array *sent, void *got); /* may be NULL */
+  void (*exchange)(collective how, const tn_array *sent, void *got); /* for collectives */
 } reference_request;
 
 /* Returns one array for each output, in `memory`. A gather index that is out of range raises

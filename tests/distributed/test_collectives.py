@@ -64,3 +64,14 @@ def test_the_manuals_example(mpi):
     page = (ROOT / "docs/distributed.md").read_text()
     example = re.search(r"^```python\n(.*?)^```", page, re.DOTALL | re.MULTILINE)[1]
     assert mpi.run(2, sys.executable, "-c", example).stdout == "[1. 2. 3.]\n"
+
+
+@pytest.mark.parametrize(
+    ("variables", "message"),
+    [
+        ({"TENTER_VERIFY_OP_BY_OP": "on"}, "cannot be verified"),
+        ({"TENTER_TIMELINE": "/nowhere/trace"}, "trace.0.json: No such file"),
+    ],
+)
+def test_options_that_cannot_be_obeyed(mpi, variables, message):
+    assert message in mpi.failure(1, *SCRIPT, "shares", **variables)
