@@ -10,9 +10,13 @@ list(TRANSFORM SHARED_SOURCES PREPEND ../../src/)
 add_library(cuda_mock_base STATIC ${SHARED_SOURCES})
 target_link_libraries(cuda_mock_base PUBLIC ${SYSTEM_LIBRARIES})
 
-add_library(mock_driver SHARED blocks.c driver.c streams.c)
+add_library(mock_driver SHARED blocks.c driver.c nccl.c streams.c)
 target_link_libraries(mock_driver PRIVATE cuda_mock_base)
 set_target_properties(mock_driver PROPERTIES OUTPUT_NAME cuda SOVERSION 1)
+
+# The driver is NCCL too. That name has a folder of its own, or PyTorch would load it.
+file(MAKE_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/nccl)
+file(CREATE_LINK ../libcuda.so.1 ${CMAKE_CURRENT_BINARY_DIR}/nccl/libnccl.so.2 SYMBOLIC)
 
 add_library(mock_nvrtc SHARED nvrtc.c)
 target_link_libraries(mock_nvrtc PRIVATE cuda_mock_base)

@@ -59,13 +59,25 @@ cuda_result cuDriverGetVersion(int *version) {
   return CUDA_OK;
 }
 
+static int count_gpus(void) {
+  const char *visible = getenv("CUDA_VISIBLE_DEVICES");
+  return visible && strchr(visible, ',') ? 2 : 1;
+}
+
+static _Atomic int latest_opened;
+
+int opened_gpu(void) {
+  return latest_opened;
+}
+
 cuda_result cuDeviceGetCount(int *count) {
-  *count = 1;
+  *count = count_gpus();
   return CUDA_OK;
 }
 
 static cuda_result check_gpu(int gpu) {
-  return gpu == 0 ? CUDA_OK : refuse(MOCK_INVALID_VALUE, "there is no GPU %d", gpu);
+  return gpu >= 0 && gpu < count_gpus() ? CUDA_OK
+                                        : refuse(MOCK_INVALID_VALUE, "there is no GPU %d", gpu);
 }
 
 cuda_result cuDeviceGet(int *gpu, int ordinal) {
@@ -106,6 +118,7 @@ bool has_context(void) {
 
 cuda_result cuDevicePrimaryCtxRetain(void **context, int gpu) {
   *context = &primary_context;
+  latest_opened = gpu;
   return check_gpu(gpu);
 }
 

@@ -64,6 +64,11 @@ __attribute__((format(printf, 2, 3))) cuda_result refuse(cuda_result result, con
                                                          ...);
 
 int capability(void); /* 80 or 90 */
+int opened_gpu(void);
+
+/* Calls it on a copy of the state, when the stream gets there. */
+typedef cuda_result stream_call(const void *state);
+cuda_result enqueue_call(void *stream, stream_call *call, const void *state, size_t size_bytes);
 
 bool has_context(void);
 #define REQUIRE_CONTEXT() \

@@ -13,13 +13,14 @@ enum { MOST_EDGES = 16 };
 
 typedef struct operation {
   struct operation *next;
-  enum { LAUNCH, COPY, FILL, STAMP } kind;
+  enum { LAUNCH, COPY, FILL, STAMP, CALL } kind;
   grid launched;
   void *to;
   const void *from; /* NULL if the bytes are in `held` */
   size_t size_bytes;
   unsigned char value;
   event *stamped;
+  stream_call *call;
   const struct operation *node; /* in an instance of a graph: what it was made from */
   const struct operation *awaited[MOST_EDGES];
   int awaited_count;
@@ -83,6 +84,10 @@ static cuda_result enqueue(queue *stream, const operation *added, const void *he
   return CUDA_OK;
 }
 
+cuda_result enqueue_call(void *stream, stream_call *call, const void *state, size_t size_bytes) {
+  return enqueue(stream, &(operation){.kind = CALL, .call = call, .held_bytes = size_bytes}, state);
+}
+
 /* ---- Running */
 
 static cuda_result perform_launch(operation *next) {
@@ -104,6 +109,7 @@ static cuda_result perform(operation *next) {
   struct timespec now;
   switch (next->kind) {
     case LAUNCH: return perform_launch(next);
+    case CALL: return next->call(next->held);
     case COPY: memmove(next->to, next->from ? next->from : next->held, next->size_bytes); break;
     case FILL: memset(next->to, next->value, next->size_bytes); break;
     case STAMP:
