@@ -101,7 +101,7 @@ static const node *build_dropout(const operation *call) {
   standing place = world_standing();
   const node *counts = op_stack_ranks(op_size(call->graph, node_element_count(x)), place);
   const node *ranks = op_count(call->graph, node_dim(counts, 0));
-  const node *is_earlier = op_less(ranks, op_number(ranks, place.rank));
+  const node *is_earlier = op_less(ranks, op_own_rank(call->graph, place));
   const node *own = advanced(state, op_where(is_earlier, counts, op_number(counts, 0)));
   operation_assign(call, 0, advanced(state, counts));
   return op_dropout(&own, x, *(const double *)call->arguments);

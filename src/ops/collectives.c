@@ -28,6 +28,10 @@ const node *op_collective(const node *x, collective how, standing place) {
   return op_cast(how.kind == REDUCE_SCATTER ? op_squeeze(got, AXIS(0)) : got, x->dtype);
 }
 
+const node *op_own_rank(graph *owner, standing place) {
+  return node_barrier(op_size(owner, graph_number(owner, place.rank)));
+}
+
 const node *op_sum_ranks(const node *x, standing place) {
   return op_collective(x, (collective){ALL_REDUCE, ALU_ADD, 0}, place);
 }

@@ -7,6 +7,10 @@
 
 const node *op_collective(const node *x, collective how, standing place);
 
+/* This rank's number, as an i64 scalar that the passes cannot see into. They might otherwise find a
+ * collective needless on one rank alone. */
+const node *op_own_rank(graph *owner, standing place);
+
 /* An all-reduce by ADD. */
 const node *op_sum_ranks(const node *x, standing place);
 

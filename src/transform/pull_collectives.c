@@ -21,7 +21,7 @@ const node *pull_collective(const node *y, const node *g, int input) {
       return how.by == ALU_ADD ? op_sum_ranks(g, place) : pull_extreme(y, op_sum_ranks(g, place));
     case BROADCAST: break;
   }
-  /* The choice is hidden from the passes, which would drop the sum from all programs but one. */
-  const node *is_root = op_cast(op_number(g, place.rank == how.root), TN_BOOL);
-  return op_where(node_barrier(is_root), op_sum_ranks(g, place), op_number(g, 0));
+  const node *rank = op_own_rank(y->graph, place);
+  const node *is_root = op_equal(rank, op_number(rank, how.root));
+  return op_where(is_root, op_sum_ranks(g, place), op_number(g, 0));
 }

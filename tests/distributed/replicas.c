@@ -51,7 +51,8 @@ static void step(void *user, tn_tensor *const *in, tn_tensor **out) {
   }
   tn_list parameters = tn_module_parameters(my->net);
   tn_value_and_grad(context, objective, TN_LIST(in[0]), parameters, out, gradients);
-  tn_optimizer_step(my->optimizer, (tn_list){gradients, parameters.count}, rate);
+  tn_list found = {gradients, parameters.count};
+  require(tn_optimizer_step(my->optimizer, found, rate) == TN_OK, "step");
 }
 
 static void build(replica *my, bool is_distributed) {

@@ -68,11 +68,13 @@ def test_collectives_start_while_kernels_remain(mpi, tmp_path):
     assert read_overlap(tmp_path / "trace.0.json").bytes_per_step > 4 * 4 * 12 * 64 * 64
 
 
-@pytest.mark.parametrize("device", ["reference", pytest.param("cpu", marks=pytest.mark.long)])
-def test_each_way_of_taking_a_step(mpi, tmp_path, device):
+@pytest.mark.parametrize(
+    ("device", "ranks"), [("reference", 3), pytest.param("cpu", 2, marks=pytest.mark.long)]
+)
+def test_each_way_of_taking_a_step(mpi, tmp_path, device, ranks):
     program = Programs(tmp_path).build(Path(__file__).with_name("replicas.c"))
     ways = ["plain", "symbolic", "by-hand", "sharded-adam"]
-    assert mpi.run(3, program, *ways, TENTER_DEVICE=device).stdout.split() == ways
+    assert mpi.run(ranks, program, *ways, TENTER_DEVICE=device).stdout.split() == ways
 
 
 # ---- Checkpoints
