@@ -124,7 +124,7 @@ int main(int argc, char **argv) {
   if (!run.weights) run.side = SIDE;
   network net =
       is_hlb ? build_network(context, &run, training) : open_network(context, &run, CLASSES, NULL);
-  double care = is_hlb ? 1 : run.weights ? 0.02 : 0.2;
+  double care = is_hlb ? 1 : net.family == &vits ? 0.02 : 0.2;
   course plan = {.sgd_rate = 0.5 * care, .adam_rate = 1e-2 * care, .sgd_decay = 5e-4};
   train_classifier(context, &run, &net, training, testing, plan);
 

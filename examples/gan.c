@@ -44,6 +44,7 @@ static gan build_gan(tn_context *context, const settings *run) {
   tn_nn_convolution(critic, NULL, 1, width, halving);
   tn_nn_apply(critic, NULL, leaky);
   tn_nn_convolution(critic, NULL, width, 2 * width, halving);
+  tn_nn_batch_norm(critic, NULL, 2 * width, (tn_norm_layer){0});
   tn_nn_apply(critic, NULL, leaky);
   tn_nn_apply(critic, NULL, as_rows);
   tn_nn_linear(critic, NULL, features, 1, (tn_linear_layer){0});
@@ -130,7 +131,7 @@ int main(int argc, char **argv) {
                  &my,
                  {{my.generator, generator_loss}, {my.critic, critic_loss}},
                  .sgd_rate = 5e-3,
-                 .adam_rate = 1e-3,
+                 .adam_rate = 1e-4 * choose_by_size(&run, 30, 10, 5),
                  .beta1 = 0.5};
   train(context, &run, data, plan);
   if (!run.count) draw_grid(context, &my, output);

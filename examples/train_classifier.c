@@ -42,8 +42,8 @@ int main(int argc, char **argv) {
             found.strays + found.count - training.count - testing.count);
   }
 
-  /* Pretrained weights want gentle steps, and so does a transformer. */
-  double care = run.weights || net.family == &vits ? 0.1 : 1;
+  /* Pretrained weights want gentler steps, and so does a transformer. */
+  double care = (run.weights ? 0.5 : 1) * (net.family == &vits ? 0.1 : 1);
   course plan = {.sgd_rate = 0.05 * care, .adam_rate = 3e-3 * care, .sgd_decay = 1e-4};
   train_classifier(context, &run, &net, training, testing, plan);
   if (output && !run.count) save_network(context, &net, output);

@@ -47,7 +47,7 @@ def assert_agrees(programs, paths, peer, *flags, **options):
     for path, (number, _, logits) in zip(paths, answers, strict=True):
         with torch.no_grad():
             expected = model(prepare(Image.open(path))[None])[0].numpy()
-        # stb rounds a JPEG's pixels in its own way, and so does transformers those that it enlarges.
+        # stb rounds a JPEG's pixels in its own way, as transformers does those that it enlarges.
         tolerance = {"grace_hopper.jpg": 3e-2, "small.png": 3e-3}.get(path.name, 2e-4)
         assert np.abs(logits - expected).max() < tolerance * np.ptp(expected), path
         assert number == expected.argmax()
