@@ -107,6 +107,10 @@ gpu-bundle: test-programs
 	@cp "$$(cc -print-file-name=libcmocka.so.0)" "$$(cc -print-file-name=libjansson.so.4)" \
 	  $(BUILD)/gpu
 
+# The C programs run beside pytest, which has several workers if pytest-xdist is installed.
+PROGRAM_JOBS = $(shell expr $(JOBS) / 4 + 1)
+PYTEST_JOBS = $(shell $(PYTHON) -c 'import xdist; print("-n", $(JOBS) // 2 + 1)' 2>/dev/null)
+RUN_WHOLE = said=$$($$0 2>&1); status=$$?; printf "\n%s\n%s\n" "$$0" "$$said"; test $$status = 0
 ifdef BUNDLE
 test-gpu: PYTHON = python3
 else
@@ -115,9 +119,10 @@ test-gpu: gpu-bundle $(VENV)/has-full
 endif
 test-gpu:
 	@$(BUNDLE)/tenter bench examples/digits/digits.onnx --device cuda --runs 1 >/dev/null
-	@export LD_LIBRARY_PATH=$(abspath $(BUNDLE))$${LD_LIBRARY_PATH:+:$$LD_LIBRARY_PATH}; status=0; \
-	  for program in $(BUNDLE)/tests/*; do TENTER_DEVICE=cuda $$program || status=1; done; \
-	  TENTER_BUILD=$(BUNDLE) $(PYTHON) $(PYTEST) -m 'gpu and not long' && exit $$status
+	@export LD_LIBRARY_PATH=$(abspath $(BUNDLE))$${LD_LIBRARY_PATH:+:$$LD_LIBRARY_PATH}; \
+	  ls $(BUNDLE)/tests/* | TENTER_DEVICE=cuda xargs -n 1 -P $(PROGRAM_JOBS) sh -c '$(RUN_WHOLE)' & \
+	  TENTER_BUILD=$(BUNDLE) $(PYTHON) $(PYTEST) $(PYTEST_JOBS) -m 'gpu and not long'; status=$$?; \
+	  wait $$! && exit $$status
 
 clean:
 	rm -rf $(BUILD)

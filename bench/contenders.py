@@ -177,6 +177,7 @@ def inductor(work: Workload, frozen: bool = False) -> Contender:
         if not cpu_vec_isa.pick_vec_isa():
             raise RuntimeError("Inductor's vector probe failed, so it would emit scalar code")
     config.freezing = frozen
+    config.autotune_local_cache = False  # another process may have tuned on a busy GPU
     torch.backends.cudnn.benchmark = True
     module, arguments = _pytorch_call(work, work.precision)
     mode = "reduce-overhead" if work.device == "cuda" else None  # CUDA graphs

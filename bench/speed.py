@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 from bench import floor, zoo
 from bench.contenders import PYTORCH_PEERS, TENTERS, Workload
-from bench.worker import Worker, in_new_process, new_process
+from bench.worker import Worker, in_new_process, new_process, process_with_pytorch
 
 TOLERANCES = {"f32": 1e-4, "tf32": 5e-3, "f16": 5e-3, "bf16": 2e-2}
 SAMPLES_PER_TURN = 3
@@ -46,11 +46,17 @@ def heats_one_by_one(plan: Plan) -> Iterator[Heat]:
 
 
 def heats_side_by_side(plan: Plan) -> list[Heat]:
-    """Every export and every compilation starts as soon as it can. Timing waits for them all."""
+    """Every export and every compilation starts as soon as it can. Timing waits for them all.
+
+    Inductor and cuDNN choose kernels by timing them. So what Inductor does in that crowd only fills
+    its cache of code, and it starts again on a quiet GPU.
+    """
     start = time.perf_counter()
     early = [name for name in plan.names if name in PYTORCH_PEERS]
     late = [name for name in plan.names if name not in early]
     heats = [(work, [Worker(name, work) for name in early]) for work in plan.workloads]
+    tuners = [w for _, workers in heats for w in workers if w.name.startswith("inductor")]
+    understudies = {worker: process_with_pytorch() for worker in tuners}
     for model, path in zoo.onnx_files(plan.models, plan.workloads[0].pretrained, plan.exporter):
         print(f"{model} is exported, at {time.perf_counter() - start:.0f} s")
         for work, workers in heats:
@@ -58,6 +64,9 @@ def heats_side_by_side(plan: Plan) -> list[Heat]:
                 workers += [Worker(name, replace(work, path=path)) for name in late]
     wait([worker.answer for _, workers in heats for worker in workers])
     print(f"all are compiled, at {time.perf_counter() - start:.0f} s")
+    for worker, understudy in understudies.items():
+        worker.give_way_to(understudy)
+    print(f"the peers have tuned, one at a time, at {time.perf_counter() - start:.0f} s")
     return heats
 
 

@@ -6,6 +6,7 @@ network. Exports are kept in a folder and made once; only they need PyTorch.
 
 from __future__ import annotations
 
+import fcntl
 import multiprocessing
 import os
 import shutil
@@ -92,14 +93,19 @@ def onnx_file(name: str, pretrained: bool, exporter: Exporter | None = None) -> 
         return Path(hf_hub_download(*published))
     exporter = exporter or "dynamo"
     folder = model_folder() / f"{name}-{'pretrained' if pretrained else 'seeded'}-{exporter}"
-    if not folder.exists():
-        from bench.modules import export
+    if folder.exists():
+        return folder / "model.onnx"
+    from bench.modules import export
 
-        unfinished = folder.with_suffix(".unfinished")
-        shutil.rmtree(unfinished, ignore_errors=True)
-        unfinished.mkdir(parents=True)
-        export(name, pretrained, exporter, unfinished / "model.onnx")
-        unfinished.rename(folder)
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with folder.with_suffix(".lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)  # another process may be at it
+        if not folder.exists():
+            unfinished = folder.with_suffix(".unfinished")
+            shutil.rmtree(unfinished, ignore_errors=True)
+            unfinished.mkdir()
+            export(name, pretrained, exporter, unfinished / "model.onnx")
+            unfinished.rename(folder)
     return folder / "model.onnx"
 
 

@@ -67,6 +67,7 @@ typedef struct toolchain {
   const char *path;
   LIST(const char *) flags;
   const atomic_bool *cancel; /* once true, a compiler that can be stopped is; may be NULL */
+  void *shared;              /* the driver's own, for all the threads of one build */
 } toolchain;
 
 typedef enum memory_kind { MEMORY_DEVICE, MEMORY_HOST } memory_kind;

@@ -202,6 +202,58 @@ static void take_strips(nest *loops, sliding windows, const target *machine) {
   nest_bind(loops, windows.taps, TO_UNROLLED);
 }
 
+/* ---- Transpositions */
+
+/* A large read of a map that lies along another loop than the threads run along. */
+static const memory_access *find_crossing(const nest *loops, access_list accesses,
+                                          const loop *along, const expr **counter) {
+  enum { SHORTEST_SIDE = 16, MINOR_SHARE = 4 };
+  if (expr_estimate(along->extent) < SHORTEST_SIDE) return NULL;
+  double written = bytes_touched(loops, &accesses.items[0]);
+  FOR_EACH (read, accesses) {
+    if (read->is_write || !expr_uses(read->offset, along->counter) ||
+        bytes_touched(loops, read) * MINOR_SHARE < written)
+      continue;
+    FOR_EACH (next, loops->loops) {
+      const expr *stride = expr_stride(read->offset, next->counter);
+      if (next == along || !stride || !expr_is(stride, 1) ||
+          expr_estimate(next->extent) < SHORTEST_SIDE)
+        continue;
+      *counter = next->counter;
+      return read;
+    }
+  }
+  return NULL;
+}
+
+/* Binds the inner part of a loop. Returns the rest, and the loop itself if there is no such part.
+ */
+static const expr *bind_inner(nest *loops, const expr *counter, int64_t factor, mapping to) {
+  if (factor == 1) return counter;
+  split_loops parts = nest_split(loops, counter, factor);
+  nest_bind(loops, parts.inner, to);
+  nest_sink(loops, parts.inner);
+  return parts.outer;
+}
+
+/* A thread turns a square of whole pieces round in its registers. A warp's squares lie eight by
+ * four, so that it reads whole sectors and writes whole lines. Returns false for any other map. */
+static bool take_squares(nest *loops, access_list accesses, const loop *along, int lanes,
+                         const target *machine) {
+  enum { ALONG_THREADS = 8 };
+  const expr *written = along->counter, *across = NULL;
+  const memory_access *read = find_crossing(loops, accesses, along, &across);
+  if (!read) return false;
+  int64_t side = smaller(machine->access_bytes / read->bytes, MOST_UNROLLED);
+  side = common_divisor(side, expr_known_divisor(nest_find(loops, across)->extent));
+  across = bind_inner(loops, across, side, TO_UNROLLED);
+  written = bind_inner(loops, written, lanes, TO_VECTOR);
+  bind_inner(loops, across, BLOCK_THREADS / ALONG_THREADS, TO_THREAD);
+  bind_inner(loops, written, ALONG_THREADS, TO_THREAD);
+  nest_bind(loops, fuse_all(loops, false), TO_BLOCK);
+  return true;
+}
+
 plan plan_thread_nest(const kernel *of, const target *machine) {
   access_list accesses = kernel_accesses(of);
   plan made = {.generator = GENERATOR_NEST, .loops = coalesced_nest(of, &accesses)};
@@ -210,6 +262,7 @@ plan plan_thread_nest(const kernel *of, const target *machine) {
   const loop *along = find_contiguous_loop(of, loops, accesses);
   bool rows_are_contiguous = along && along->reduces;
   int lanes = along ? choose_lanes(loops, along, accesses, machine) : 1;
+  if (!of->anchor && along && take_squares(loops, accesses, along, lanes, machine)) return made;
   if (lanes == 1 && !of->anchor && along && along == &LAST(loops->loops) &&
       estimate_trips(loops, false) >= (int64_t)machine->processors * RESIDENT_THREADS) {
     /* Ragged rows are written as one, in whole vectors, and read lane by lane. */
@@ -221,8 +274,7 @@ plan plan_thread_nest(const kernel *of, const target *machine) {
   sliding windows = may_slide ? find_sliding(loops, accesses, along) : (sliding){0};
   if (windows.rows) lanes = (int)smaller(lanes, STRIP_LANES);
   if (along) nest_sink(loops, along->counter);
-  if (lanes > 1)
-    nest_bind(loops, nest_split(loops, LAST(loops->loops).counter, lanes).inner, TO_VECTOR);
+  if (along) bind_inner(loops, LAST(loops->loops).counter, lanes, TO_VECTOR);
 
   if (windows.rows) take_strips(loops, windows, machine);
   int64_t sharing = windows.rows ? 1 : threads_per_row(of, loops, rows_are_contiguous, machine);

@@ -55,7 +55,8 @@ cuda_result cuInit(unsigned flags) {
 }
 
 cuda_result cuDriverGetVersion(int *version) {
-  *version = 13000;
+  const char *older = getenv("CUDA_MOCK_DRIVER");
+  *version = older ? (int)strtol(older, NULL, 10) : 13000;
   return CUDA_OK;
 }
 

@@ -554,6 +554,17 @@ static void windows_that_overlap_are_taken_in_strips(arena *memory) {
   assert_planned(&run, "global bf16[n, 6, 13, 16]");
 }
 
+static void transpositions_go_square_by_square(arena *memory) {
+  trial *run = arena_copy(memory, (trial[]){start_trial(memory, PLAIN, 1)}, sizeof(trial));
+  add_output(run, operand(run, TN_BF16, DIMS(2, 72, 136), TRANSPOSED));
+  add_output(run, node_binary(ALU_ADD, operand(run, TN_F32, DIMS(N, 49, 20), TRANSPOSED),
+                              input(run, TN_F32, DIMS(N, 49, 20))));
+  check(run, 0);
+  assert_int_equal(count_planned(run, "normal 16: thread"), 2);
+  compile_copy(run, DEPTH_SOURCE, &run->listing);
+  assert_int_equal(count_planned(run, "= in0["), 4); /* only rows of 49 are read singly */
+}
+
 static void a_scatter_deals_its_places_out(arena *memory) {
   trial *run = arena_copy(memory, (trial[]){start_trial(memory, PLAIN, 2)}, sizeof(trial));
   for (int64_t width = 3; width <= 16; width += 13) {
@@ -598,6 +609,6 @@ TEST_MAIN(TEST(plain_arithmetic_takes_every_type), TEST(warps_take_operands_howe
           TEST(attention_runs_in_plain_arithmetic), TEST(parts_of_attention_share_their_scores),
           TEST(few_queries_split_their_keys), TEST(vectors_meet_weights_however_they_lie),
           TEST(products_of_a_vector_take_in_its_norm), TEST(a_few_queries_stream_their_keys),
-          TEST(windows_that_overlap_are_taken_in_strips), TEST(a_scatter_deals_its_places_out),
-          TEST(many_rows_are_added_in_parts),
+          TEST(windows_that_overlap_are_taken_in_strips), TEST(transpositions_go_square_by_square),
+          TEST(a_scatter_deals_its_places_out), TEST(many_rows_are_added_in_parts),
           TEST(a_product_of_halves_is_stored_once_for_its_readers))

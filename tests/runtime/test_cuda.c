@@ -198,8 +198,15 @@ static void missing_gpus_and_memory_are_explained(arena *memory) {
   find_mock();
   workbench *bench = on_gpu(memory);
   make_lookup(bench, 0);
-  assert_raises(run_large, execution_create(memory, workbench_load(bench)), TN_ERROR_MEMORY,
-                "out of cuda memory: the intermediate values need 3355443328 bytes");
+  execution *state = execution_create(memory, workbench_load(bench));
+  for (int run = 0; run < 2; run++) {
+    assert_raises(run_large, state, TN_ERROR_MEMORY,
+                  "out of cuda memory: the intermediate values need 3355443328 bytes");
+    assert_true(lookup_is_right(state, 9, 0, run) && lookup_is_right(state, 70, 0, run));
+  }
+  setenv("CUDA_MOCK_DRIVER", "11080", 1);
+  assert_raises(load, bench, TN_ERROR_DEVICE, "the NVIDIA driver is for CUDA 11, and cannot load");
+  unsetenv("CUDA_MOCK_DRIVER");
   bench->settings.arch = "sm_89";
   assert_raises(load, bench, TN_ERROR_DEVICE, "cannot run sm_89 code");
   bench->settings.arch = "";

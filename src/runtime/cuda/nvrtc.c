@@ -1,9 +1,14 @@
 /* Compiles CUDA source to a cubin with NVRTC. The library is a hundred megabytes, so it is looked
  * for as a file, and loaded only when the cache lacks something. */
 #include <dlfcn.h>
+#include <fcntl.h>
 #include <link.h>
+#include <pthread.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
+#include <sys/sendfile.h>
 #include <unistd.h>
 
 #include "runtime/cuda/cuda.h"
@@ -81,18 +86,92 @@ static const char *find_library(arena *memory, int newest) {
   return path;
 }
 
+/* A driver cannot load what a later major version compiled. */
+static const char *find_usable_library(arena *memory) {
+  int supported = cuda_major_version();
+  int newest = supported ? (int)smaller(supported, NEWEST_VERSION) : NEWEST_VERSION;
+  const char *path = find_library(memory, newest);
+  if (path) return path;
+  const char *later = find_library(memory, NEWEST_VERSION);
+  if (later || newest < OLDEST_VERSION) {
+    raise_error(TN_ERROR_DEVICE,
+                "the NVIDIA driver is for CUDA %d, and cannot load what %s compiles; update the "
+                "driver%s",
+                supported, later ? later : "a supported NVRTC",
+                newest < OLDEST_VERSION ? "" : ", or install the NVRTC of its version");
+  }
+  raise_error(TN_ERROR_COMPILER,
+              "no CUDA compiler: libnvrtc.so.%d was not found. Install the CUDA toolkit, or "
+              "point CUDA_HOME or LD_LIBRARY_PATH to it",
+              newest);
+}
+
+/* ---- NVRTC parses one program at a time, which is a tenth of its work, and so cannot keep many
+ * threads busy. For a long build it is loaded again, from copies in memory that go with the build.
+ */
+
+enum { MOST_COPIES = 3, THREADS_PER_COPY = 4, LONG_SOURCE_BYTES = 32 << 10 };
+
+typedef struct library_copy {
+  pthread_mutex_t lock;
+  bool was_tried;
+  int file;
+  void *library; /* NULL if it could not be made */
+} library_copy;
+
+typedef struct library_copies {
+  atomic_uint taken;
+  library_copy items[MOST_COPIES];
+} library_copies;
+
+static void release_copy(void *object) {
+  library_copy *copy = object;
+  if (copy->library) dlclose(copy->library);
+  if (copy->file >= 0) close(copy->file);
+  pthread_mutex_destroy(&copy->lock);
+}
+
+static library_copies *prepare_copies(arena *memory) {
+  library_copies *copies = NEW(memory, library_copies);
+  for (int i = 0; i < MOST_COPIES; i++) {
+    copies->items[i] = (library_copy){PTHREAD_MUTEX_INITIALIZER, .file = -1};
+    arena_defer(memory, release_copy, &copies->items[i]);
+  }
+  return copies;
+}
+
+/* The file stays open, since the dynamic linker knows a library by its path. */
+static void make_copy(library_copy *copy, const char *path) {
+  int original = open(path, O_RDONLY | O_CLOEXEC);
+  if (original < 0) return;
+  copy->file = memfd_create("nvrtc", MFD_CLOEXEC);
+  ssize_t sent = 1;
+  while (sent > 0) sent = copy->file < 0 ? -1 : sendfile(copy->file, original, NULL, INT32_MAX);
+  close(original);
+  char name[32];
+  snprintf(name, sizeof name, "/proc/self/fd/%d", copy->file);
+  if (sent == 0) copy->library = dlopen(name, RTLD_NOW | RTLD_LOCAL);
+}
+
+/* Returns NULL for the library itself. */
+static void *choose_copy(const toolchain *tools, const char *source) {
+  library_copies *copies = tools->shared;
+  unsigned count = (unsigned)clamp(build_parallelism() / THREADS_PER_COPY, 1, MOST_COPIES + 1);
+  unsigned number = strlen(source) < LONG_SOURCE_BYTES ? 0 : copies->taken++ % count;
+  if (number == 0) return NULL;
+  library_copy *copy = &copies->items[number - 1];
+  pthread_mutex_lock(&copy->lock);
+  if (!copy->was_tried) make_copy(copy, tools->path);
+  copy->was_tried = true;
+  pthread_mutex_unlock(&copy->lock);
+  return copy->library;
+}
+
+/* ---- Compiling */
+
 toolchain cuda_find_toolchain(arena *memory, const options *settings, const target *machine) {
   (void)settings;
-  /* A driver cannot load what a later major version compiled. */
-  int supported = cuda_major_version();
-  int newest = supported ? (int)clamp(supported, OLDEST_VERSION, NEWEST_VERSION) : NEWEST_VERSION;
-  toolchain tools = {.path = find_library(memory, newest)};
-  if (!tools.path) {
-    raise_error(TN_ERROR_COMPILER,
-                "no CUDA compiler: libnvrtc.so.%d was not found. Install the CUDA toolkit, or "
-                "point CUDA_HOME or LD_LIBRARY_PATH to it",
-                newest);
-  }
+  toolchain tools = {.path = find_usable_library(memory), .shared = prepare_copies(memory)};
   PUSH(memory, tools.flags, "-std=c++17");
   PUSH(memory, tools.flags, format_string(memory, "--gpu-architecture=%s", machine->architecture));
   PUSH(memory, tools.flags, "--disable-warnings");
@@ -126,8 +205,8 @@ static void destroy_program(void *state) {
   if (compiler->program) compiler->nvrtcDestroyProgram(&compiler->program);
 }
 
-static nvrtc *load(arena *memory, const char *path) {
-  void *library = open_library(path);
+static nvrtc *load(arena *memory, const char *path, void *copy) {
+  void *library = copy ? copy : open_library(path);
   if (!library) raise_error(TN_ERROR_COMPILER, "cannot load NVRTC: %s", dlerror());
   nvrtc *compiler = NEW(memory, nvrtc);
 #define X(name, result, parameters) \
@@ -150,7 +229,7 @@ static _Noreturn void raise_failure(arena *memory, const nvrtc *compiler, int re
 
 binary cuda_compile(arena *memory, const toolchain *tools, const char *source) {
   arena *scratch = arena_create_child(memory);
-  nvrtc *compiler = load(scratch, tools->path);
+  nvrtc *compiler = load(scratch, tools->path, choose_copy(tools, source));
   check(compiler,
         compiler->nvrtcCreateProgram(&compiler->program, source, "kernels.cu", 0, NULL, NULL));
   int result =
