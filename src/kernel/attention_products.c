@@ -24,7 +24,8 @@ static void score_by_warps(const attention_job *job, const shared_tile *lefts,
 }
 
 /* Rounded in pairs, the sums of one product are the left fragments of the next. */
-static value **round_shares(const attention_job *job, value **shares) {
+value **round_shares(const attention_job *job, value **shares) {
+  if (job->shares.memory) return shares;
   bool is_bf16 = job->keys.source.value->dtype == TN_BF16;
   custom_call pack = {is_bf16 ? INTRINSIC_PACK_BF16 : INTRINSIC_PACK_F16, 0};
   value **pairs = NEW_ARRAY(job->b->memory, value *, score_count(job) / 2);
@@ -36,9 +37,8 @@ static value **round_shares(const attention_job *job, value **shares) {
 }
 
 static void sum_by_warps(const attention_job *job, const weighted_sums *to, const expr *stage,
-                         value **shares) {
+                         value **pairs) {
   builder *b = job->b;
-  value **pairs = round_shares(job, shares);
   for (int64_t key = 0; key < job->keys.rows; key += SQUARE) {
     for (int64_t column = 0; column < to->strips.columns; column += SQUARE) {
       value *right =
@@ -58,21 +58,21 @@ static void score_by_warpgroup(const attention_job *job, const shared_tile *left
   const expr *first_row =
       expr_times(expr_over(job->own.strips.first_row, WARPGROUP_ROWS), WARPGROUP_ROWS);
   matrix_step step = {WARPGROUP_ROWS,  (int)job->keys.rows, SQUARE, job->keys.source.value->dtype,
-                      place_of(lefts), place_of(rights)};
+                      place_of(lefts), place_of(rights),    true};
   for (int64_t depth = 0; depth < job->keys.depth; depth += SQUARE) {
-    value *left = describe_slice(b, lefts, zero, first_row, depth);
+    value *left = describe_slice(b, lefts, job->query_stage, first_row, depth);
     multiply_slices(b, step, scores, left, describe_slice(b, rights, stage, zero, depth));
+    step.replaces = false;
   }
   build_effect(b, INTRINSIC_COMMIT_MATRICES, 0, NULL, 0);
 }
 
 static void sum_by_warpgroup(const attention_job *job, const weighted_sums *to, const expr *stage,
-                             value **shares) {
+                             value **pairs) {
   builder *b = job->b;
-  matrix_step step = {WARPGROUP_ROWS, (int)to->strips.columns,
-                      SQUARE,         job->keys.source.value->dtype,
-                      IN_REGISTERS,   place_of(&to->values)};
-  value **pairs = round_shares(job, shares);
+  matrix_step step = {
+      WARPGROUP_ROWS, (int)to->strips.columns, SQUARE, job->keys.source.value->dtype,
+      IN_REGISTERS,   place_of(&to->values),   false};
   int count = step.columns / 2;
   value **read = NEW_ARRAY(b->memory, value *, count + score_count(job) / 2);
   for (int i = 0; i < count + score_count(job) / 2; i++)
@@ -147,13 +147,6 @@ static int64_t rows_per_step(const attention_job *job) {
   return job->e->plan->axes[ROWS].vector;
 }
 
-value **create_scores(const attention_job *job, int64_t count) {
-  value **scores = create_sums(job->b, count);
-  if (rows_per_step(job) == WARPGROUP_ROWS)
-    build_effect(job->b, INTRINSIC_BEGIN_MATRICES, 0, scores, (int)count);
-  return scores;
-}
-
 void start_scores(const attention_job *job, const shared_tile *lefts, const shared_tile *rights,
                   const expr *stage, value **scores) {
   (rows_per_step(job) == WARPGROUP_ROWS ? score_by_warpgroup
@@ -162,10 +155,10 @@ void start_scores(const attention_job *job, const shared_tile *lefts, const shar
 }
 
 void start_sums(const attention_job *job, const weighted_sums *to, const expr *stage,
-                value **shares) {
+                value **rounded) {
   (rows_per_step(job) == WARPGROUP_ROWS ? sum_by_warpgroup
    : rows_per_step(job) == WARP_ROWS    ? sum_by_warps
-                                        : sum_plainly)(job, to, stage, shares);
+                                        : sum_plainly)(job, to, stage, rounded);
 }
 
 void await_product(const attention_job *job, value **sums, int64_t count, int later) {

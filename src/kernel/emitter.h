@@ -40,6 +40,9 @@ void emitter_give(emitter *e, const node *x, value *result);
 /* Computes and stores one of the group's writes, at a point of its space. */
 void write_one(emitter *e, int write, const position *point, const expr *guard);
 
+/* What that write would store. */
+value *evaluate_write(emitter *e, int write, const position *point, const expr *guard);
+
 /* Gives the anchor's result at a point, and does every write there. */
 void write_results(emitter *e, value *result, const position *point, const expr *guard);
 

@@ -30,12 +30,18 @@ static const expr *is_streamed(const emitter *e, const binding *write) {
                                     -STREAMED_BYTES / dtype_bytes(write->value->dtype)));
 }
 
+value *evaluate_write(emitter *e, int write, const position *point, const expr *guard) {
+  const binding *target = &e->group->writes.items[write];
+  position at = position_substitute(&target->at, &e->group->counters, point);
+  return to_memory(e->b, evaluate(e, target->value, &at, guard), target->value->dtype);
+}
+
 static void write_one_if(emitter *e, int write, const position *point, const expr *guard,
                          const expr *is_stored) {
   builder *b = e->b;
   const binding *target = &e->group->writes.items[write];
   position at = position_substitute(&target->at, &e->group->counters, point);
-  value *result = to_memory(b, evaluate(e, target->value, &at, guard), target->value->dtype);
+  value *result = evaluate_write(e, write, point, guard);
   const expr *index = buffer_offset(target->buffer, &at);
   guard = expr_both(guard, is_stored);
   const expr *streams = is_streamed(e, target);
@@ -220,7 +226,9 @@ lowered_kernel *generate_kernel(arena *memory, const kernel *group, const plan *
   if (starts_early(e.b)) build_effect(e.b, INTRINSIC_ADMIT_NEXT, 0, NULL, 0);
   bool is_vector = chosen->generator == GENERATOR_VECTOR_CONTRACTION ||
                    chosen->generator == GENERATOR_VECTOR_ATTENTION;
-  if (chosen->generator != GENERATOR_WARPGROUP_CONTRACTION && !is_vector) await_earlier_kernels(&e);
+  bool has_roles = chosen->generator == GENERATOR_WARPGROUP_CONTRACTION ||
+                   chosen->generator == GENERATOR_WARPGROUP_ATTENTION;
+  if (!has_roles && !is_vector) await_earlier_kernels(&e);
   generators[chosen->generator](&e);
   return builder_finish(e.b);
 }

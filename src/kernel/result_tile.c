@@ -2,8 +2,10 @@
 
 /* ---- Sharing out */
 
+/* Blocks that share their right tiles count as one. */
 static const expr *tiles_along(const plan *of, int axis) {
-  return expr_ceil_over(of->axes[axis].extent, of->axes[axis].block);
+  return expr_ceil_over(of->axes[axis].extent,
+                        of->axes[axis].block * (axis == ROWS ? of->sharers : 1));
 }
 
 const expr *count_tiles(const plan *of) {
@@ -19,22 +21,24 @@ static const expr *count_steps(const plan *of) {
 const expr *launch_workers(emitter *e, const expr *workers, depth_share *share) {
   builder *b = e->b;
   int split = e->plan->split;
-  const expr *index = build_block_index(b, expr_times(workers, split));
+  int cluster = split * e->plan->sharers;
+  const expr *index = build_block_index(b, expr_times(workers, cluster));
   const expr *steps = count_steps(e->plan);
-  b->code->order.cluster = split;
-  share->rank = build_peel(b, "rank", &index, build_number(b, split));
-  share->first_step = expr_over(expr_mul(share->rank, steps), split);
-  const expr *end = expr_over(expr_mul(expr_plus(share->rank, 1), steps), split);
+  b->code->order.cluster = cluster;
+  share->rank = build_peel(b, "rank", &index, build_number(b, cluster));
+  const expr *part = expr_modulo(share->rank, split);
+  share->first_step = expr_over(expr_mul(part, steps), split);
+  const expr *end = expr_over(expr_mul(expr_plus(part, 1), steps), split);
   share->steps = expr_at_least(expr_sub(end, share->first_step), 1);
   return index;
 }
 
 /* Tiles that run side by side share a few rows of tiles. Where the right operand is too large for
  * the cache they go down bands of rows instead, so that they share columns too. */
-corner place_tile(emitter *e, const expr *number) {
-  enum { BAND = 16 };
+corner place_tile(emitter *e, const expr *number, const depth_share *share) {
   builder *b = e->b;
   const plan *chosen = e->plan;
+  int64_t band = 16 / chosen->sharers;
   const expr *rows = tiles_along(chosen, ROWS);
   const expr *columns = tiles_along(chosen, COLUMNS);
   const expr *area = expr_mul(rows, columns);
@@ -43,13 +47,14 @@ corner place_tile(emitter *e, const expr *number) {
   const expr *row = expr_div(within, columns);
   const expr *column = expr_mod(within, columns);
   if (chosen->columns_outermost) {
-    const expr *top = expr_times(expr_over(row, BAND), BAND);
-    const expr *height = expr_at_least(expr_at_most(expr_sub(rows, top), BAND), 1);
-    const expr *rest = expr_mod(within, expr_times(columns, BAND));
+    const expr *top = expr_times(expr_over(row, band), band);
+    const expr *height = expr_at_least(expr_at_most(expr_sub(rows, top), band), 1);
+    const expr *rest = expr_mod(within, expr_times(columns, band));
     row = expr_add(top, expr_mod(rest, height));
     column = expr_div(rest, height);
   }
   row = build_let(b, "row_tile", row, rows);
+  row = expr_tiled(row, chosen->sharers, expr_modulo(share->rank, chosen->sharers));
   column = build_let(b, "column_tile", column, columns);
   return (corner){build_let(b, "batch", expr_div(number, area), chosen->axes[BATCH].extent),
                   expr_times(row, chosen->axes[ROWS].block),
@@ -84,7 +89,7 @@ void prepare_cluster(emitter *e, const expr *thread, depth_share *share) {
 }
 
 result_tile take_only_tile(emitter *e, crew workers, depth_share *share) {
-  corner first = place_tile(e, launch_workers(e, count_tiles(e->plan), share));
+  corner first = place_tile(e, launch_workers(e, count_tiles(e->plan), share), share);
   if (e->plan->split > 1) prepare_cluster(e, workers.member, share);
   return (result_tile){e, first, .workers = workers, .share = share};
 }
@@ -101,6 +106,7 @@ value **create_sums(builder *b, int64_t count) {
 /* A store must fill whole sectors of 32 bytes, so a thread holds no more neighbours than make one.
  */
 static int neighbours_held(const result_tile *tile) {
+  if (tile->e->plan->keeps_pairs) return 2;
   bool is_wide = false;
   FOR_EACH (write, tile->e->group->writes) {
     bool is_column = node_rank(write->value) > 0 && expr_is(node_dim(write->value, -1), 1);
@@ -143,6 +149,7 @@ static void exchange_pairs(builder *b, const sum_strips *strips, int64_t bit) {
 
 /* The first exchange leaves a thread four neighbours, and both, like interleaving, leave eight. */
 void arrange_strips(const result_tile *tile, const sum_strips *strips, bool are_interleaved) {
+  if (tile->e->plan->keeps_pairs) return;
   if (!are_interleaved) exchange_pairs(tile->e->b, strips, 1);
   if (are_interleaved == (neighbours_held(tile) == 4)) exchange_pairs(tile->e->b, strips, 2);
 }
@@ -245,17 +252,46 @@ static const expr *opaque_condition(builder *b) {
   return expr_plus(build_let_value(b, "one", one, build_number(b, 2)), -1);
 }
 
-/* The registers of each finished vector make room for the loads of more. */
-void finish_results(result_tile *tile) {
+static void finish_vector(const result_tile *tile, const outgoing_vector *next) {
   emitter *e = tile->e;
-  builder_use_lane(e->b, tile->lane);
-  if (tile->e->plan->split > 1) add_up_cluster(tile);
-  for (int i = 0; i < tile->outgoing.count; i++) {
-    const outgoing_vector *next = &tile->outgoing.items[i];
-    read_up_to(tile, (int)larger(e->plan->lookahead / e->b->lanes, 2) + 2 * i);
-    if (e->group->companion) emitter_give(e, e->group->companion, next->within.beside);
+  /* Copies can be rounded in pairs. Where sums are rounded singly, ptxas runs the matrix steps one
+   * at a time. */
+  value *sums = build_snapshot(e->b, next->within.sums);
+  if (e->group->companion)
+    emitter_give(e, e->group->companion, build_snapshot(e->b, next->within.beside));
+  if (!e->plan->panel_columns) {
+    write_results_if(e, sums, &next->point, next->guard, next->is_stored);
+    return;
+  }
+  emitter_give(e, e->group->anchor, sums);
+  put_in_panel(tile, &next->within, evaluate_write(e, 0, &next->point, next->guard));
+}
+
+/* The registers of each finished vector make room for the loads of more. */
+static void finish_vectors(result_tile *tile, int first, int end) {
+  emitter *e = tile->e;
+  int run = e->plan->keeps_pairs ? 2 : 1;
+  for (int i = first; i < end; i += run) {
+    read_up_to(tile, (int)larger(e->plan->lookahead / e->b->lanes, 2 * (int64_t)run) + 2 * i);
     build_if(e->b, e->plan->is_paced ? opaque_condition(e->b) : NULL);
-    write_results_if(e, next->within.sums, &next->point, next->guard, next->is_stored);
+    for (int j = i; j < smaller(i + run, end); j++) finish_vector(tile, &tile->outgoing.items[j]);
     build_end(e->b);
+  }
+}
+
+void finish_results(result_tile *tile) {
+  const plan *chosen = tile->e->plan;
+  builder_use_lane(tile->e->b, tile->lane);
+  if (chosen->split > 1) add_up_cluster(tile);
+  if (!chosen->panel_columns) {
+    finish_vectors(tile, 0, tile->outgoing.count);
+    return;
+  }
+  int per_panel =
+      (int)((int64_t)tile->outgoing.count * chosen->panel_columns / chosen->axes[COLUMNS].block);
+  for (int panel = 0; panel * per_panel < tile->outgoing.count; panel++) {
+    open_panel(tile, (int64_t)panel * chosen->panel_columns);
+    finish_vectors(tile, panel * per_panel, (panel + 1) * per_panel);
+    close_panel(tile, (int64_t)panel * chosen->panel_columns);
   }
 }

@@ -10,7 +10,7 @@
 /* The part of the depth that a block takes. Where the plan splits it, the blocks of a cluster have
  * one part each. */
 typedef struct depth_share {
-  const expr *rank;
+  const expr *rank;               /* in its cluster, whichever way that shares the work */
   const expr *first_step, *steps; /* there is at least one */
   scratch partials;               /* where this block is sent sums */
   value *gate;                    /* which opens when it has them all */
@@ -27,8 +27,8 @@ void prepare_cluster(emitter *e, const expr *thread, depth_share *share);
 /* The same for blocks that may be sent `count` numbers, whatever those are. */
 void expect_partials(emitter *e, const expr *thread, depth_share *share, int64_t count);
 
-/* The corner of the tile with this number. */
-corner place_tile(emitter *e, const expr *number);
+/* The corner of this block's tile, among those with this number. */
+corner place_tile(emitter *e, const expr *number, const depth_share *share);
 
 /* Where one operand's tile begins, for a tile of the result and one of the share's steps. */
 corner operand_corner(emitter *e, int input, corner tile, const depth_share *share,
@@ -43,12 +43,21 @@ typedef struct result_vector {
   value *beside; /* of the group's companion, if it has one */
 } result_vector;
 
+/* The way out for a result that leaves through a tensor map. Each warp has panels of its own. */
+typedef struct outlet {
+  scratch panels;
+  sheet lie;
+  value *map;                   /* NULL if threads store their results themselves */
+  const expr *warp, *first_row; /* among the consumers; and its place in a tile */
+} outlet;
+
 typedef struct result_tile {
   emitter *e;
   corner first;
   LIST(result_vector) held;
   crew workers;
   const depth_share *share; /* NULL for attention */
+  const outlet *out;        /* may be NULL */
   /* The rest is this file's own. */
   LIST(struct outgoing_vector) outgoing;
   const expr *lane;
@@ -77,5 +86,12 @@ void arrange_strips(const result_tile *tile, const sum_strips *strips, bool are_
 /* Comes once all vectors are held, and before the sums are made: it starts the group's loads. */
 void begin_results(result_tile *tile);
 void finish_results(result_tile *tile);
+
+/* ---- boxes.c. A panel is named by its first column in the tile, and closing it sends it out. */
+
+outlet declare_outlet(emitter *e);
+void open_panel(const result_tile *tile, int64_t column);
+void put_in_panel(const result_tile *tile, const result_vector *within, value *result);
+void close_panel(const result_tile *tile, int64_t column);
 
 #endif

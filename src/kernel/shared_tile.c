@@ -9,15 +9,18 @@ static int64_t piece_length(const shared_tile *of) {
 shared_tile declare_tile(emitter *e, const char *name, int input, int row_axis, int depth_axis) {
   staging how = e->plan->operands[input];
   bool gives_result_columns = input == (e->group->anchor->op == OP_CONTRACT ? 1 : VALUES);
-  return (shared_tile){declare_scratch(e, name),
-                       how,
-                       operand_matrix(e->group->anchor, input),
-                       e->plan->axes[row_axis].block,
-                       e->plan->axes[depth_axis].block,
-                       gives_result_columns && !how.is_transposed};
+  shared_tile made = {
+      declare_scratch(e, name),
+      how,
+      operand_matrix(e->group->anchor, input),
+      e->plan->axes[row_axis].block,
+      e->plan->axes[depth_axis].block,
+      .is_interleaved = gives_result_columns && !how.is_transposed && how.fill != FILL_MAPPED};
+  if (how.fill == FILL_MAPPED) map_tile(e, &made, input == 1 && e->plan->sharers > 1 ? 2 : 1);
+  return made;
 }
 
-static const expr *swizzle(builder *b, const expr *piece, const expr *line) {
+const expr *swizzle(builder *b, const expr *piece, const expr *line) {
   value *place = build_binary(b, ALU_XOR, build_index(b, expr_modulo(piece, LINE_PIECES), TN_I32),
                               build_index(b, expr_modulo(line, 8), TN_I32));
   return build_let_value(b, "place", place, build_number(b, LINE_PIECES));
@@ -162,8 +165,8 @@ value *load_fragments(builder *b, const shared_tile *from, const expr *stage, co
 
 void multiply_fragments(builder *b, tn_dtype operands, value *const *sums, value *left,
                         value *right) {
-  matrix_step step = {16,           8,           2 * PIECE_BYTES / dtype_bytes(operands), operands,
-                      IN_REGISTERS, IN_REGISTERS};
+  matrix_step step = {
+      16, 8, 2 * PIECE_BYTES / dtype_bytes(operands), operands, IN_REGISTERS, IN_REGISTERS, false};
   for (int half = 0; half < 2; half++) {
     value *all[10];
     for (int i = 0; i < 4; i++) {
@@ -214,23 +217,13 @@ void multiply_slices(builder *b, matrix_step step, value *const *sums, value *le
 /* ---- Rings. One barrier a turn does both jobs: the oldest stage has arrived, and the one that was
  * used last turn is free. */
 
-/* Plain stores must be published to a warpgroup's matrix steps. Awaited copies need not be. */
-static bool computes_a_tile(const emitter *e) {
-  for (int input = 0; input < e->group->anchor->input_count; input++) {
-    bool is_tiled = input <= VALUES || input == SLOPE_LEFT || input == SLOPE_RIGHT;
-    if (is_tiled && e->plan->operands[input].fill == FILL_COMPUTED) return true;
-  }
-  return false;
-}
-
 ring_turn open_ring(emitter *e, const expr *steps, stage_filler *fill, void *state) {
   builder *b = e->b;
   int lead = e->plan->stages - 1;
   bool has_copies = b->code->machine->features & HAS_WARP_MATRIX;
   const expr *turn = build_unrolled_range(b, "turn", expr_plus(steps, lead), 1);
   if (has_copies) build_effect(b, INTRINSIC_AWAIT_COPIES, lead - 1, NULL, 0);
-  if (e->plan->axes[ROWS].vector == WARPGROUP_ROWS && computes_a_tile(e))
-    build_effect(b, INTRINSIC_PUBLISH, 0, NULL, 0);
+  if (e->plan->axes[ROWS].vector == WARPGROUP_ROWS) build_effect(b, INTRINSIC_PUBLISH, 0, NULL, 0);
   build_sync(b, SYNC_BARRIER, SCOPE_BLOCK);
   build_if(b, expr_less(turn, steps));
   fill(state, build_let(b, "ahead", turn, steps), expr_modulo(turn, lead + 1));

@@ -7,7 +7,7 @@
 #define TENTER_KERNEL_SHARED_TILE_H
 
 #include "kernel/emitter.h"
-#include "schedule/matrix.h"
+#include "schedule/sheets.h"
 
 typedef struct shared_tile {
   scratch ring; /* a row for each stage */
@@ -15,6 +15,10 @@ typedef struct shared_tile {
   matrix source;
   int64_t rows, depth;
   bool is_interleaved; /* its rows are, as the columns of packed tiles are */
+  /* If it is mapped: */
+  sheet lie;
+  value *map;
+  int blocks; /* that fetch it together */
 } shared_tile;
 
 /* A place in a batch of matrices. */
@@ -31,6 +35,9 @@ typedef struct crew {
 /* For one of the anchor's inputs, with the block sizes of two of the plan's axes. */
 shared_tile declare_tile(emitter *e, const char *name, int input, int row_axis, int depth_axis);
 
+/* The place of a piece in its line. */
+const expr *swizzle(builder *b, const expr *piece, const expr *line);
+
 /* Of the piece that begins at this row and depth. */
 const expr *tile_offset(builder *b, const shared_tile *in, const expr *stage, const expr *row,
                         const expr *depth);
@@ -44,6 +51,17 @@ void fetch_piece(emitter *e, const matrix *source, corner first, bool only_settl
 
 /* Starts to fill one stage from the source, with zeros beyond its edges. */
 void fill_tile(emitter *e, const shared_tile *tile, const expr *stage, corner first, crew workers);
+
+/* boxes.c: gives a tile its map; and says how many bytes fetching it brings, or 0 if it has none.
+ */
+void map_tile(emitter *e, shared_tile *tile, int blocks);
+int64_t mapped_bytes(const shared_tile *tile);
+
+/* A whole warp issues these. The gate must expect the bytes. `rank` matters if blocks share them.
+ */
+void prefetch_map(builder *b, const shared_tile *tile);
+void fetch_boxes(builder *b, const shared_tile *tile, const expr *stage, corner first, value *gate,
+                 const expr *rank);
 
 /* Where a packed tile lies in global memory, and how many of its rows exist there. */
 typedef struct packed_run {

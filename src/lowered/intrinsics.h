@@ -10,6 +10,7 @@
   WARP_INTRINSICS(X)                                                                \
   WARP_MATRIX_INTRINSICS(X)                                                         \
   WARPGROUP_INTRINSICS(X)                                                           \
+  MAP_INTRINSICS(X)                                                                 \
   X(ATOMIC_ADD, "atomic_add") /* address, f32, f64 or u32: what was there */
 
 /* With HAS_AVX2, on whole registers. */
@@ -46,9 +47,10 @@
   X(EXPECT_BYTES, "expect_bytes")               /* gate, bytes: also an arrival */              \
   X(BULK_COPY, "bulk_copy")                     /* to, from, bytes, gate: which expects them */ \
   X(ARRIVE, "arrive")                           /* gate */                                      \
+  X(ARRIVE_IN, "arrive_in")                     /* gate, rank: at that block's */               \
   X(ARRIVE_AFTER_COPIES, "arrive_after_copies") /* gate: once this thread's are done */         \
   X(AWAIT_GATE, "await_gate")                   /* gate, the present or the previous phase */   \
-  X(PUBLISH, "publish")                         /* shows shared memory to matrix steps */       \
+  X(PUBLISH, "publish")                         /* shows shared memory to steps and maps */     \
   X(DESCRIBE_SWIZZLED, "describe_swizzled")     /* address, pieces to add; a box has K */       \
   X(DESCRIBE_PACKED, "describe_packed")         /* address, pieces to add */                    \
   X(BEGIN_MATRICES, "begin_matrices")           /* the registers that a batch of steps reads */ \
@@ -61,6 +63,18 @@
   X(SEND, "send")                       /* address, gate, rank, four f32: to that block */      \
   X(ADMIT_NEXT, "admit_next")           /* lets the next kernel start */                        \
   X(AWAIT_PREVIOUS, "await_previous")   /* until all earlier kernels have ended */
+
+/* Likewise. A whole warp issues these, and they happen once. A box is named by its map, column,
+ * line and sheet. What is spread lands in both blocks of a cluster of two, and counts at both
+ * gates. */
+#define MAP_INTRINSICS(X)                                                                    \
+  X(PREFETCH_MAP, "prefetch_map")   /* map */                                                \
+  X(FETCH_BOX, "fetch_box")         /* to, gate, box */                                      \
+  X(SPREAD_BOX, "spread_box")       /* to, gate, box */                                      \
+  X(SPREAD_BYTES, "spread_bytes")   /* to, from, bytes, gate: which expects twice as many */ \
+  X(STORE_BOX, "store_box")         /* from, box */                                          \
+  X(COMMIT_STORES, "commit_stores") /* makes a batch of them */                              \
+  X(AWAIT_STORES, "await_stores")   /* until at most K batches still read shared memory */
 
 typedef enum intrinsic {
 #define X(id, name) INTRINSIC_##id,

@@ -73,6 +73,7 @@ typedef struct matrix_step {
   int rows, columns, depth;
   tn_dtype operands; /* f32 stands for tf32 */
   matrix_place left, right;
+  bool replaces; /* a warpgroup's step can ignore what the accumulators held */
 } matrix_step;
 
 typedef struct memory_attributes {

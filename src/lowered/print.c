@@ -31,7 +31,8 @@ static void print_mnemonic(text *out, const instruction *at) {
     text_print(out, ".%dx%dx%d.%s", step.rows, step.columns, step.depth,
                tn_dtype_name(step.operands));
     static const char *const places[] = {"held", "along", "across"};
-    text_print(out, ".%s.%s", places[step.left], places[step.right]);
+    text_print(out, ".%s.%s%s", places[step.left], places[step.right],
+               step.replaces ? ".replacing" : "");
   }
   for (int lane = 0; at->opcode == INSTR_SHUFFLE && lane < at->type.lanes; lane++) {
     text_print(out, ".%d", at->as.picks[lane]);

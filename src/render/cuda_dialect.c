@@ -70,6 +70,28 @@
 #define GLOBAL(address) "\"l\"(" address ")"
 #define SHARED(address) WORD("shared_offset(" address ")")
 
+/* A box of a map comes first among the operands. */
+#define BOX_PARAMETERS "const tensor_map &map, i32 column, i32 line, i32 sheet"
+#define BOX_INPUTS GLOBAL("&map") ", " WORD("column") ", " WORD("line") ", " WORD("sheet")
+#define BOX "[%0, {%1, %2, %3}]"
+#define INTO_SHARED ".shared::cluster.global.mbarrier::complete_tx::bytes"
+#define FETCH_BOX(name, modifier, blocks)                                                          \
+  EFFECT(                                                                                          \
+      name, "void *to, u64 *gate, " BOX_PARAMETERS,                                                \
+      ONCE("@one cp.async.bulk.tensor.3d" INTO_SHARED modifier " [%4], " BOX ", [%5]" blocks ";"), \
+      BOX_INPUTS ", " SHARED("to") ", " SHARED("gate"))
+#define BULK_COPY(name, expected, modifier, blocks)                                       \
+  EFFECT(                                                                                 \
+      name, "void *to, const void *from, u32 bytes, u64 *gate",                           \
+      ONCE("@one mbarrier.arrive.expect_tx.shared::cta.b64 _, [%3], %4; "                 \
+           "@one cp.async.bulk" INTO_SHARED modifier " [%0], [%1], %2, [%3]" blocks ";"), \
+      SHARED("to") ", " GLOBAL("from") ", " WORD("bytes") ", " SHARED("gate") ", " WORD(expected))
+
+#define WARPGROUP_STEP(places, flags)                           \
+  {"matrix_m64_" places, flags, .compose = warpgroup_matrix}, { \
+    "product_m64_" places, flags, .compose = warpgroup_product  \
+  }
+
 /* ---- Helpers whose text depends on more than placeholders can say */
 
 static const char *matrix_type(tn_dtype dtype) {
@@ -103,26 +125,36 @@ static const char *warp_matrix(arena *memory, const char *layouts, tn_dtype dtyp
 }
 
 /* `flags` has one entry for each operand that is described; with only one, the left is held. */
-static const char *warpgroup_matrix(arena *memory, const char *flags, tn_dtype dtype, int columns) {
+static const char *warpgroup_step(arena *memory, const char *flags, tn_dtype dtype, int columns,
+                                  bool adds) {
   int n = columns / 2;
   bool is_held = strlen(flags) == strlen(", 0");
   const char *left =
       is_held ? format_string(memory, "{%%%d, %%%d, %%%d, %%%d}", n + 1, n + 2, n + 3, n + 4)
               : format_string(memory, "%%%d", n + 1);
-  return format_string(memory,
-                       DEVICE
-                       "void $N(%s, %s, u64 right) {\n"
-                       "  asm volatile(\"wgmma.mma_async.sync.aligned.m64n$Kk%d.f32.%s.%s \"\n"
-                       "      \"{%s}, %s, %%%d, 1, 1, 1%s;\"\n"
-                       "      : %s\n"
-                       "      : \"l\"(right), %s);\n"
-                       "}\n",
-                       numbered_list(memory, "f32 &d", "", n),
-                       is_held ? numbered_list(memory, "u32 x", "", 4) : "u64 left",
-                       matrix_depth(dtype), matrix_type(dtype), matrix_type(dtype),
-                       numbered_list(memory, "%", "", n), left, n, dtype == TN_F32 ? "" : flags,
-                       numbered_list(memory, "\"+f\"(d", ")", n),
-                       is_held ? numbered_list(memory, "\"r\"(x", ")", 4) : "\"l\"(left)");
+  return format_string(
+      memory,
+      DEVICE
+      "void $N(%s, %s, u64 right) {\n"
+      "  asm volatile(\"wgmma.mma_async.sync.aligned.m64n$Kk%d.f32.%s.%s \"\n"
+      "      \"{%s}, %s, %%%d, %d, 1, 1%s;\"\n"
+      "      : %s\n"
+      "      : \"l\"(right), %s);\n"
+      "}\n",
+      numbered_list(memory, "f32 &d", "", n),
+      is_held ? numbered_list(memory, "u32 x", "", 4) : "u64 left", matrix_depth(dtype),
+      matrix_type(dtype), matrix_type(dtype), numbered_list(memory, "%", "", n), left, n, adds,
+      dtype == TN_F32 ? "" : flags, numbered_list(memory, adds ? "\"+f\"(d" : "\"=f\"(d", ")", n),
+      is_held ? numbered_list(memory, "\"r\"(x", ")", 4) : "\"l\"(left)");
+}
+
+static const char *warpgroup_matrix(arena *memory, const char *flags, tn_dtype dtype, int columns) {
+  return warpgroup_step(memory, flags, dtype, columns, true);
+}
+
+static const char *warpgroup_product(arena *memory, const char *flags, tn_dtype dtype,
+                                     int columns) {
+  return warpgroup_step(memory, flags, dtype, columns, false);
 }
 
 static const char *load_squares(arena *memory, const char *shape, tn_dtype dtype, int transposes) {
@@ -183,12 +215,12 @@ static const helper helpers[] = {
     EFFECT("expect_bytes", "u64 *gate, u32 bytes",
            ONCE("@one mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;"),
            SHARED("gate") ", " WORD("bytes")),
-    EFFECT("bulk_copy", "void *to, const void *from, u32 bytes, u64 *gate",
-           ONCE("@one mbarrier.arrive.expect_tx.shared::cta.b64 _, [%3], %2; "
-                "@one cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes "
-                "[%0], [%1], %2, [%3];"),
-           SHARED("to") ", " GLOBAL("from") ", " WORD("bytes") ", " SHARED("gate")),
+    BULK_COPY("bulk_copy", "bytes", "", ""),
     EFFECT("arrive", "u64 *gate", "mbarrier.arrive.shared::cta.b64 _, [%0];", SHARED("gate")),
+    EFFECT("arrive_in", "u64 *gate, u32 rank",
+           "{ .reg .b32 gate; mapa.shared::cluster.u32 gate, %0, %1; "
+           "mbarrier.arrive.shared::cluster.b64 _, [gate]; }",
+           SHARED("gate") ", " WORD("rank")),
     EFFECT("arrive_after_copies", "u64 *gate",
            "cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];", SHARED("gate")),
     EFFECT("await_gate", "u64 *gate, u32 phase",
@@ -201,12 +233,12 @@ static const helper helpers[] = {
     FENCE("begin_matrices", "wgmma.fence.sync.aligned;"),
     EFFECT("commit_matrices", "", "wgmma.commit_group.sync.aligned;", ""),
     FENCE("await_matrices", "wgmma.wait_group.sync.aligned $K;"),
-    {"matrix_m64_rn", ", 0", .compose = warpgroup_matrix},
-    {"matrix_m64_rt", ", 1", .compose = warpgroup_matrix},
-    {"matrix_m64_nn", ", 0, 0", .compose = warpgroup_matrix},
-    {"matrix_m64_nt", ", 0, 1", .compose = warpgroup_matrix},
-    {"matrix_m64_tn", ", 1, 0", .compose = warpgroup_matrix},
-    {"matrix_m64_tt", ", 1, 1", .compose = warpgroup_matrix},
+    WARPGROUP_STEP("rn", ", 0"),
+    WARPGROUP_STEP("rt", ", 1"),
+    WARPGROUP_STEP("nn", ", 0, 0"),
+    WARPGROUP_STEP("nt", ", 0, 1"),
+    WARPGROUP_STEP("tn", ", 1, 0"),
+    WARPGROUP_STEP("tt", ", 1, 1"),
     {"opaque_one", .source = DEVICE
                    "i32 $N() {\n"
                    "  u32 threads;\n"
@@ -226,6 +258,17 @@ static const helper helpers[] = {
                        "\"f\"(a), \"f\"(b), \"f\"(c), \"f\"(d)"),
     EFFECT("admit_next", "", "griddepcontrol.launch_dependents;", ""),
     EFFECT("await_previous", "", "griddepcontrol.wait;", ""),
+
+    EFFECT("prefetch_map", "const tensor_map &map", ONCE("@one prefetch.tensormap [%0];"),
+           GLOBAL("&map")),
+    FETCH_BOX("fetch_box", "", ""),
+    FETCH_BOX("spread_box", ".multicast::cluster", ", 3"),
+    BULK_COPY("spread_bytes", "2 * bytes", ".multicast::cluster", ", 3"),
+    EFFECT("store_box", "const void *from, " BOX_PARAMETERS,
+           ONCE("@one cp.async.bulk.tensor.3d.global.shared::cta.bulk_group " BOX ", [%4];"),
+           BOX_INPUTS ", " SHARED("from")),
+    EFFECT("commit_stores", "", "cp.async.bulk.commit_group;", ""),
+    EFFECT("await_stores", "", "cp.async.bulk.wait_group.read $K;", ""),
 
     BINARY("max", "max.NaN.f32"),
     BINARY("min", "min.NaN.f32"),

@@ -261,8 +261,9 @@ static void print_shuffle(printer *to, const instruction *of) {
 
 static void print_matrix(printer *to, const instruction *of) {
   matrix_step step = of->as.matrix;
-  const char *name = format_string(to->code->memory, "matrix_m%d_%c%c", step.rows, "rnt"[step.left],
-                                   "rnt"[step.right]);
+  const char *name =
+      format_string(to->code->memory, "%s_m%d_%c%c", step.replaces ? "product" : "matrix",
+                    step.rows, "rnt"[step.left], "rnt"[step.right]);
   open_call(to, use_helper(to, name, (value_type){step.operands, 1}, step.columns), of);
   text_append(to->out, ")");
 }

@@ -33,7 +33,7 @@ static tiled_axis axis_of(const char *name, const node *x, int first, int count,
 }
 
 plan plan_axes_of(const node *anchor, generator which) {
-  plan made = {.generator = which};
+  plan made = {.generator = which, .sharers = 1};
   if (anchor->op == OP_CONTRACT) {
     contraction_axes axes = anchor->as.contract;
     int split = axes.batch + axes.rows;
@@ -79,8 +79,6 @@ static plan choose_only_plan(const kernel *of, const schedule_request *request) 
   const target *machine = request->machine;
   op anchor = of->anchor ? of->anchor->op : OP_ALU;
   if (anchor == OP_PACK_CODES) return plan_pack_codes(of, machine);
-  if (anchor == OP_ATTENTION || anchor == OP_ATTENTION_PART)
-    return plan_warp_attention(of, machine);
   return machine->warp_size ? plan_thread_nest(of, machine) : plan_simd_nest(of, request);
 }
 
@@ -97,8 +95,8 @@ void plan_kernel(kernel *planned, const schedule_request *request) {
   op anchor = planned->anchor ? planned->anchor->op : OP_ALU;
   if (anchor == OP_CONTRACT || anchor == OP_CONTRACT_CODES) {
     (machine->warp_size ? plan_tiled_contraction : plan_simd_product)(planned, request);
-  } else if (!machine->warp_size && (anchor == OP_ATTENTION || anchor == OP_ATTENTION_PART)) {
-    plan_panel_attention(planned, machine);
+  } else if (anchor == OP_ATTENTION || anchor == OP_ATTENTION_PART) {
+    (machine->warp_size ? plan_tiled_attention : plan_panel_attention)(planned, machine);
   } else {
     PUSH(owner->memory, planned->plans, choose_only_plan(planned, request));
   }

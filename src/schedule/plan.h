@@ -18,6 +18,7 @@
   X(WARP_CONTRACTION, warp_contraction)           /* with HAS_WARP_MATRIX */                   \
   X(WARPGROUP_CONTRACTION, warpgroup_contraction) /* with HAS_WARPGROUP_MATRIX */              \
   X(WARP_ATTENTION, warp_attention)                                                            \
+  X(WARPGROUP_ATTENTION, warpgroup_attention) /* on operands that have maps */                 \
   X(VECTOR_CONTRACTION, vector_contraction) /* a GPU's, for a few rows */                      \
   X(VECTOR_ATTENTION, vector_attention)                                                        \
   X(CUSTOM, custom) /* a user's schedule; each plan is one of its launches, and all run */
@@ -64,6 +65,7 @@ typedef enum tile_fill {
   FILL_COMPUTED, /* through registers */
   FILL_COPIED,   /* in the background, piece by piece */
   FILL_PACKED,   /* in the background, from tiles that set-up has laid out */
+  FILL_MAPPED,   /* in the background, in boxes of a tensor map */
 } tile_fill;
 
 typedef struct staging {
@@ -80,6 +82,14 @@ typedef struct crossing {
   const expr *offset;  /* over the nest's counters */
   const expr *counter; /* of the loop that runs along it, with as many trips as there are lanes */
 } crossing;
+
+/* A read of attention's that is the same for all queries, and comes through shared memory. */
+typedef struct key_term {
+  const node *value;                /* NULL in an unused one */
+  const expr *offset, *batch, *key; /* the first is in terms of the others */
+  const char *local;
+} key_term;
+enum { MOST_KEY_TERMS = 2 };
 
 typedef struct plan {
   generator generator;
@@ -105,6 +115,13 @@ typedef struct plan {
   int resident;  /* blocks that should fit on one processor */
   bool is_paced; /* a team's fused work leaves the other team turns to multiply */
   int lookahead; /* results of a thread whose loads start before the sums are made */
+  int sharers;   /* blocks of a cluster, one above the other, that fetch each right tile together */
+  /* Unless this is 0, the one result leaves through a tensor map, from panels in shared memory. */
+  int panel_columns;
+  int panels;       /* that each warp has */
+  bool keeps_pairs; /* threads finish their sums as the matrix units deal them out */
+  bool runs_ahead;  /* attention starts a chunk's scores before it has done with the last */
+  key_term key_terms[MOST_KEY_TERMS];
 } plan;
 
 const char *generator_name(generator which);

@@ -2,10 +2,10 @@
  * ring of operand tiles in shared memory. A few shapes of tile compete on their estimated time. */
 #include <math.h>
 
-#include "schedule/matrix.h"
 #include "schedule/planners.h"
+#include "schedule/sheets.h"
 
-enum { MOST_SPLIT = 8, MOST_STAGES = 8, RESERVED_SHARED_BYTES = 1024 };
+enum { MOST_SPLIT = 8, ENOUGH_STAGES = 4, MOST_STAGES = 8, RESERVED_SHARED_BYTES = 1024 };
 
 typedef struct tile_shape {
   int rows, columns;
@@ -13,30 +13,31 @@ typedef struct tile_shape {
   int resident;              /* blocks on one processor */
   int teams;
   bool can_split;
-  double efficiency; /* of its arithmetic */
+  double efficiency;        /* of its arithmetic */
+  double shared_efficiency; /* where two blocks share their right tiles; 0 if they do not */
 } tile_shape;
 
 /* From the largest to the smallest. */
-static const tile_shape THREAD_TILES[] = {{128, 128, 8, 8, 2, 1, false, 0.7},
-                                          {64, 64, 4, 4, 3, 1, true, 0.45},
-                                          {32, 32, 2, 4, 4, 1, true, 0.3},
-                                          {8, 64, 1, 4, 4, 1, true, 0.18},
+static const tile_shape THREAD_TILES[] = {{128, 128, 8, 8, 2, 1, false, 0.7, 0},
+                                          {64, 64, 4, 4, 3, 1, true, 0.45, 0},
+                                          {32, 32, 2, 4, 4, 1, true, 0.3, 0},
+                                          {8, 64, 1, 4, 4, 1, true, 0.18, 0},
                                           {0}};
 
-static const tile_shape WARP_TILES[] = {{128, 128, 64, 64, 2, 1, false, 0.9},
-                                        {128, 64, 64, 32, 2, 1, false, 0.75},
-                                        {64, 64, 32, 32, 3, 1, true, 0.6},
-                                        {32, 32, 16, 32, 3, 1, true, 0.3},
+static const tile_shape WARP_TILES[] = {{128, 128, 64, 64, 2, 1, false, 0.9, 0},
+                                        {128, 64, 64, 32, 2, 1, false, 0.75, 0},
+                                        {64, 64, 32, 32, 3, 1, true, 0.6, 0},
+                                        {32, 32, 16, 32, 3, 1, true, 0.3, 0},
                                         {0}};
 
-static const tile_shape WARPGROUP_TILES[] = {{128, 256, 64, 256, 1, 1, false, 0.92},
-                                             {128, 192, 64, 192, 1, 1, false, 0.9},
-                                             {128, 128, 128, 128, 1, 2, false, 0.66},
-                                             {128, 64, 128, 64, 1, 2, false, 0.62},
-                                             {64, 128, 64, 128, 1, 2, false, 0.65},
-                                             {64, 128, 64, 128, 2, 1, false, 0.6},
-                                             {64, 64, 64, 64, 2, 1, true, 0.38},
-                                             {64, 32, 64, 32, 2, 1, true, 0.24},
+static const tile_shape WARPGROUP_TILES[] = {{128, 256, 64, 256, 1, 1, false, 0.92, 0.935},
+                                             {128, 192, 64, 192, 1, 1, false, 0.9, 0},
+                                             {128, 128, 128, 128, 1, 2, false, 0.66, 0.75},
+                                             {128, 64, 128, 64, 1, 2, false, 0.62, 0},
+                                             {64, 128, 64, 128, 1, 2, false, 0.65, 0},
+                                             {64, 128, 64, 128, 2, 1, false, 0.6, 0},
+                                             {64, 64, 64, 64, 2, 1, true, 0.38, 0},
+                                             {64, 32, 64, 32, 2, 1, true, 0.24, 0},
                                              {0}};
 
 typedef struct tiling {
@@ -49,7 +50,8 @@ typedef struct tiling {
   double
       epilogue_bytes; /* read for each result, with a share for what the results have in common */
   double written_bytes;
-  bool reads_whole; /* an operand as large as the result */
+  bool reads_whole;          /* an operand as large as the result */
+  const node *mapped_result; /* the only one, if a map can take it; else NULL */
 } tiling;
 
 bool suits_matrix_units(tn_dtype operands, const schedule_request *request) {
@@ -106,6 +108,19 @@ static void weigh_epilogue(tiling *job, const kernel *of) {
   FOR_EACH (write, of->writes) job->written_bytes += dtype_bytes(write->value->dtype);
 }
 
+static void find_maps(tiling *job, const kernel *of) {
+  if (job->common.generator != GENERATOR_WARPGROUP_CONTRACTION) return;
+  for (int input = 0; input < 2; input++)
+    job->common.operands[input] = mapped_if_possible(of, input, job->common.operands[input]);
+  /* A second result's panels would take the room of the ring. A block with a single tile would only
+   * wait for them to empty. */
+  int64_t one_round = (int64_t)job->machine->processors * WARPGROUP_ROWS * WARPGROUP_ROWS * 2;
+  bool is_large = job->common.axes[ROWS].extent->bounds.max > INT64_C(2) * WARPGROUP_ROWS &&
+                  node_element_count(job->product)->bounds.max > one_round;
+  if (is_large && of->writes.count == 1 && sheet_of_write(of, of->writes.items).bound)
+    job->mapped_result = of->writes.items[0].value;
+}
+
 /* ---- Candidates */
 
 static int64_t threads_of(const plan *made, const tile_shape *tile, const target *machine) {
@@ -143,6 +158,26 @@ static int64_t tile_elements(const plan *made, int input) {
   return depth * (made->operands[input].is_transposed ? round_up(outer, depth) : outer);
 }
 
+/* Gives each consumer warp up to two panels, as there is room, and returns their bytes. */
+static int64_t add_panels(plan *made, const tiling *job, int64_t room) {
+  const node *result = job->mapped_result;
+  const tiled_axis *axes = made->axes;
+  if (!result || made->resident > 1) return 0;
+  int columns = LINE_BYTES / dtype_bytes(result->dtype);
+  int64_t rows = axes[ROWS].block * made->teams;
+  made->panels =
+      (int)clamp(room / (rows * LINE_BYTES), 0, smaller(2, axes[COLUMNS].block / columns));
+  if (made->panels == 0) return 0;
+  staging right = made->operands[1];
+  made->panel_columns = columns;
+  made->keeps_pairs = !job->reads_whole && (right.fill == FILL_MAPPED || right.is_transposed);
+  int64_t warps = rows / axes[ROWS].thread * (WARPGROUP_ROWS / WARP_ROWS);
+  plan_add_local(made, result->graph,
+                 buffer_local(result->graph, "panels", result->dtype, warps,
+                              rows / warps * columns * made->panels, MEMORY_SHARED));
+  return made->panels * rows * LINE_BYTES;
+}
+
 /* Returns false if too little of the ring fits. */
 static bool add_locals(plan *made, const tiling *job) {
   graph *owner = job->product->graph;
@@ -160,6 +195,7 @@ static bool add_locals(plan *made, const tiling *job) {
     most = clamp(steps + 1, least, most);
   }
   int64_t room = job->machine->shared_bytes / made->resident - other_bytes;
+  room -= add_panels(made, job, room - ENOUGH_STAGES * stage_bytes);
   made->stages = (int)clamp(room / stage_bytes, least, most);
   for (int input = 0; input < 2; input++) {
     plan_add_local(made, owner,
@@ -198,6 +234,17 @@ static bool may_split(const tiling *job, const plan *made, const tile_shape *til
          depth->extent->bounds.max >= made->split * depth->block;
 }
 
+/* Blocks that copy pieces fall out of step, and only hold each other up. So do teams on a narrow
+ * result, most of whose reads come from beyond the cache. */
+static bool may_share(const tiling *job, const plan *made, const tile_shape *tile) {
+  enum { PROCESSORS_PER_COLUMN_TILE = 16 };
+  int64_t column_tiles = ceil_divide(expr_estimate(made->axes[COLUMNS].extent), tile->columns);
+  if (tile->teams > 1 && column_tiles * PROCESSORS_PER_COLUMN_TILE < job->machine->processors)
+    return false;
+  return tile->shared_efficiency > 0 && job->machine->processors % 2 == 0 &&
+         made->operands[0].fill != FILL_COPIED && made->operands[1].fill != FILL_COPIED;
+}
+
 static void add_candidates(plan_contest *contest, const tiling *job, const tile_shape *tile) {
   bool is_wide = dtype_bytes(job->tile_dtype) > 4;
   if (is_wide && tile->own_rows * tile->own_columns > 16) return;
@@ -213,7 +260,10 @@ static void add_candidates(plan_contest *contest, const tiling *job, const tile_
     size_axes(&made, job, tile);
     if (split > 1 && !may_split(job, &made, tile)) return;
     made.lookahead = choose_lookahead(&made, job, tile);
-    if (add_locals(&made, job)) PUSH(job->product->graph->memory, contest->candidates, made);
+    if (!add_locals(&made, job)) continue;
+    PUSH(job->product->graph->memory, contest->candidates, made);
+    made.sharers = 2;
+    if (may_share(job, &made, tile)) PUSH(job->product->graph->memory, contest->candidates, made);
   }
 }
 
@@ -243,15 +293,19 @@ static double step_cycles(const tiling *job, const plan *candidate) {
   double products_per_cycle = candidate->generator == GENERATOR_THREAD_CONTRACTION ? 128
                               : candidate->generator == GENERATOR_WARP_CONTRACTION ? 2048 / bytes
                                                                                    : 4096 / bytes;
-  return fmax(tile->rows * tile->columns * depth / (products_per_cycle * tile->efficiency),
-              (tile->rows + tile->columns) * depth * bytes / FETCHED_BYTES_PER_CYCLE);
+  double efficiency = candidate->sharers > 1 ? tile->shared_efficiency : tile->efficiency;
+  return fmax(tile->rows * tile->columns * depth / (products_per_cycle * efficiency),
+              (tile->rows + (double)tile->columns / candidate->sharers) * depth * bytes /
+                  FETCHED_BYTES_PER_CYCLE);
 }
 
 static double estimate_cycles(const plan *candidate, const int64_t *extents, const void *state) {
   const tiling *job = state;
   const tiled_axis *axes = candidate->axes;
-  double blocks = (double)extents[BATCH] * (double)ceil_divide(extents[ROWS], axes[ROWS].block) *
-                  (double)ceil_divide(extents[COLUMNS], axes[COLUMNS].block) * candidate->split;
+  double blocks =
+      (double)extents[BATCH] *
+      (double)round_up(ceil_divide(extents[ROWS], axes[ROWS].block), candidate->sharers) *
+      (double)ceil_divide(extents[COLUMNS], axes[COLUMNS].block) * candidate->split;
   double steps =
       (double)ceil_divide(ceil_divide(extents[DEPTH], axes[DEPTH].block), candidate->split);
   double results = (double)(axes[ROWS].block * axes[COLUMNS].block) / candidate->split;
@@ -268,7 +322,8 @@ static double estimate_cycles(const plan *candidate, const int64_t *extents, con
   double alone = fmax(multiplying, steps * FETCH_CYCLES / (candidate->stages - 1)) + finishing;
   double overlapped = fmax(multiplying, alone / (candidate->teams * candidate->resident));
   if (candidate->split > 1) overlapped = alone + 2 * FETCH_CYCLES;
-  return START_CYCLES + alone + (ceil(blocks / job->machine->processors) - 1) * overlapped;
+  return START_CYCLES + (candidate->sharers > 1 ? MEETING_CYCLES : 0) + alone +
+         (ceil(blocks / job->machine->processors) - 1) * overlapped;
 }
 
 /* The work, in the smallest tiles and steps that there are. */
@@ -292,6 +347,7 @@ void plan_tiled_contraction(kernel *planned, const schedule_request *request) {
   staging operands[] = {choose_staging(planned, 0), choose_staging(planned, 1)};
   tiling job = start_tiling(planned->anchor, request, operands);
   weigh_epilogue(&job, planned);
+  find_maps(&job, planned);
   const tiled_axis *axes = job.common.axes;
   double right_bytes = (double)expr_estimate(axes[COLUMNS].extent) *
                        (double)expr_estimate(axes[DEPTH].extent) * dtype_bytes(job.tile_dtype);

@@ -1,8 +1,8 @@
 /* Attention on a GPU. Each warp takes 16 queries, and the block's warps share chunks of the keys.
  */
 
-#include "schedule/matrix.h"
 #include "schedule/planners.h"
+#include "schedule/sheets.h"
 
 enum { LARGEST_HEAD = 256, BLOCK_OVERHEAD_BYTES = 1024 };
 
@@ -29,6 +29,7 @@ static bool has_own_values(const node *whole) {
 typedef struct block_shape {
   int64_t queries, keys;
   int resident;
+  int query_stages; /* 0 if a block takes only one tile of them */
 } block_shape;
 
 /* The tiles have room to lie either way round. */
@@ -54,9 +55,9 @@ static plan plan_with_stages(const node *whole, const target *machine, block_sha
   int64_t lines = round_up(block.keys, line);
   static const char *const pairs[][2] = {{"queries", "keys"}, {"lefts", "rights"}};
   for (int i = 0; i <= sums_slopes(whole); i++) {
-    plan_add_local(
-        &made, owner,
-        buffer_local(owner, pairs[i][0], dtype, 1, block.queries * depth, MEMORY_SHARED));
+    plan_add_local(&made, owner,
+                   buffer_local(owner, pairs[i][0], dtype, larger(block.query_stages, 1),
+                                block.queries * depth, MEMORY_SHARED));
     plan_add_local(&made, owner,
                    buffer_local(owner, pairs[i][1], dtype, stages, lines * depth, MEMORY_SHARED));
   }
@@ -86,9 +87,9 @@ static block_shape smallest_block(const node *whole, const target *machine, bool
   bool is_wide = node_dim(whole, -1)->constant > 64;
   bool sums_twice = is_accompanied && sums_slopes(whole);
   if (tile_dtype_of(whole, machine) == TN_F32)
-    return (block_shape){WARPGROUP_ROWS, 32, is_wide || sums_slopes(whole) ? 2 : 4};
-  if (is_wide) return (block_shape){WARPGROUP_ROWS, sums_twice ? 32 : 64, 2};
-  return (block_shape){WARPGROUP_ROWS, 64, sums_twice ? 3 : 4};
+    return (block_shape){WARPGROUP_ROWS, 32, is_wide || sums_slopes(whole) ? 2 : 4, 0};
+  if (is_wide) return (block_shape){WARPGROUP_ROWS, sums_twice ? 32 : 64, 2, 0};
+  return (block_shape){WARPGROUP_ROWS, 64, sums_twice ? 3 : 4, 0};
 }
 
 bool suits_warp_attention(const node *whole, const target *machine) {
@@ -141,14 +142,126 @@ static bool suits_tall_blocks(const node *whole, const plan *small, const target
          queries > WARPGROUP_ROWS && blocks >= 4.0 * machine->processors;
 }
 
-plan plan_warp_attention(const kernel *of, const target *machine) {
+static bool is_tiled(int input) {
+  return input <= VALUES || input == SLOPE_LEFT || input == SLOPE_RIGHT;
+}
+
+static plan plan_small_blocks(const kernel *of, const target *machine) {
   block_shape block = smallest_block(of->anchor, machine, of->companion != NULL);
   if (suits_tall_blocks(of->anchor, (plan[]){size_plan(of->anchor, machine, block)}, machine))
     block.queries *= 2;
   plan made = size_plan(of->anchor, machine, block);
   for (int input = QUERIES; input < of->anchor->input_count; input++) {
-    if (input <= VALUES || input == SLOPE_LEFT || input == SLOPE_RIGHT)
-      made.operands[input] = stage_operand(of, machine, input);
+    if (is_tiled(input)) made.operands[input] = stage_operand(of, machine, input);
   }
   return made;
+}
+
+/* ---- Resident blocks */
+
+static bool has_only_sizes_and(const expr *offset, const expr *batch, const expr *key) {
+  expr_list variables = {0};
+  expr_collect_variables(offset, offset->pool->memory, &variables);
+  FOR_EACH (next, variables) {
+    if (*next != batch && *next != key && (*next)->size_number < 0) return false;
+  }
+  return true;
+}
+
+/* Returns whether they are all that has to be loaded for each key. */
+static bool find_key_terms(const kernel *of, const plan *small, key_term *found) {
+  static const char *const locals[MOST_KEY_TERMS] = {"terms", "more_terms"};
+  const node *whole = of->anchor;
+  matrix scores = operand_matrix(whole, SCORE_BIAS);
+  const expr *batch = expr_counter("batch", small->axes[BATCH].extent);
+  const expr *key = expr_counter("key", scores.columns);
+  position at = matrix_position(&scores, batch, expr_counter("query", scores.rows), key);
+  access_list reads = {0};
+  for (int input = SCORE_BIAS; input < whole->input_count; input++) {
+    if (is_tiled(input)) continue;
+    access_list more = operand_accesses(of, whole->inputs[input], &at);
+    FOR_EACH (next, more) PUSH(whole->graph->memory, reads, *next);
+  }
+  int count = 0;
+  bool are_all = true;
+  FOR_EACH (next, reads) {
+    if (!next->bytes || !expr_uses(next->offset, key)) continue;
+    bool suits = count < MOST_KEY_TERMS && has_only_sizes_and(next->offset, batch, key);
+    FOR_EACH (other, reads) suits &= other->value != next->value || other == next;
+    if (suits) found[count] = (key_term){next->value, next->offset, batch, key, locals[count]};
+    count += suits;
+    are_all &= suits;
+  }
+  return are_all;
+}
+
+static bool map_operands(const kernel *of, const plan *small, staging *operands) {
+  for (int input = QUERIES; input < of->anchor->input_count; input++) {
+    if (!is_tiled(input) || (input == VALUES && !has_own_values(of->anchor))) continue;
+    operands[input] = mapped_if_possible(of, input, small->operands[input]);
+    if (operands[input].fill != FILL_MAPPED) return false;
+  }
+  return true;
+}
+
+/* The deepest rings that fit. Its `resident` is 0 if none do. */
+static plan size_rings(const node *whole, const target *machine, int64_t keys,
+                       const key_term *terms) {
+  enum { MOST_STAGES = 4, GATE_ROWS = 4 };
+  static const struct { int chunks, queries; } depths[] = {{MOST_STAGES, 2}, {3, 2}, {3, 1}};
+  graph *owner = whole->graph;
+  for (int i = 0; i < COUNT_OF(depths); i++) {
+    block_shape block = {INT64_C(2) * WARPGROUP_ROWS, keys, 1, depths[i].queries};
+    plan made = plan_with_stages(whole, machine, block, depths[i].chunks);
+    plan_add_local(&made, owner,
+                   buffer_local(owner, "gates", TN_U64, GATE_ROWS, MOST_STAGES, MEMORY_SHARED));
+    for (int n = 0; n < MOST_KEY_TERMS && terms[n].value; n++) {
+      tn_dtype dtype = terms[n].value->dtype == TN_BOOL ? TN_U8 : terms[n].value->dtype;
+      made.key_terms[n] = terms[n];
+      plan_add_local(&made, owner,
+                     buffer_local(owner, terms[n].local, dtype, made.stages, keys, MEMORY_SHARED));
+    }
+    if (local_bytes(&made) <= machine->shared_bytes) return made;
+  }
+  return (plan){0};
+}
+
+/* Its `resident` is 0 if there can be no such plan. Chunks are long if a thread has the registers.
+ */
+static plan plan_resident_blocks(const kernel *of, const target *machine, const plan *small) {
+  const node *whole = of->anchor;
+  const tiled_axis *axes = small->axes;
+  int64_t head = larger(axes[DEPTH].block, axes[WIDTH].block);
+  staging operands[SLOPE_INPUTS] = {0};
+  if (axes[ROWS].vector != WARPGROUP_ROWS || axes[DEPTH].block == 0 || head > LARGEST_HEAD / 2 ||
+      !map_operands(of, small, operands))
+    return (plan){0};
+  key_term terms[MOST_KEY_TERMS] = {0};
+  bool has_room =
+      find_key_terms(of, small, terms) && (!sums_slopes(whole) || (!of->companion && head <= 64));
+  plan made = has_room ? size_rings(whole, machine, 128, terms) : (plan){0};
+  if (!made.resident) made = size_rings(whole, machine, 64, terms);
+  made.generator = GENERATOR_WARPGROUP_ATTENTION;
+  made.runs_ahead = whole->op == OP_ATTENTION;
+  for (int input = QUERIES; input < whole->input_count; input++)
+    made.operands[input] = operands[input];
+  return made;
+}
+
+/* Resident blocks need enough tiles to go round, and queries for more than one warpgroup. */
+void plan_tiled_attention(kernel *planned, const target *machine) {
+  graph *owner = planned->anchor->graph;
+  plan small = plan_small_blocks(planned, machine);
+  plan large = plan_resident_blocks(planned, machine, &small);
+  large.guard = graph_number(owner, -1);
+  if (large.resident) {
+    const tiled_axis *axes = large.axes;
+    const expr *tiles =
+        expr_mul(axes[BATCH].extent, expr_ceil_over(axes[ROWS].extent, axes[ROWS].block));
+    large.guard = expr_both(expr_less(graph_number(owner, machine->processors), tiles),
+                            expr_less(graph_number(owner, WARPGROUP_ROWS), axes[ROWS].extent));
+  }
+  small.guard = expr_not(owner->exprs, large.guard);
+  if (!expr_never(large.guard)) PUSH(owner->memory, planned->plans, large);
+  if (!expr_never(small.guard)) PUSH(owner->memory, planned->plans, small);
 }

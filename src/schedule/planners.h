@@ -69,7 +69,7 @@ typedef struct depth_parts {
 depth_parts choose_depth_parts(const node *product, const schedule_request *request);
 
 void plan_tiled_contraction(kernel *planned, const schedule_request *request);
-plan plan_warp_attention(const kernel *of, const target *machine);
+void plan_tiled_attention(kernel *planned, const target *machine);
 
 /* ---- A few rows on a GPU */
 

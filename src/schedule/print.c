@@ -47,7 +47,7 @@ static void print_space(text *out, const plan *of) {
 }
 
 static void print_pipeline(text *out, const plan *of) {
-  static const char *const fills[] = {"computed", "copied", "packed"};
+  static const char *const fills[] = {"computed", "copied", "packed", "mapped"};
   text_append(out, "operands");
   for (int i = 0; i < (of->axes[WIDTH].name ? 3 : 2); i++) {
     text_print(out, "%s %s%s", i ? "," : "", fills[of->operands[i].fill],
@@ -56,6 +56,9 @@ static void print_pipeline(text *out, const plan *of) {
   text_print(out, "; %d stages", of->stages);
   if (of->split > 1) text_print(out, "; depth split %d ways", of->split);
   if (of->teams > 1) text_print(out, "; %d teams", of->teams);
+  if (of->sharers > 1) text_print(out, "; %d blocks share the right tiles", of->sharers);
+  if (of->panel_columns) text_append(out, "; results mapped");
+  if (of->runs_ahead) text_append(out, "; scores a chunk ahead");
   text_append(out, "\n");
 }
 

@@ -168,6 +168,14 @@ inline void arrive(void *gate) {
   mock_count(gate, 1, 0);
 }
 
+inline void *mock_in_block(const void *address, unsigned rank) {
+  return mock_shared_address(mock_shared_offset(address), rank);
+}
+
+inline void arrive_in(void *gate, unsigned rank) {
+  arrive(mock_in_block(gate, rank));
+}
+
 inline void arrive_after_copies(void *gate) {
   mock_await_copies(-1);
   arrive(gate);
@@ -184,6 +192,61 @@ inline void bulk_copy(void *to, const void *from, unsigned bytes, void *gate) {
   memcpy(to, from, bytes);
   arrive(gate);
 }
+
+inline void spread_bytes(void *to, const void *from, unsigned bytes, void *gate) {
+  if (!bytes || (mock_shared_offset(to) | (size_t)from | bytes) % 16)
+    mock_fail("misaligned bulk copy");
+  if (!mock_elect()) return;
+  mock_count(gate, 1, 2 * bytes);
+  for (unsigned rank = 0; rank < 2; rank++) {
+    memcpy(mock_in_block(to, rank), from, bytes);
+    mock_count(mock_in_block(gate, rank), 0, -(int)bytes);
+  }
+}
+
+/* ---- Tensor maps. Boxes move at once. */
+
+struct mock_box {
+  const void *map;
+  int column, line, sheet;
+};
+
+/* Between global memory and one block's shared memory. Returns the bytes of the box. */
+__attribute__((noinline)) inline int mock_move_box(mock_box box, const void *shared, unsigned rank,
+                                                   bool stores) {
+  static const char zeros[4] = {};
+  const mock_map &map = *(const mock_map *)box.map;
+  unsigned first = mock_shared_offset(shared), bytes = 128 * map.box_lines;
+  mock_shared_offset((const char *)shared + bytes - 1);
+  if (first % 1024 || box.column * map.element_bytes % 16) mock_fail("misaligned box");
+  for (unsigned at = 0; at < bytes; at += map.element_bytes) {
+    long long column = box.column + at % 128 / map.element_bytes, line = box.line + (int)at / 128;
+    bool is_inside = column >= 0 && column < map.extents[0] && line >= 0 && line < map.extents[1] &&
+                     box.sheet >= 0;
+    char *near = mock_shared_address(first + (at ^ (at >> 7 & 7) << 4), rank);
+    char *far = map.address + box.sheet * map.strides_bytes[1] + line * map.strides_bytes[0] +
+                column * map.element_bytes;
+    if (!stores) memcpy(near, is_inside ? far : zeros, map.element_bytes);
+    if (stores && is_inside) memcpy(far, near, map.element_bytes);
+  }
+  return bytes;
+}
+
+inline void mock_fetch_box(void *to, void *gate, mock_box box, unsigned rank, unsigned end_rank) {
+  if (!mock_elect()) return;
+  for (; rank < end_rank; rank++)
+    mock_count(mock_in_block(gate, rank), 0, -mock_move_box(box, to, rank, false));
+}
+
+#define fetch_box(to, gate, map, ...) \
+  mock_fetch_box(to, gate, {&map, __VA_ARGS__}, mock_cluster_rank(), mock_cluster_rank() + 1)
+#define spread_box(to, gate, map, ...) mock_fetch_box(to, gate, {&map, __VA_ARGS__}, 0, 2)
+#define store_box(from, map, ...) \
+  (mock_elect() && mock_move_box({&map, __VA_ARGS__}, from, mock_cluster_rank(), true))
+#define prefetch_map(map) __syncwarp()
+#define commit_stores __syncwarp
+#define await_stores __syncwarp
+#define await_stores_1 __syncwarp
 
 /* ---- A warpgroup's matrix unit. It works at once, each thread on its own sums. */
 
@@ -239,11 +302,17 @@ __attribute__((noinline)) inline void mock_warpgroup_matrix(mock_format format, 
   }
 }
 
-#define WARPGROUP_MATRIX(places, type, columns)                                                  \
-  template <class... Operands>                                                                   \
-  __attribute__((noinline)) void matrix_m64_##places##_##type##_##columns(Operands &&...given) { \
-    const mock_operand operands[] = {given...};                                                  \
-    mock_warpgroup_matrix(MOCK_##type, #places, operands, columns / 2);                          \
+#define WARPGROUP_MATRIX(places, type, columns)                                                   \
+  template <class... Operands>                                                                    \
+  __attribute__((noinline)) void matrix_m64_##places##_##type##_##columns(Operands &&...given) {  \
+    const mock_operand operands[] = {given...};                                                   \
+    mock_warpgroup_matrix(MOCK_##type, #places, operands, columns / 2);                           \
+  }                                                                                               \
+  template <class... Operands>                                                                    \
+  __attribute__((noinline)) void product_m64_##places##_##type##_##columns(Operands &&...given) { \
+    const mock_operand operands[] = {given...};                                                   \
+    for (int i = 0; i < columns / 2; i++) *operands[i].sum = 0;                                   \
+    mock_warpgroup_matrix(MOCK_##type, #places, operands, columns / 2);                           \
   }
 #define EVERY_WIDTH(layouts, type)     \
   WARPGROUP_MATRIX(layouts, type, 32)  \
@@ -267,7 +336,11 @@ EVERY_LAYOUT(bf16) EVERY_LAYOUT(f16) EVERY_WIDTH(nn, f32)
 
 #define commit_matrices __syncwarp
 #define shed_registers_72 __syncwarp
+#define shed_registers_24 __syncwarp
+#define shed_registers_40 __syncwarp
 #define claim_registers_216 __syncwarp
+#define claim_registers_232 __syncwarp
+#define claim_registers_240 __syncwarp
 
     inline void begin_matrices() {
   __syncwarp();
@@ -278,6 +351,10 @@ inline void await_matrices() {
 }
 
 inline void await_matrices_1() {
+  __syncwarp();
+}
+
+inline void await_matrices_2() {
   __syncwarp();
 }
 

@@ -57,6 +57,16 @@ def test_machine_code_or_else_ptx_runs_on_the_mock(tenter, library, arch):
     assert_same(actual, oracle(tenter, encoder(), feeds), 1e-4)
 
 
+def test_tensor_maps_are_made_at_each_launch_on_the_mock(tenter):
+    flags = [*CUDA, "--arch", "sm_90a", "--precision", "bf16"]
+    on_mock = mock(tenter, "sm_90")
+    made = export(tenter, encoder(), "so", *flags, environment=on_mock)
+    feeds = sentences(3, 40)
+    expected = oracle(tenter, encoder(), feeds)
+    actual = run_without_nvrtc(tenter, made, feeds, on_mock)
+    assert_same(actual, expected, 0.05 * np.abs(expected[0]).max())
+
+
 def test_graphs_follow_the_sizes_and_the_data_on_the_mock(tenter, library):
     script = f"""if True:
         import ctypes, tenter

@@ -316,10 +316,11 @@ static void add_every_staging(trial *run) {
   run->settings.precision = PRECISION_TF32;
 }
 
-static void assert_every_staging(const trial *run) {
+static void assert_every_staging(const trial *run, const char *fill) {
   assert_planned(run, "operands copied, packed");
-  assert_planned(run, "operands copied, copied;");
-  assert_planned(run, "operands copied transposed, copied transposed");
+  assert_planned(run, format_string(run->memory, "operands %s, %s;", fill, fill));
+  assert_planned(run,
+                 format_string(run->memory, "operands %s transposed, %s transposed", fill, fill));
   assert_planned(run, "operands computed, computed transposed");
 }
 
@@ -328,7 +329,7 @@ static void warps_take_operands_however_they_lie(arena *memory) {
   add_every_staging(&run);
   check(&run, 0);
   assert_planned(&run, "plan warp_contraction");
-  assert_every_staging(&run);
+  assert_every_staging(&run, "copied");
 }
 
 static void warps_take_large_tiles(arena *memory) {
@@ -344,7 +345,7 @@ static void warpgroups_take_operands_however_they_lie(arena *memory) {
   add_every_staging(&run);
   check(&run, 0);
   assert_planned(&run, "plan warpgroup_contraction");
-  assert_every_staging(&run);
+  assert_every_staging(&run, "mapped");
 }
 
 static void resident_blocks_take_tile_after_tile(arena *memory) {
@@ -356,6 +357,43 @@ static void resident_blocks_take_tile_after_tile(arena *memory) {
   check(&run, 0);
   assert_planned(&run, "2 teams");
   assert_planned(&run, "block 128, thread 64");
+}
+
+static const node *multiply(const node *left, const node *right) {
+  int batch = node_rank(left) - 2;
+  return node_contract(left, right, (contraction_axes){batch, 1, 1, 1}, left->dtype);
+}
+
+static void blocks_share_tiles_and_send_results_through_maps(arena *memory) {
+  trial *run = arena_copy(memory, (trial[]){start_trial(memory, WARPGROUPS, 2)}, sizeof(trial));
+  add_output(run, multiply(input(run, TN_BF16, DIMS(250, 3080)),
+                           operand(run, TN_BF16, DIMS(3080, 248), TRANSPOSED)));
+  const node *y = multiply(operand(run, TN_F16, DIMS(1, 248, 3080), TRANSPOSED),
+                           input(run, TN_F16, DIMS(1, 3080, 232)));
+  add_output(run, node_cast(y, TN_F32));
+  add_product(run, (product){TN_BF16, 1, 500, 248, 456, AS_GIVEN, CONSTANT});
+  check(run, 0);
+  assert_planned(run, "mapped, mapped; 4 stages; 2 blocks share the right tiles; results mapped");
+  assert_planned(run,
+                 "mapped transposed; 4 stages; 2 blocks share the right tiles; results mapped");
+  assert_planned(run, "packed; 5 stages; 2 teams; 2 blocks share the right tiles; results mapped");
+}
+
+/* Heads lie side by side in their rows, two share each right operand, and lengths may be 0. */
+static void maps_follow_views_and_sizes(arena *memory) {
+  trial *run = arena_copy(memory, (trial[]){start_trial(memory, WARPGROUPS, 4)}, sizeof(trial));
+  permutation heads_first = {{1, 2, 0, 3}};
+  shape all = DIMS(N, 2, 2, 40);
+  const node *left = node_permute(input(run, TN_F16, all), heads_first);
+  const node *right = node_expand(input(run, TN_F16, DIMS(N, 2, 1, 40)), &all);
+  add_output(run, multiply(node_permute(left, permutation_moving(4, 3, 2)),
+                           node_permute(right, heads_first)));
+  const node *rows = input(run, TN_F16, DIMS(N, 96));
+  rows = node_slice(rows, 1, graph_number(rows->graph, 16), 1, graph_number(rows->graph, 72));
+  add_output(run, multiply(rows, constant(run, TN_F16, DIMS(72, 40))));
+  add_product(run, (product){TN_BF16, 1, 16, 24, 9000, TRANSPOSED, AS_GIVEN});
+  check(run, 0);
+  assert_null(strstr(text_string(&run->listing), "copied"));
 }
 
 static void clusters_split_the_depth_of_skinny_products(arena *memory) {
@@ -469,6 +507,15 @@ static void parts_of_attention_share_their_scores(arena *memory) {
     assert_int_equal(count_planned(&run, "kernel map"), 1);
     if (i == 1) assert_planned(&run, "block 128, thread 16");
   }
+}
+
+static void resident_blocks_attend_with_maps(arena *memory) {
+  trial run = start_trial(memory, WARPGROUPS, 2);
+  add_attention(&run, (heads){TN_BF16, 2, N, N, 64, 64, AS_GIVEN, true});
+  add_attention(&run, (heads){TN_F16, 3, 72, 136, 40, 24, TRANSPOSED, false});
+  add_banded_attention(&run, (heads){TN_BF16, 1, 330, 330, 128, 128, AS_GIVEN, true}, 200);
+  check(&run, 8e-3);
+  assert_int_equal(count_planned(&run, "plan warpgroup_attention"), 7);
 }
 
 static void few_queries_split_their_keys(arena *memory) {
@@ -587,6 +634,15 @@ static void many_rows_are_added_in_parts(arena *memory) {
   assert_int_equal(count_planned(run, "kernel scatter"), 2);
 }
 
+static void a_long_row_masks_only_its_last_vector(arena *memory) {
+  trial *run = arena_copy(memory, (trial[]){start_trial(memory, WARPS, 4)}, sizeof(trial));
+  const node *padded = input(run, TN_F16, DIMS(2, 36872));
+  const expr *zero = graph_number(padded->graph, 0);
+  const node *x = node_slice(padded, 1, zero, 1, graph_number(padded->graph, 36867));
+  add_output(run, node_reduce(node_cast(x, TN_F32), ALU_ADD, AXIS(1)));
+  check(run, 0);
+}
+
 static void a_product_of_halves_is_stored_once_for_its_readers(arena *memory) {
   trial *run = arena_copy(memory, (trial[]){start_trial(memory, WARPS, 4)}, sizeof(trial));
   const node *y = node_contract(input(run, TN_F16, DIMS(40, 16)), input(run, TN_F16, DIMS(16, 32)),
@@ -602,8 +658,10 @@ static void a_product_of_halves_is_stored_once_for_its_readers(arena *memory) {
 TEST_MAIN(TEST(plain_arithmetic_takes_every_type), TEST(warps_take_operands_however_they_lie),
           TEST(warps_take_large_tiles), TEST(warpgroups_take_operands_however_they_lie),
           TEST(resident_blocks_take_tile_after_tile),
-          TEST(clusters_split_the_depth_of_skinny_products), TEST(few_deep_tiles_are_cut_into_many),
-          TEST(long_ragged_rows_are_padded), TEST(tiles_go_down_bands_when_the_cache_is_small),
+          TEST(blocks_share_tiles_and_send_results_through_maps), TEST(maps_follow_views_and_sizes),
+          TEST(resident_blocks_attend_with_maps), TEST(clusters_split_the_depth_of_skinny_products),
+          TEST(few_deep_tiles_are_cut_into_many), TEST(long_ragged_rows_are_padded),
+          TEST(tiles_go_down_bands_when_the_cache_is_small),
           TEST(few_channels_are_widened_until_they_can_be_copied),
           TEST(half_results_take_quick_functions), TEST(attention_runs_on_matrix_units),
           TEST(attention_runs_in_plain_arithmetic), TEST(parts_of_attention_share_their_scores),
@@ -611,4 +669,5 @@ TEST_MAIN(TEST(plain_arithmetic_takes_every_type), TEST(warps_take_operands_howe
           TEST(products_of_a_vector_take_in_its_norm), TEST(a_few_queries_stream_their_keys),
           TEST(windows_that_overlap_are_taken_in_strips), TEST(transpositions_go_square_by_square),
           TEST(a_scatter_deals_its_places_out), TEST(many_rows_are_added_in_parts),
+          TEST(a_long_row_masks_only_its_last_vector),
           TEST(a_product_of_halves_is_stored_once_for_its_readers))
