@@ -125,9 +125,37 @@ static void transpose_square(const cursor *at) {
   }
 }
 
+enum { SHORT_LOOP = 4 };
+static void run_loops(const cursor *outside, int first, bool reducing);
+
+/* Where threads share a long row that ends in a ragged vector, only each thread's last trip needs a
+ * mask. Returns false if the loop is not of that kind. */
+static bool run_ragged_row(const cursor *outside, int place) {
+  builder *b = outside->e->b;
+  const loop *along = &loops_of(outside)->loops.items[place];
+  if (!along->reduces || !(outside->e->plan->reduction & (ACROSS_WARP | ACROSS_BLOCK)))
+    return false;
+  cursor whole = with_counter(outside, NULL, NULL);
+  bool is_ragged = false;
+  FOR_EACH (guard, whole.guards) {
+    if (!*guard || !expr_uses(*guard, b->lane)) continue;
+    const expr *step = expr_stride(*guard, along->counter);
+    if (!step || !expr_is_constant(step) || step->constant > -b->lanes) return false;
+    *guard = index_in_lane(b, *guard, b->lanes - 1);
+    is_ragged = true;
+  }
+  if (!is_ragged) return false;
+  const expr *trips = expr_at_least(clip_trips(&whole, along), 0);
+  build_range_over(b, along->counter, trips, SHORT_LOOP);
+  run_loops(&whole, place + 1, true);
+  build_end(b);
+  cursor last = with_counter(outside, along->counter, trips);
+  run_loops(&last, place + 1, true);
+  return true;
+}
+
 /* Runs the leaf inside the loops of one kind, from loop `first` on. */
 static void run_loops(const cursor *outside, int first, bool reducing) {
-  enum { SHORT_LOOP = 4 };
   builder *b = outside->e->b;
   const nest *all = loops_of(outside);
   while (first < all->loops.count && (all->loops.items[first].reduces != reducing ||
@@ -150,6 +178,7 @@ static void run_loops(const cursor *outside, int first, bool reducing) {
     }
     return;
   }
+  if (run_ragged_row(outside, first)) return;
   const expr *trips = reducing || !at.must_mask ? clip_trips(&at, next) : next->extent;
   bool is_short = reducing && expr_is_constant(trips) && trips->constant <= SHORT_LOOP &&
                   !b->code->machine->vector_bytes;
