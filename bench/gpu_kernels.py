@@ -1,10 +1,12 @@
 """Single kernels in bf16 on a GPU, beside what PyTorch has for them: cuBLAS, cuDNN, or a copy.
 
-Both sides are timed as repeats within one CUDA graph, on the same random data.
+Both sides are timed on the same random data: as repeats within one CUDA graph, or for gradients,
+which autograd issues, on one stream.
 """
 
 import math
 import statistics
+import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -17,7 +19,7 @@ import torch
 from torch.nn import functional
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from bench.binding import Model, Runner
+from bench.binding import BUILD, Model, Runner
 from bench.speed import TOLERANCES, Plan
 
 DEVICE = "cuda"
@@ -54,6 +56,7 @@ PRODUCTS = {
 }
 WITH_GELU = [(8192, 3072, 768), (32768, 3072, 768), (4096, 4096, 4096)]
 ATTENTIONS = [(4, 16, 4096, 64), (4, 16, 4096, 128)]
+BACKWARD_PEERS = {"flash": SDPBackend.FLASH_ATTENTION, "cuDNN": SDPBackend.CUDNN_ATTENTION}
 CHAIN = (16384, 4096)
 
 
@@ -194,6 +197,51 @@ def run_family(title: str, peer: str, cases: list[Case], rounds: int) -> bool:
     return not math.isnan(mean)
 
 
+def backward_pass(attend: Callable[..., Any], inputs: list[Any]) -> Callable[[], Any]:
+    *operands, slopes = inputs
+    y = attend(*operands, is_causal=True)
+    return lambda: torch.autograd.grad(y, operands, slopes, retain_graph=True)
+
+
+def stream_seconds(work: Callable[[], object]) -> float:
+    """The first call keeps the GPU busy while the others are queued."""
+    start, stop = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+    work()
+    start.record()
+    for _ in range(REPEATS):
+        work()
+    stop.record()
+    stop.synchronize()
+    return float(1e-3 * start.elapsed_time(stop) / REPEATS)
+
+
+def compare_backward(shape: tuple[int, ...], rounds: int) -> bool:
+    """Each side is all that autograd runs. Tenter's comes from torch.compile."""
+    attend = functional.scaled_dot_product_attention
+    inputs = [torch.randn(shape, device=DEVICE).bfloat16().requires_grad_(n < 3) for n in range(4)]
+    compiled = torch.compile(
+        lambda q, k, v, is_causal: attend(q, k, v, is_causal=is_causal),
+        backend="tenter",
+        dynamic=False,
+        options={"allow_fallback": False},
+    )
+    with torch._functorch.config.patch(donated_buffer=False):
+        passes = {"tenter": backward_pass(compiled, inputs)}
+        actual = torch.stack(passes["tenter"]()).float()
+    for name, backend in BACKWARD_PEERS.items():
+        with sdpa_kernel(backend):
+            passes[name] = backward_pass(attend, inputs)
+    expected = torch.stack(passes["flash"]()).float()
+    error = float((actual - expected).abs().max() / expected.abs().max())
+    turns = [[stream_seconds(work) for work in passes.values()] for _ in range(rounds)]
+    own, *theirs = map(statistics.median, zip(*turns, strict=True))
+    rate = 5 * math.prod(shape) * shape[2] / own / 1e12
+    ratios = ", ".join(f"{t / own:.2f} x {n}" for n, t in zip(BACKWARD_PEERS, theirs, strict=True))
+    name = "x".join(map(str, shape))
+    print(f"  {name:28} {1e6 * own:8.1f} us {rate:7.2f} TFLOP/s   error {error:.1e}   {ratios}")
+    return error <= TOLERANCES["bf16"]
+
+
 def run(plan: Plan) -> bool:
     families = [
         ("products", "cuBLAS", [product(m, *sizes) for m in PRODUCTS for sizes in PRODUCTS[m]]),
@@ -202,4 +250,7 @@ def run(plan: Plan) -> bool:
         (f"chains over {CHAIN[0]}x{CHAIN[1]}", "a copy", list(chains())),
     ]
     verdicts = [run_family(*family, plan.rounds) for family in families]
+    sys.path.insert(0, str(BUILD / "python"))
+    print("\nthe gradients of causal attention")
+    verdicts += [compare_backward(shape, plan.rounds) for shape in ATTENTIONS]
     return all(verdicts)

@@ -4,6 +4,7 @@
 #include "ops/attention.h"
 #include "ops/products.h"
 #include "ops/random.h"
+#include "transform/transform.h"
 
 static const node *product_of(const aten_call *call, const char *left, const char *right) {
   tn_dtype dtype = result_dtype(call);
@@ -31,10 +32,12 @@ static const node *multiply_and_add(aten_call *call) {
 
 /* ---- Attention, on [batch, heads, tokens, features]. The two operators are Tenter's own:
  *
- *   tenter.attention(query, key, value, mask?, seed?, dropout_p, is_causal, scale) -> out
- *   tenter.attention_backward(grad_output, out, the same) -> the gradients of the first four
+ *   tenter.attention(query, key, value, mask?, seed?, dropout_p, is_causal, scale) -> out, totals
+ *   tenter.attention_backward(grad_output, out, totals?, the same) -> the gradients of the first
+ * four
  *
- * Neither keeps the scores. With dropout each spells them out, and draws its mask from the seed. */
+ * Neither keeps the scores. With dropout each spells them out, and draws its mask from the seed.
+ * Without, the logarithm of each row's total saves the backward pass from finding it again. */
 
 enum { QUERY, KEY, VALUE, MASK, OPERANDS };
 
@@ -65,7 +68,15 @@ static void read_operands(const aten_call *call, const node **operands) {
 static const node *attention_forward(aten_call *call) {
   const node *operands[OPERANDS];
   read_operands(call, operands);
-  return attend(call, operands);
+  const node *y = attend(call, operands);
+  if (wants_result(call, 1)) {
+    const aten_type *type = &call->types[1];
+    set_result(call, 1,
+               given_optional(call, "seed")
+                   ? node_literal(call->graph, type->dtype, (scalar){0}, &type->dims)
+                   : attention_log_totals(y));
+  }
+  return y;
 }
 
 static const node *attention_backward(aten_call *call) {
@@ -76,6 +87,8 @@ static const node *attention_backward(aten_call *call) {
   }
   const node *y = attend(call, operands);
   aten_recall(call, y, given_tensor(call, "out"));
+  const node *totals = given_optional(call, "totals");
+  if (totals && !given_optional(call, "seed")) aten_recall(call, attention_log_totals(y), totals);
   return pull_results(call, y, given_tensor(call, "grad_output"), operands, OPERANDS);
 }
 

@@ -73,8 +73,7 @@ static const node *transpose_mask(const node *x, int reach) {
   return (x->op == OP_EXPAND ? node_expand : node_reshape)(inputs[0], transpose(x)->shape);
 }
 
-/* A row that sees nothing gets 0, which leaves its every exp(score) at 0. */
-static const node *log_totals(const node *y) {
+const node *attention_log_totals(const node *y) {
   const node *const *in = y->inputs;
   shape column = shape_with(in[VALUES]->shape, node_rank(y) - 1, graph_number(y->graph, 1));
   const node *unused = node_literal(y->graph, in[VALUES]->dtype, (scalar){0}, &column);
@@ -88,7 +87,7 @@ static void arrange_slopes(const node *y, const node *g, bool by_keys, const nod
   enum { MASK_REACH = 8 };
   const node *const *in = y->inputs;
   const node *bias = op_widen(in[SCORE_BIAS]);
-  const node *totals = log_totals(y);
+  const node *totals = attention_log_totals(y);
   const node *offsets = op_sum(op_multiply(op_widen(g), op_widen(y)), AXIS(node_rank(y) - 1));
   parts[SCORE_KEEP] = in[SCORE_KEEP];
   if (by_keys) {

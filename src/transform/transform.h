@@ -43,4 +43,8 @@ void custom_gradient(node_list outputs, node_list inputs, const gradient_rule *r
  * differentiated too. */
 void recompute(node_list outputs, node_list inputs, const node **results);
 
+/* What attention's gradients need of each row of its scores. A row that sees nothing gets 0, which
+ * leaves its every exp(score) at 0. */
+const node *attention_log_totals(const node *y);
+
 #endif

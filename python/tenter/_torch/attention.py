@@ -23,10 +23,10 @@ _OPERANDS = (
 )
 
 _library = torch.library.Library("tenter", "FRAGMENT")
-_library.define(f"attention({_OPERANDS}) -> Tensor")
+_library.define(f"attention({_OPERANDS}) -> (Tensor, Tensor)")
 _library.define(
-    f"attention_backward(Tensor grad_output, Tensor out, {_OPERANDS}, bool wants_mask)"
-    " -> (Tensor, Tensor, Tensor, Tensor?)"
+    f"attention_backward(Tensor grad_output, Tensor out, Tensor? totals, {_OPERANDS},"
+    " bool wants_mask) -> (Tensor, Tensor, Tensor, Tensor?)"
 )
 
 # ---- The operators in PyTorch, for wherever a graph runs there
@@ -41,7 +41,7 @@ def _shared(x: Any, query: Any) -> Any:
 def _weights(
     query: Any, key: Any, mask: Any, seed: Any, rate: float, is_causal: bool, scale: float
 ) -> Any:
-    """The softmax, and the gain of each weight under dropout."""
+    """The softmax, the gain of each weight under dropout, and the logarithm of each total."""
     scores = _shared(query, query) @ _shared(key, query).mT * scale
     if is_causal:
         mask = torch.ones(scores.shape[-2:], dtype=torch.bool, device=scores.device).tril()
@@ -51,15 +51,19 @@ def _weights(
     if seed is not None:
         generator = torch.Generator(scores.device).manual_seed(int(seed[0]))
         gains = gains.bernoulli_(1 - rate, generator=generator) / ((1 - rate) or 1)
-    return torch.ops.aten._safe_softmax(scores, -1), gains
+    totals = scores.logsumexp(-1, keepdim=True)
+    totals = totals.masked_fill(totals == -math.inf, 0)
+    return torch.ops.aten._safe_softmax(scores, -1), gains, totals
 
 
-def _new_output(query: Any, key: Any, value: Any, *_: Any) -> Any:
+def _new_outputs(query: Any, key: Any, value: Any, *_: Any) -> Any:
     batch, heads, tokens, _ = query.shape
-    return query.new_empty(batch, tokens, heads, value.size(3)).transpose(1, 2)
+    out = query.new_empty(batch, tokens, heads, value.size(3)).transpose(1, 2)
+    wide = torch.promote_types(query.dtype, torch.float32)
+    return out, query.new_empty(batch, heads, tokens, 1, dtype=wide)
 
 
-def _new_gradients(_: Any, __: Any, *operands: Any) -> tuple[Any, ...]:
+def _new_gradients(gradient: Any, out: Any, totals: Any, *operands: Any) -> tuple[Any, ...]:
     query, key, value, mask, *_, wants_mask = operands
     return *map(torch.empty_like, (query, key, value)), torch.empty_like(
         mask
@@ -67,14 +71,15 @@ def _new_gradients(_: Any, __: Any, *operands: Any) -> tuple[Any, ...]:
 
 
 def _attend(query: Any, key: Any, value: Any, *rules: Any) -> Any:
-    weights, gains = _weights(query, key, *rules)
-    return _new_output(query, key, value).copy_((weights * gains) @ _shared(value, query))
+    weights, gains, totals = _weights(query, key, *rules)
+    out, kept = _new_outputs(query, key, value)
+    return out.copy_((weights * gains) @ _shared(value, query)), kept.copy_(totals)
 
 
-def _attend_backward(gradient: Any, out: Any, *operands: Any) -> tuple[Any, ...]:
+def _attend_backward(gradient: Any, out: Any, totals: Any, *operands: Any) -> tuple[Any, ...]:
     query, key, value, *rules, _ = operands
-    results = _new_gradients(gradient, out, *operands)
-    weights, gains = _weights(query, key, *rules)
+    results = _new_gradients(gradient, out, totals, *operands)
+    weights, gains, _ = _weights(query, key, *rules)
     gradient = gradient.to(weights.dtype)
     slopes = (gradient @ _shared(value, query).mT) * gains
     slopes = weights * (slopes - (slopes * weights).sum(-1, keepdim=True))
@@ -90,12 +95,13 @@ def _attend_backward(gradient: Any, out: Any, *operands: Any) -> tuple[Any, ...]
     return results
 
 
-def _save(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
-    ctx.save_for_backward(output, *inputs[:5])
+def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Any, Any]) -> None:
+    ctx.mark_non_differentiable(output[1])
+    ctx.save_for_backward(*output, *inputs[:5])
     ctx.numbers = inputs[5:]
 
 
-def _differentiate(ctx: Any, gradient: Any) -> tuple[Any, ...]:
+def _differentiate(ctx: Any, gradient: Any, _: Any) -> tuple[Any, ...]:
     wants_mask = len(ctx.needs_input_grad) > 3 and ctx.needs_input_grad[3]
     operands = (*ctx.saved_tensors, *ctx.numbers, wants_mask)
     return *torch.ops.tenter.attention_backward(gradient, *operands), None, None, None, None
@@ -103,7 +109,7 @@ def _differentiate(ctx: Any, gradient: Any) -> tuple[Any, ...]:
 
 _library.impl("attention", _attend, "CompositeExplicitAutograd")
 _library.impl("attention_backward", _attend_backward, "CompositeExplicitAutograd")
-torch.library.register_fake("tenter::attention", _new_output, lib=_library)
+torch.library.register_fake("tenter::attention", _new_outputs, lib=_library)
 torch.library.register_fake("tenter::attention_backward", _new_gradients, lib=_library)
 torch.library.register_autograd(
     "tenter::attention", _differentiate, setup_context=_save, lib=_library
@@ -152,7 +158,7 @@ def capture(
     seed = torch.randint(2**62, (2,), device=query.device) if dropout_p > 0 else None
     features = int(query.size(-1))  # which fixes it, if it was symbolic
     scale = 1 / math.sqrt(features or 1) if scale is None else scale
-    out = torch.ops.tenter.attention(*operands, attn_mask, seed, dropout_p, is_causal, scale)
+    out, _ = torch.ops.tenter.attention(*operands, attn_mask, seed, dropout_p, is_causal, scale)
     return out if query.ndim == 4 else out.reshape(*query.shape[:-1], value.size(-1))
 
 

@@ -36,7 +36,7 @@ def _multi_head_attention(
     if mask is not None:
         mask = (mask[:, None, None] if mask_type == 1 else mask) == 0
     scale = int(width // heads) ** -0.5
-    out = torch.ops.tenter.attention(*operands, mask, None, 0.0, False, scale)
+    out, _ = torch.ops.tenter.attention(*operands, mask, None, 0.0, False, scale)
     return _linear(out.transpose(1, 2).flatten(2), out_weight, out_bias), query.new_empty(0)
 
 
