@@ -19,7 +19,7 @@
   X(WARPGROUP_CONTRACTION, warpgroup_contraction) /* with HAS_WARPGROUP_MATRIX */              \
   X(WARP_ATTENTION, warp_attention)                                                            \
   X(WARPGROUP_ATTENTION, warpgroup_attention) /* on operands that have maps */                 \
-  X(VECTOR_CONTRACTION, vector_contraction) /* a GPU's, for a few rows */                      \
+  X(VECTOR_CONTRACTION, vector_contraction)   /* a GPU's, for a few rows */                    \
   X(VECTOR_ATTENTION, vector_attention)                                                        \
   X(CUSTOM, custom) /* a user's schedule; each plan is one of its launches, and all run */
 
