@@ -24,7 +24,7 @@ value *gate_at(const gated_ring *ring, int row, const expr *stage);
 /* Issues an instruction on a gate, and on a number unless that is NULL. */
 void use_gate(builder *b, intrinsic action, value *gate, const expr *number);
 
-/* Each of the first warps creates one stage's. `users` counts the warps of one block. */
+/* Each of the first warps creates one stage's. `users` counts the arrivals from one block. */
 void create_gates(const gated_ring *ring, const expr *warp, int64_t fillers, int64_t users);
 
 /* A place in the ring. It is carried along, since a division would take as long as a small step.

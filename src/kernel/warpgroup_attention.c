@@ -142,10 +142,16 @@ static void produce(resident_block *own, task which) {
 
 /* ---- Consumers */
 
-/* One thread speaks for the warp, all of which reads the key terms. */
+/* Where each thread has read key terms from a stage, each must release it. */
 static void release_chunk(const resident_block *own, const expr *stage, const expr *guard) {
-  if (own->job.key_terms[0].memory) build_sync(own->job.b, SYNC_BARRIER, SCOPE_WARP);
-  release_stage(&own->chunks, stage, guard);
+  builder *b = own->job.b;
+  if (!own->job.key_terms[0].memory) {
+    release_stage(&own->chunks, stage, guard);
+    return;
+  }
+  build_if(b, guard);
+  use_gate(b, INTRINSIC_ARRIVE, gate_at(&own->chunks, EMPTY, stage), NULL);
+  build_end(b);
 }
 
 /* ptxas moves a wait as early as it can, so the one for the sums stands behind a gate's loop. That
@@ -232,7 +238,8 @@ void generate_warpgroup_attention(emitter *e) {
   own.queries.stages = (int)plan_local(e->plan, "queries")->layout.dims.dims[0]->constant;
   share_out_tiles(&own);
   bool has_key_terms = own.job.key_terms[0].memory;
-  create_gates(&own.chunks, own.warp, has_key_terms ? 1 + WARP : 1, consumers * WARPS);
+  create_gates(&own.chunks, own.warp, has_key_terms ? 1 + WARP : 1,
+               consumers * (has_key_terms ? WARPGROUP : WARPS));
   create_gates(&own.queries, own.warp, 1, consumers * WARPS);
   build_sync(b, SYNC_BARRIER, SCOPE_BLOCK);
 

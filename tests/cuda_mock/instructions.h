@@ -139,7 +139,8 @@ __attribute__((noinline)) inline void mock_warp_matrix(mock_format format, float
 /* ---- Gates */
 
 struct mock_gate {
-  unsigned char arrivals, missing, phase;
+  unsigned char phase;
+  unsigned arrivals : 12, missing : 12;
   int bytes;
 };
 
@@ -147,7 +148,7 @@ inline void mock_count(void *address, int arrivals, int bytes) {
   mock_gate &gate = *(mock_gate *)address;
   gate.missing -= arrivals;
   gate.bytes += bytes;
-  if (!gate.missing && !gate.bytes) gate = {gate.arrivals, gate.arrivals, !gate.phase, 0};
+  if (!gate.missing && !gate.bytes) gate = {!gate.phase, gate.arrivals, gate.arrivals, 0};
 }
 
 /* Whether this thread is the one of its warp that acts. */
@@ -156,8 +157,8 @@ inline bool mock_elect() {
   return mock_lane() == 0;
 }
 
-inline void create_gate(void *gate, unsigned char arrivals) {
-  if (mock_elect()) *(mock_gate *)gate = {arrivals, arrivals, 0, 0};
+inline void create_gate(void *gate, unsigned arrivals) {
+  if (mock_elect()) *(mock_gate *)gate = {0, arrivals, arrivals, 0};
 }
 
 inline void expect_bytes(void *gate, int bytes) {
