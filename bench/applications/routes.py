@@ -1,6 +1,7 @@
 """The two ways by which a network reaches Tenter."""
 
 import contextlib
+import copy
 import io
 import sys
 import time
@@ -38,7 +39,9 @@ class Exported:
         with warnings.catch_warnings(), contextlib.redirect_stdout(sys.stderr):
             warnings.simplefilter("ignore")
             options = {"input_names": list(inputs), "opset_version": 17, "dynamo": False}
-            torch.onnx.export(self.module, tuple(inputs.values()), file, **options)
+            # torchvision's detectors make constants on the CPU while they are exported.
+            on_host = tuple(x.cpu() for x in inputs.values())
+            torch.onnx.export(copy.deepcopy(self.module).cpu(), on_host, file, **options)
         self.export_seconds = time.perf_counter() - start
         return file.getvalue()
 
