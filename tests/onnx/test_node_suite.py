@@ -18,6 +18,7 @@ from tenter import onnx_backend
 from tools import operator_table
 
 SPREAD = 9
+LISTED_RELEASE = "1.24."
 
 
 def expected_failures(device):
@@ -52,11 +53,21 @@ def failures(cases, prepare):
     return found
 
 
-def check(cases, device, folder):
-    """Exactly the listed cases fail, so the list cannot keep one that has come to pass."""
+def failures_on(cases, device, folder):
     options = {"device": device, "threads": 1, "cache_dir": folder, "check_ir": True}
-    found = failures(cases, lambda model: onnx_backend.TenterRep(model, options))
+    return failures(cases, lambda model: onnx_backend.TenterRep(model, options))
+
+
+def check(cases, device, folder):
+    """Exactly the listed cases fail, so the list cannot keep one that has come to pass.
+
+    A GPU machine may have another release of onnx, some of whose cases expect other answers.
+    There, what fails on the reference device counts as listed.
+    """
+    found = failures_on(cases, device, folder)
     listed = expected_failures(device) & {case.name.removeprefix("test_") for case in cases}
+    if device == "cuda" and not onnx.__version__.startswith(LISTED_RELEASE):
+        listed |= failures_on(cases, "reference", folder).keys()
     assert {name: why for name, why in found.items() if name not in listed} == {}
     assert listed - found.keys() == set(), "these pass: take them off the list"
     assert not [why for why in found.values() if "internal error" in why]
