@@ -15,7 +15,7 @@ static const node *input(sketch *s, int64_t rows, int64_t columns) {
   return sketch_input(s, TN_F32, DIMS(s, rows, columns), NULL);
 }
 
-/* A letter for each item: kernel, start or wait; with a start comes the number of its members. */
+/* A letter for each run of kernels, start or wait; with a start comes the number of its members. */
 static const char *outline(sketch *s, const schedule **made) {
   s->settings.device = DEVICE_CPU;
   target *machine = NEW(s->memory, target);
@@ -23,10 +23,13 @@ static const char *outline(sketch *s, const schedule **made) {
   compile_request request = {&s->whole, &s->settings, machine, .stop_after = DEPTH_SCHEDULE};
   *made = compile(&request)->main_plan;
   text out = {.memory = s->memory};
+  bool is_computing = false;
   FOR_EACH (next, (*made)->items) {
     if ((*next)->kind == ITEM_START) text_print(&out, "s%d", (*next)->bucket->members.count);
     if ((*next)->kind == ITEM_WAIT) text_append(&out, "w");
-    if ((*next)->kind == ITEM_KERNEL && (*next)->kernel->anchor) text_append(&out, "k");
+    bool is_heavy = (*next)->kind == ITEM_KERNEL && (*next)->kernel->anchor;
+    if (is_heavy && !is_computing) text_append(&out, "k");
+    is_computing = is_heavy || (is_computing && (*next)->kind == ITEM_KERNEL);
   }
   return text_string(&out);
 }
@@ -46,7 +49,7 @@ static void gradients_leave_as_they_appear_and_are_awaited_last(arena *memory) {
     sketch *s = sketch_create(memory);
     sketch_backward_pass(s, rows);
     const schedule *made;
-    assert_string_equal(outline(s, &made), "ks1kks1kks1kks1kks1kks1kks1kks1wwwwwwww");
+    assert_string_equal(outline(s, &made), "ks1ks1ks1ks1ks1ks1ks1ks1wwwwwwww");
     FOR_EACH (next, made->items) {
       if ((*next)->kind != ITEM_START) continue;
       const passage *only = (*next)->bucket->members.items;
