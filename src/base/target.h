@@ -35,6 +35,7 @@ typedef struct target {
   int64_t shared_bytes; /* the most shared memory, or CPU scratch, that a block may ask for */
   int64_t l1_bytes;     /* data cache of one processor */
   int64_t l2_bytes;     /* of one CPU core, or of the whole GPU */
+  int64_t memory_bytes; /* of an NVIDIA GPU; else 0 */
   /* Of a typical machine of its kind, for estimates alone: */
   double flops_per_processor, matrix_flops_per_processor; /* in f32, and by matrix units in f16 */
   double bytes_per_second;

@@ -114,9 +114,9 @@ static void spell_attributes(const node *of, int64_t words[ATTRIBUTE_WORDS]) {
     case OP_ATTENTION:
       SPELL((scalar){.real = as->attention.scale}.integer, as->attention.zero_void_rows);
       break;
+    case OP_BARRIER: SPELL(as->is_kept); break;
     case OP_CAST:
     case OP_BITCAST:
-    case OP_BARRIER:
     case OP_RESHAPE:
     case OP_EXPAND: break;
   }

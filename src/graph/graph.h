@@ -159,6 +159,7 @@ typedef union attributes {
   alu_op alu;           /* ALU */
   int axis;             /* IOTA, CONCAT, GATHER; for UNPACK, the axis of the panels */
   permutation order;    /* PERMUTE */
+  bool is_kept;         /* BARRIER */
   struct {
     int axis;
     int64_t step;
@@ -318,6 +319,9 @@ const node *node_bitcast(const node *x, tn_dtype dtype); /* of the same size; no
 
 /* x, stored as it stands: no rewrite or fusion looks through it. */
 const node *node_barrier(const node *x);
+
+/* A barrier on a constant, at which set-up stops: what follows from it is computed in each run. */
+const node *node_keep(const node *x);
 
 /* ---- Views. One that changes nothing returns its input. */
 

@@ -124,6 +124,10 @@ const node *node_barrier(const node *x) {
   return x->op == OP_BARRIER ? x : MAKE_FROM(x, OP_BARRIER, x->shape, .id = 0);
 }
 
+const node *node_keep(const node *x) {
+  return MAKE_FROM(x, OP_BARRIER, x->shape, .as.is_kept = true);
+}
+
 /* ---- Views */
 
 const node *node_reshape(const node *x, const shape *dims) {

@@ -49,7 +49,7 @@ void split_scatters(function *whole);
  * node numbered n. Unless `keep_weights_in_place`, no WEIGHT is left in `main`. */
 function split_constants(function *main, bool keep_weights_in_place);
 
-/* By node id: whether a node of `order` depends on no input and on no size. */
+/* By node id: whether a node of `order` depends on no input, no size and no kept value. */
 bool *find_constants(const function *whole, node_list order, arena *memory);
 
 #endif

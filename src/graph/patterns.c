@@ -55,6 +55,13 @@ const node *node_shrunk(const node *x, axis_set kept) {
   return node_intern(&draft);
 }
 
+const node *without_cast(const node *x, unsigned sources) {
+  if (x->op == OP_CAST) return DTYPE_BIT(x->inputs[0]->dtype) & sources ? x->inputs[0] : NULL;
+  bool only_moves = node_class(x) == CLASS_VIEW || x->op == OP_BARRIER || is_zero_pad(x);
+  const node *beneath = only_moves ? without_cast(x->inputs[0], sources) : NULL;
+  return beneath ? node_retyped(x, beneath) : NULL;
+}
+
 const node *node_retyped(const node *view, const node *input) {
   ENSURE(node_class(view) == CLASS_VIEW || view->op == OP_BARRIER || is_zero_pad(view));
   ENSURE(input->shape == view->inputs[0]->shape);

@@ -24,6 +24,9 @@ axis_set varying_axes(const node *x);
 /* x with length 1 on all but the `kept` axes, which include its varying ones. */
 const node *node_shrunk(const node *x, axis_set kept);
 
+/* x without the cast beneath its views, if that is from one of these dtypes; else NULL. */
+const node *without_cast(const node *x, unsigned sources);
+
 /* The same view, barrier or zero pad, of an input that differs in dtype at most. */
 const node *node_retyped(const node *view, const node *input);
 

@@ -121,10 +121,10 @@ static void print_attributes(text *out, const function *whole, const node *of) {
       text_append(out, (const char *[]){" watch", " placeholder", " stop", " call",
                                         " result"}[as->mark.kind]);
       break;
+    case OP_BARRIER: text_append(out, as->is_kept ? " kept" : ""); break;
     case OP_ALU:
     case OP_CAST:
     case OP_BITCAST:
-    case OP_BARRIER:
     case OP_RESHAPE:
     case OP_EXPAND: break;
   }

@@ -66,8 +66,9 @@ static bool *choose_prepared(const survey *of, bool keep_weights_in_place) {
   for (int n = of->order.count - 1; n >= 0; n--) {
     const node *x = of->order.items[n];
     if (!main_reads[x->id]) continue;
-    is_prepared[x->id] =
-        of->is_constant[x->id] && is_worth_preparing(x, burdens[x->id], keep_weights_in_place);
+    is_prepared[x->id] = of->is_constant[x->id]
+                             ? is_worth_preparing(x, burdens[x->id], keep_weights_in_place)
+                             : x->op == OP_BARRIER && x->as.is_kept;
     for (int i = 0; i < x->input_count; i++) main_reads[x->inputs[i]->id] |= !is_prepared[x->id];
   }
   return is_prepared;

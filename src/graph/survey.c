@@ -6,6 +6,7 @@
 static bool has_constant_attributes(const node *of) {
   if (of->op == OP_SLICE) return expr_is_constant(of->as.slice.start);
   if (of->op == OP_PAD) return expr_is_constant(of->as.pad.before);
+  if (of->op == OP_BARRIER) return !of->as.is_kept;
   return of->op != OP_INPUT && of->op != OP_SIZE && of->op != OP_COLLECTIVE;
 }
 

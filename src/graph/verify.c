@@ -30,7 +30,9 @@ static const node *construct_again(const node *of) {
     case OP_ALU: return node_alu(as->alu, in);
     case OP_CAST: return node_cast(in[0], of->dtype);
     case OP_BITCAST: return node_bitcast(in[0], of->dtype);
-    case OP_BARRIER: return in[0]->op == OP_BARRIER ? of : node_barrier(in[0]);
+    case OP_BARRIER:
+      if (as->is_kept) return node_keep(in[0]);
+      return in[0]->op == OP_BARRIER ? of : node_barrier(in[0]);
     case OP_MARK: return node_mark((node_list){(const node **)in, of->input_count, 0}, as->mark);
     case OP_RESHAPE: return node_reshape(in[0], of->shape);
     case OP_PERMUTE: return node_permute(in[0], as->order);

@@ -1,99 +1,37 @@
-/* Quantised weights stay as narrow in memory as they came, and a CPU multiplies them as integers.
+/* Quantised weights stay narrow in memory.
  *
- *   contract(x, cast(q) * scale + offset)  ->  contract_codes(fixed(x), pack_codes(q), scale,
- * offset)
- *
- * For that each group of x is rounded to 16 bits, in units that follow its largest element. */
+ * A CPU multiplies them as integers. A GPU makes floats of them as it goes: in its registers if
+ * there are only a few rows, and else in a temporary. That takes time in each run, so for many rows
+ * it is done only where the floats would take much of the GPU's memory. */
 #include "graph/patterns.h"
 #include "graph/survey.h"
-#include "schedule/panels.h"
+#include "schedule/planners.h"
 #include "schedule/quantised.h"
 
-enum { SHORTEST_DEPTH = 64, PANEL_VECTORS = 2 };
+enum { SHORTEST_DEPTH = 64, SHARE_OF_MEMORY = 8 };
 
-/* A small float plus this is rounded to an integer, which its low bits then hold. */
-static const double ROUNDER = 0x1.8p23;
+typedef LIST(quantised) quantised_list;
 
 typedef struct keeper {
   survey graph;
-  int64_t width; /* of a panel */
+  const target *machine;
+  quantised_list *pieces; /* of each product's right operand, if that is all quantised */
+  double float_bytes;     /* of all those */
 } keeper;
-
-static const node *with_number(alu_op alu, const node *x, double number) {
-  return node_binary(alu, x, node_like(x, number));
-}
 
 static const node *transposed(const node *matrix) {
   return node_permute(matrix, permutation_moving(2, 0, 1));
 }
 
-/* The first three inputs of the product, from x [rows, depth]. */
-static node_list to_fixed_point(const node *x, int64_t group, arena *memory) {
-  const expr *half = graph_number(x->graph, group / 2);
-  shape groups = {3, {node_dim(x, 0), expr_over(node_dim(x, 1), group), expr_times(half, 2)}};
-  x = node_reshape(x, &groups);
-  const node *halves[] = {node_slice(x, 2, graph_number(x->graph, 0), 1, half),
-                          node_slice(x, 2, half, 1, half)};
-  const node *largest =
-      node_binary(ALU_MAX, node_unary(ALU_ABS, halves[0]), node_unary(ALU_ABS, halves[1]));
-  largest = with_number(ALU_MAX, node_reduce(largest, ALU_MAX, AXIS(2)), 0x1p-110);
-  const node *unit = with_number(ALU_MUL, largest, 1.0 / INT16_MAX);
-  const node *gain = node_expand(node_binary(ALU_DIV, node_like(unit, 1), unit), halves[0]->shape);
-  const node *counts[2], *bits[2];
-  for (int i = 0; i < 2; i++) {
-    const node *rounded = with_number(ALU_ADD, node_binary(ALU_MUL, halves[i], gain), ROUNDER);
-    counts[i] = with_number(ALU_SUB, rounded, ROUNDER);
-    bits[i] = node_bitcast(rounded, TN_I32);
-  }
-  const node *total = node_reduce(node_binary(ALU_ADD, counts[0], counts[1]), ALU_ADD, AXIS(2));
-  node_list inputs = {0};
-  PUSH(memory, inputs,
-       node_binary(ALU_OR, with_number(ALU_AND, bits[0], UINT16_MAX),
-                   with_number(ALU_SHL, bits[1], HALF_WORD_BITS)));
-  PUSH(memory, inputs, unit);
-  PUSH(memory, inputs, node_binary(ALU_MUL, total, unit));
-  return inputs;
-}
-
-/* One element of each run: [columns, depth] -> [columns, runs] */
-static const node *sampled(const node *x, int64_t run) {
-  if (node_is_alu(x, ALU_NEG)) return node_unary(ALU_NEG, sampled(x->inputs[0], run));
-  return node_slice(x, 1, graph_number(x->graph, 0), run, expr_over(node_dim(x, 1), run));
-}
-
-/* [columns, runs] -> [panels, runs, width] */
-static const node *in_panels(const node *x, int64_t width) {
-  const expr *panels = expr_ceil_over(node_dim(x, 0), width);
-  shape dims = {3, {panels, graph_number(x->graph, width), node_dim(x, 1)}};
-  x = node_pad(x, 0, graph_number(x->graph, 0), expr_sub(expr_times(panels, width), node_dim(x, 0)),
-               (scalar){0});
-  return node_barrier(node_permute(node_reshape(x, &dims), permutation_moving(3, 1, 2)));
-}
-
-/* By `count` matrices that are coded alike, side by side. */
-static const node *multiply(const keeper *pass, const node *x, const quantised *by, int count) {
-  arena *memory = pass->graph.memory;
-  node_list inputs = to_fixed_point(x, by->how.group, memory);
-  const node **pieces = NEW_ARRAY(memory, const node *, count);
-  for (int i = 0; i < count; i++) pieces[i] = by[i].codes;
-  const node *codes = node_concat(pieces, count, 0);
-  PUSH(memory, inputs, node_barrier(node_pack_codes(codes, by->how, pass->width)));
-  for (int n = 0; n < by->factor_count; n++) {
-    for (int i = 0; i < count; i++)
-      pieces[i] = sampled(by[i].factors[n].value, by[i].factors[n].run);
-    PUSH(memory, inputs, in_panels(node_concat(pieces, count, 0), pass->width));
-  }
-  return node_contract_codes(inputs, by->how, node_dim(codes, 0));
-}
-
-typedef LIST(quantised) quantised_list;
-
 /* Merged siblings are found one by one. Returns whether all of the matrix is quantised. */
 static bool find_pieces(const node *matrix, bool is_transposed, arena *memory,
                         quantised_list *found) {
+  const node *unrounded = without_cast(matrix, DTYPE_BIT(TN_F32));
+  if (unrounded) matrix = unrounded;
   if (matrix->op == OP_PERMUTE)
     return find_pieces(matrix->inputs[0], !is_transposed, memory, found);
   if (matrix->op != OP_CONCAT || matrix->as.axis != is_transposed) {
+    if (matrix->dtype != TN_F32) return false;
     PUSH(memory, *found, find_quantised(is_transposed ? transposed(matrix) : matrix));
     return LAST(*found).codes != NULL;
   }
@@ -103,24 +41,69 @@ static bool find_pieces(const node *matrix, bool is_transposed, arena *memory,
   return true;
 }
 
+static bool has_constant_matrix(const keeper *pass, const node *product) {
+  if (product->op != OP_CONTRACT || product->as.contract.batch > 0 ||
+      product->as.contract.depth != 1 || product->as.contract.columns != 1 ||
+      pass->graph.is_constant[product->id] || is_empty(product))
+    return false;
+  const node *right = product->inputs[1];
+  bool is_float =
+      right->dtype == TN_F32 || (pass->machine->warp_size && dtype_is_half(right->dtype));
+  return is_float && pass->graph.is_constant[right->id] &&
+         node_dim(right, 0)->constant >= SHORTEST_DEPTH;
+}
+
+static void find_matrices(keeper *pass) {
+  pass->pieces = NEW_NOTES(&pass->graph, quantised_list);
+  FOR_EACH (next, pass->graph.order) {
+    if (!has_constant_matrix(pass, *next)) continue;
+    const node *right = (*next)->inputs[1];
+    quantised_list found = {0};
+    if (!find_pieces(right, true, pass->graph.memory, &found)) continue;
+    pass->pieces[(*next)->id] = found;
+    pass->float_bytes += (double)node_element_count(right)->constant * dtype_bytes(right->dtype);
+  }
+}
+
+/* Matrices that are coded alike, side by side. */
+static quantised joined(const quantised *pieces, int count, arena *memory) {
+  quantised whole = pieces[0];
+  const node **parts = NEW_ARRAY(memory, const node *, count);
+  for (int i = 0; i < count; i++) parts[i] = pieces[i].codes;
+  whole.codes = node_concat(parts, count, 0);
+  for (int n = 0; n < whole.factor_count; n++) {
+    for (int i = 0; i < count; i++) parts[i] = pieces[i].factors[n].value;
+    whole.factors[n].value = node_concat(parts, count, 0);
+  }
+  return whole;
+}
+
+static const node *multiply(const node *x, quantised by, tn_dtype dtype, const target *machine) {
+  if (!machine->warp_size) return multiply_in_fixed_point(x, &by, machine);
+  const node *weights = transposed(decode_in_each_run(&by, x->dtype));
+  return node_contract(x, weights, (contraction_axes){0, 1, 1, 1}, dtype);
+}
+
+static bool is_worth_keeping(const keeper *pass, const node *product) {
+  const target *machine = pass->machine;
+  return !machine->warp_size || is_vector_product(product, machine) ||
+         pass->float_bytes * SHARE_OF_MEMORY > (double)machine->memory_bytes;
+}
+
 static const node *keep(const node *old, const node *rebuilt, void *state) {
   const keeper *pass = state;
-  if (old->op != OP_CONTRACT || old->as.contract.batch > 0 || old->as.contract.depth != 1 ||
-      old->as.contract.columns != 1 || pass->graph.is_constant[old->id])
-    return NULL;
-  const node *left = rebuilt->inputs[0], *right = old->inputs[1];
-  bool suits = pass->graph.is_constant[right->id] && right->dtype == TN_F32 && !is_empty(old) &&
-               node_dim(right, 0)->constant >= SHORTEST_DEPTH;
-  quantised_list pieces = {0};
-  if (!suits || !find_pieces(right, true, pass->graph.memory, &pieces)) return NULL;
+  quantised_list pieces = pass->pieces[old->id];
+  if (!pieces.count || !is_worth_keeping(pass, old)) return NULL;
 
+  const node *left = rebuilt->inputs[0];
   shape rows = shape_part(left->shape, 0, old->as.contract.rows);
   left =
       node_reshape(left, &(shape){2, {shape_size(old->graph->exprs, &rows), node_dim(left, -1)}});
   node_list products = {0};
   for (int first = 0, end = 1; first < pieces.count; first = end++) {
     while (end < pieces.count && are_coded_alike(&pieces.items[first], &pieces.items[end])) end++;
-    const node *product = multiply(pass, left, &pieces.items[first], end - first);
+    quantised by = joined(&pieces.items[first], end - first, pass->graph.memory);
+    const node *product = multiply(left, by, old->dtype, pass->machine);
     shape dims = shape_with(old->shape, rows.rank, node_dim(product, 1));
     PUSH(pass->graph.memory, products, node_reshape(product, &dims));
   }
@@ -128,8 +111,11 @@ static const node *keep(const node *old, const node *rebuilt, void *state) {
 }
 
 void keep_quantised(function *whole, const schedule_request *request) {
-  if (!request->machine->vector_bytes || request->forbids_fixed_point) return;
-  register_tile tile = tile_of(PANEL_VECTORS, TN_F32, request->machine);
-  keeper pass = {survey_begin(whole), tile.vectors * tile.lanes};
+  const target *machine = request->machine;
+  if (machine->warp_size ? !machine->memory_bytes
+                         : !machine->vector_bytes || request->forbids_fixed_point)
+    return;
+  keeper pass = {survey_begin(whole), .machine = machine};
+  find_matrices(&pass);
   survey_rewrite(&pass.graph, keep, &pass);
 }

@@ -6,15 +6,6 @@
 #include "graph/patterns.h"
 #include "schedule/planners.h"
 
-/* x without the cast that lies beneath its views, if that is from one of these dtypes; else NULL.
- */
-static const node *without_cast(const node *x, unsigned sources) {
-  if (x->op == OP_CAST) return DTYPE_BIT(x->inputs[0]->dtype) & sources ? x->inputs[0] : NULL;
-  bool only_moves = node_class(x) == CLASS_VIEW || x->op == OP_BARRIER || is_zero_pad(x);
-  const node *beneath = only_moves ? without_cast(x->inputs[0], sources) : NULL;
-  return beneath ? node_retyped(x, beneath) : NULL;
-}
-
 static const node *narrow(const node *old, const node *rebuilt, void *state) {
   (void)state;
   if (old->op != OP_CONTRACT || old->as.contract.depth == 0) return NULL;

@@ -15,6 +15,7 @@ typedef struct view_chain {
   int length; /* with the operations on the way */
 } view_chain;
 
+/* Until they are sampled, its leaves have the shape of the matrix. */
 typedef struct monomial {
   int count;
   factor leaves[MOST_FACTORS];
@@ -124,6 +125,12 @@ static void find_codes(quantised *found, const node *integers) {
   found->codes = node_binary(ALU_ADD, bytes, node_like(bytes, how->zero));
 }
 
+/* One element of each run: [columns, depth] -> [columns, runs] */
+static const node *sampled(const node *x, int64_t run) {
+  if (node_is_alu(x, ALU_NEG)) return node_unary(ALU_NEG, sampled(x->inputs[0], run));
+  return node_slice(x, 1, graph_number(x->graph, 0), run, expr_over(node_dim(x, 1), run));
+}
+
 quantised find_quantised(const node *matrix) {
   int64_t depth = node_dim(matrix, 1)->constant;
   quantised found = {.how.group = (int)common_divisor(depth, LARGEST_GROUP)};
@@ -139,7 +146,7 @@ quantised find_quantised(const node *matrix) {
         continue;
       }
       found.how.group = (int)common_divisor(found.how.group, leaf->run);
-      found.factors[found.factor_count++] = *leaf;
+      found.factors[found.factor_count++] = (factor){sampled(leaf->value, leaf->run), leaf->run};
     }
     if (i == 0) found.how.scale_factors = found.factor_count;
   }

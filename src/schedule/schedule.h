@@ -95,7 +95,7 @@ typedef struct schedule_request {
 /* A graph pass: prepares convolutions of few channels for a CPU's vectors. */
 void thicken_convolutions(function *whole, const schedule_request *request);
 
-/* A graph pass: leaves quantised weights as packed integers, for a CPU to multiply as they are. */
+/* A graph pass: leaves quantised weights in memory as packed integers. */
 void keep_quantised(function *whole, const schedule_request *request);
 
 /* A graph pass: leaves half-precision weights and small integers for a CPU's products to widen. */

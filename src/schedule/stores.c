@@ -193,6 +193,12 @@ static bool is_read_repeatedly(const node *x, int input) {
   return input <= VALUES || input == SLOPE_LEFT || input == SLOPE_RIGHT;
 }
 
+/* With only a few rows, a GPU reads each query and each weight once after all. */
+static bool is_streamed(const node *x, int input, const target *machine) {
+  return input == QUERIES ? suits_vector_attention(x, machine)
+                          : input == 1 && suits_vector_contraction(x, machine);
+}
+
 /* On a GPU, a product that makes a piece puts it straight in its place. */
 static void store_piece(chooser *choice, const node *whole, const node *piece) {
   const fusion *state = choice->state;
@@ -242,8 +248,7 @@ static void compute_in_group(chooser *choice, const node *x) {
       continue;
     }
     read_through(choice, x, i, (reading){home->kernel, home->number, 0, 1});
-    bool is_held = i == QUERIES && suits_vector_attention(x, choice->state->machine);
-    operand->wants_memory |= is_read_repeatedly(x, i) && !is_held;
+    operand->wants_memory |= is_read_repeatedly(x, i) && !is_streamed(x, i, choice->state->machine);
   }
 }
 

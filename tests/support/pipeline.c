@@ -2,6 +2,7 @@
 
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "reference/reference.h"
@@ -29,7 +30,7 @@ const shape *sketch_shape(sketch *s, int rank, const int64_t *dims) {
   return arena_copy(s->memory, &made, sizeof made);
 }
 
-static int64_t count_of(const sketch *s, const shape *dims) {
+static int64_t count_elements(const sketch *s, const shape *dims) {
   return expr_evaluate(shape_size(s->graph->exprs, dims), s->sizes.items);
 }
 
@@ -45,13 +46,14 @@ static const void *random_elements(sketch *s, tn_dtype dtype, int64_t count) {
 
 const node *sketch_input(sketch *s, tn_dtype dtype, const shape *dims, const void *elements) {
   const node *x = node_input(s->graph, s->inputs.count, dtype, dims);
-  PUSH(s->memory, s->inputs, elements ? elements : random_elements(s, dtype, count_of(s, dims)));
+  PUSH(s->memory, s->inputs,
+       elements ? elements : random_elements(s, dtype, count_elements(s, dims)));
   PUSH(s->memory, s->whole.inputs, (port){"x", x});
   return x;
 }
 
 const node *sketch_weight(sketch *s, tn_dtype dtype, const shape *dims) {
-  int64_t count = count_of(s, dims);
+  int64_t count = count_elements(s, dims);
   weight data = {"w", random_elements(s, dtype, count), (size_t)count * tn_dtype_size(dtype),
                  false};
   return node_weight(s->graph, arena_copy(s->memory, &data, sizeof data), dtype, dims);
@@ -81,7 +83,7 @@ void assert_matches_reference(sketch *s, double tolerance) {
   const void *const *actual = sketch_run(s);
   for (int output = 0; output < s->whole.outputs.count; output++) {
     const node *x = s->whole.outputs.items[output].value;
-    int64_t count = count_of(s, x->shape);
+    int64_t count = count_elements(s, x->shape);
     double largest = 0;
     for (int64_t i = 0; i < count; i++) {
       largest =
@@ -118,7 +120,8 @@ const char *sketch_listing(sketch *s, depth stage, bool on_gpu) {
                              .access_bytes = 16,
                              .shared_bytes = 163 << 10,
                              .l1_bytes = 192 << 10,
-                             .l2_bytes = 40 << 20};
+                             .l2_bytes = 40 << 20,
+                             .memory_bytes = INT64_C(40) << 30};
   text listing = {.memory = s->memory};
   compile(&(compile_request){&s->whole, &s->settings, on_gpu ? &gpu : &cpu, .stop_after = stage,
                              .listing = &listing});
@@ -147,4 +150,10 @@ void on_each_architecture(arena *memory, void (*build)(sketch *s), double tolera
     build(s);
     assert_matches_reference(s, tolerance);
   }
+}
+
+int count_of(const char *listing, const char *word) {
+  int count = 0;
+  for (; (listing = strstr(listing, word)); listing++) count++;
+  return count;
 }

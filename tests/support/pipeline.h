@@ -43,4 +43,6 @@ void on_each_architecture(arena *memory, void (*build)(sketch *s), double tolera
 /* One stage as text, for a fixed machine: two AVX2 cores, or with `on_gpu` an sm_80 card. */
 const char *sketch_listing(sketch *s, depth stage, bool on_gpu);
 
+int count_of(const char *listing, const char *word);
+
 #endif

@@ -124,12 +124,6 @@ static sketch *deep_chain(arena *memory, bool recomputes) {
 
 /* ---- Questions about schedules */
 
-static int count_of(const char *listing, const char *part) {
-  int count = 0;
-  for (const char *at = strstr(listing, part); at; at = strstr(at + 1, part)) count++;
-  return count;
-}
-
 static const char *schedule_of(sketch *s) {
   return sketch_listing(s, DEPTH_SCHEDULE, false);
 }

@@ -10,18 +10,19 @@ typedef struct gpu_model {
   int capability; /* ten times the major number, plus the minor */
   int processors;
   int shared_bytes, l2_bytes;
+  double gigabytes;
   double teraflops, matrix_teraflops, terabytes_per_second; /* f32; f16 with f32 sums; memory */
 } gpu_model;
 
 /* What the `arch` option stands for: a well-known GPU of each kind. */
 static const gpu_model MODELS[] = {
-    {75, 40, 64 << 10, 4 << 20, 8.1, 0, 0.32},       /* T4 */
-    {80, 108, 163 << 10, 40 << 20, 19.5, 312, 1.56}, /* A100 */
-    {86, 82, 99 << 10, 6 << 20, 35.6, 71, 0.94},     /* RTX 3090 */
-    {89, 128, 99 << 10, 72 << 20, 82.6, 165, 1.01},  /* RTX 4090 */
-    {90, 132, 227 << 10, 50 << 20, 67, 989, 3.35},   /* H100 */
-    {100, 148, 227 << 10, 126 << 20, 75, 2250, 8},   /* B200 */
-    {120, 170, 99 << 10, 96 << 20, 105, 210, 1.79},  /* RTX 5090 */
+    {75, 40, 64 << 10, 4 << 20, 16, 8.1, 0, 0.32},       /* T4 */
+    {80, 108, 163 << 10, 40 << 20, 40, 19.5, 312, 1.56}, /* A100 */
+    {86, 82, 99 << 10, 6 << 20, 24, 35.6, 71, 0.94},     /* RTX 3090 */
+    {89, 128, 99 << 10, 72 << 20, 24, 82.6, 165, 1.01},  /* RTX 4090 */
+    {90, 132, 227 << 10, 50 << 20, 80, 67, 989, 3.35},   /* H100 */
+    {100, 148, 227 << 10, 126 << 20, 180, 75, 2250, 8},  /* B200 */
+    {120, 170, 99 << 10, 96 << 20, 32, 105, 210, 1.79},  /* RTX 5090 */
 };
 
 /* Hopper's own instructions need the suffix "a", and no later GPU has them. Without it, a
@@ -48,6 +49,7 @@ static target describe(gpu_model model) {
       .shared_bytes = model.shared_bytes,
       .l1_bytes = model.shared_bytes, /* the two are carved from one store */
       .l2_bytes = model.l2_bytes,
+      .memory_bytes = (int64_t)(model.gigabytes * (1 << 30)),
       .flops_per_processor = 1e12 * known->teraflops / known->processors,
       .matrix_flops_per_processor = 1e12 * known->matrix_teraflops / known->processors,
       .bytes_per_second = 1e12 * known->terabytes_per_second * model.processors / known->processors,
@@ -77,11 +79,14 @@ static int attribute(const cuda_api *api, int gpu, int which) {
 }
 
 static gpu_model inspect(const cuda_api *api, int gpu) {
+  size_t memory_bytes = 0;
+  cuda_check(api, api->cuDeviceTotalMem(&memory_bytes, gpu), "describe the GPU");
   return (gpu_model){
       .capability = 10 * attribute(api, gpu, CUDA_MAJOR) + attribute(api, gpu, CUDA_MINOR),
       .processors = attribute(api, gpu, CUDA_PROCESSORS),
       .shared_bytes = attribute(api, gpu, CUDA_SHARED_BYTES),
       .l2_bytes = attribute(api, gpu, CUDA_L2_BYTES),
+      .gigabytes = (double)memory_bytes / (1 << 30),
   };
 }
 
@@ -131,9 +136,8 @@ void cuda_list_devices(arena *memory, const options *settings, driver_report *re
   for (int ordinal = 0; ordinal < count; ordinal++) {
     int gpu = gpu_at(&api, ordinal);
     char *name = NEW_ARRAY(memory, char, NAME_BYTES + 1);
-    size_t memory_bytes = 0;
     cuda_check(&api, api.cuDeviceGetName(name, NAME_BYTES, gpu), "describe the GPU");
-    cuda_check(&api, api.cuDeviceTotalMem(&memory_bytes, gpu), "describe the GPU");
-    PUSH(memory, report->devices, {name, describe(inspect(&api, gpu)), (int64_t)memory_bytes});
+    target machine = describe(inspect(&api, gpu));
+    PUSH(memory, report->devices, {name, machine, machine.memory_bytes});
   }
 }
