@@ -307,10 +307,35 @@ static _Noreturn void blame_largest(const routine *code, const failure *caught, 
               describe_value(largest, code->sizes, scratch));
 }
 
-static void interpret(routine *code, void *const *addresses, arena *scratch) {
-  reference_request request = {code->sizes, (const void *const *)addresses,
+typedef struct errand {
+  routine *code;
+  void *const *addresses;
+  arena *scratch;
+} errand;
+
+static void interpret_values(void *state) {
+  const errand *job = state;
+  reference_request request = {job->code->sizes, (const void *const *)job->addresses,
                                .exchange = world_exchange};
-  code->interpreted = reference_evaluate(&code->main, &request, scratch);
+  job->code->interpreted = reference_evaluate(&job->code->main, &request, job->scratch);
+}
+
+static bool has_collectives(const function *whole, arena *scratch) {
+  node_list order = function_order(whole, scratch);
+  FOR_EACH (next, order) {
+    if ((*next)->op == OP_COLLECTIVE) return true;
+  }
+  return false;
+}
+
+/* A rank that failed alone would pair its next collectives with the others' present ones. */
+static void interpret(routine *code, void *const *addresses, arena *scratch) {
+  errand job = {code, addresses, scratch};
+  if (has_collectives(&code->main, scratch)) {
+    world_attempt(interpret_values, &job);
+  } else {
+    interpret_values(&job);
+  }
   for (int i = 0; i < code->main.outputs.count; i++) {
     const destination *to = &code->destinations[i];
     size_t size_bytes = (size_t)size_for(routine_output(code, i), code->sizes);
@@ -322,12 +347,6 @@ static void interpret(routine *code, void *const *addresses, arena *scratch) {
     }
   }
 }
-
-typedef struct errand {
-  routine *code;
-  void *const *addresses;
-  arena *scratch;
-} errand;
 
 static void run(void *state) {
   const errand *job = state;

@@ -151,6 +151,12 @@ def bad_index():
     assert_equal(table, np.full(3, 1 + SIZE, "f4"))
 
 
+def late_bad_index():
+    """It comes after the last collective."""
+    pick = tn.jit(lambda x, place: tn.take(tn.all_reduce(x), 0, place))
+    assert f"rank {LAST}: " in refusal(pick, np.ones(3, "f4"), np.array([3 * (RANK == LAST)]))
+
+
 def forked_child():
     if (child := os.fork()) == 0:
         os._exit("forked child" not in refusal(tn.world_split, SIZE))

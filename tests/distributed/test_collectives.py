@@ -13,11 +13,16 @@ from tests.conftest import BUILD, ROOT
 SCRIPT = [sys.executable, Path(__file__).with_name("every_rank.py")]
 CHEAP = ["values", "equal_operands", "shares", "bad_arguments"]
 EVERYTHING = [*CHEAP, "narrow_types", "derivatives", "batches"]
-FAULTS = ["disagreements", "bad_index", "forked_child"]
+FAULTS = ["disagreements", "bad_index", "late_bad_index", "forked_child"]
 
 
 def test_three_ranks_and_their_faults(mpi):
     assert mpi.run(3, *SCRIPT, *CHEAP, *FAULTS).stdout == "3 passed\n"
+
+
+def test_faults_on_the_reference_device(mpi):
+    done = mpi.run(2, *SCRIPT, "bad_index", "late_bad_index", "shares", TENTER_DEVICE="reference")
+    assert done.stdout == "2 passed\n"
 
 
 @pytest.mark.parametrize("device", ["reference", pytest.param("cpu", marks=pytest.mark.long)])

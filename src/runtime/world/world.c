@@ -14,12 +14,13 @@
 
 static struct {
   pthread_mutex_t joining;
-  atomic_bool is_joined; /* the rest is then fixed */
+  atomic_bool is_joined; /* what follows is then known */
   failure refusal;       /* why MPI, once started, could not be used */
   mpi_api api;
   standing place;
   int local_rank;
-  int sharers; /* the ranks that may run on this one's processors, itself too */
+  int sharers;             /* the ranks that may run on this one's processors, itself too */
+  int64_t shared_failures; /* the meetings at which every rank has raised */
 } world = {.joining = PTHREAD_MUTEX_INITIALIZER};
 
 standing world_standing(void) {
@@ -85,12 +86,14 @@ static void meet(const char *plan, failure *own) {
   bool has_failed = own->status != TN_OK;
   int64_t greatest[] = {sign, ~sign, has_failed ? world.place.size - world.place.rank : 0};
   find_greatest(greatest, COUNT_OF(greatest));
+  if (greatest[2] == 0 && greatest[0] == ~greatest[1]) return;
+  world.shared_failures++;
   if (greatest[2] > 0) {
     int first = world.place.size - (int)greatest[2];
     broadcast_bytes(own, sizeof *own, first);
     raise_within(own, "rank %d", first);
   }
-  if (greatest[0] != ~greatest[1]) raise_disagreement(plan);
+  raise_disagreement(plan);
 }
 
 void world_agree(const char *plan) {
@@ -99,8 +102,10 @@ void world_agree(const char *plan) {
 
 void world_attempt(void (*body)(void *state), void *state) {
   failure caught = {0};
+  int64_t shared_before = world.shared_failures;
   tn_status status = attempt(body, state, &caught);
-  if (status != TN_OK && !(world.is_joined && courier_is_running())) raise_again(&caught);
+  bool is_news = world.is_joined && courier_is_running() && world.shared_failures == shared_before;
+  if (status != TN_OK && !is_news) raise_again(&caught);
   if (world.is_joined) meet("an outcome to report", &caught);
 }
 

@@ -23,7 +23,8 @@ int world_processors(void);
  * strayed or ended leaves none waiting. */
 void world_agree(const char *plan);
 
-/* Attempts body(state). If that fails on any rank, they all raise the first one's failure. */
+/* Attempts body(state). If that fails on any rank, they all raise the first one's failure. The body
+ * may have collectives of its own. */
 void world_attempt(void (*body)(void *state), void *state);
 
 /* One collective on host memory, with its agreement. */
