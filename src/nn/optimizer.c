@@ -102,14 +102,22 @@ static parameter_state first_state(tn_optimizer *optimizer, tn_tensor *parameter
   return state;
 }
 
+/* Ranks that differed in any of this would drift apart, with no collective the wiser. */
 static const char *describe_optimizer(arena *scratch, const tn_optimizer *of) {
   const tn_optimizer_options *options = &of->options;
-  return format_string(
-      scratch,
-      "%s for %d parameters, with clipping at %g, a decay of %g and moments of %g, %g and %g%s",
-      (const char *[]){"SGD", "Adam", "AdamW"}[of->algorithm], options->parameters.count,
-      options->max_gradient_norm, options->weight_decay, options->momentum, options->beta1,
-      options->beta2, options->nesterov ? " (Nesterov's)" : "");
+  text out = {.memory = scratch};
+  text_print(&out, "the algorithm %s%s\n", (const char *[]){"SGD", "Adam", "AdamW"}[of->algorithm],
+             options->nesterov ? ", with Nesterov's momentum" : "");
+  text_print(&out, "a max_gradient_norm of %.15g\na momentum of %.15g\n",
+             options->max_gradient_norm, options->momentum);
+  text_print(&out, "betas of %.15g and %.15g\nan epsilon of %.15g\n", options->beta1,
+             options->beta2, options->epsilon);
+  for (int n = 0; n < options->parameters.count; n++) {
+    const char *name = tn_module_name_of(of->module, options->parameters.items[n]);
+    text_print(&out, "%s to train, with a decay of %.15g\n", quoted_string(scratch, name),
+               of->states[n].weight_decay);
+  }
+  return text_string(&out);
 }
 
 typedef struct creation {
@@ -124,13 +132,13 @@ static void create(arena *scratch, void *state) {
   draft->options = completed(draft->algorithm, draft->options);
   tn_list parameters = chosen_parameters(scratch, draft->module, draft->options.parameters);
   draft->options.parameters = parameters;
-  module_agree(tree, describe_optimizer(scratch, draft));
   draft->first_kept = tree->kept.count;
   draft->steps = add_variable(draft, "step", tn_zeros(tree->context, TN_I64, TN_SCALAR_SHAPE));
   draft->states = NEW_ARRAY(tree->memory, parameter_state, parameters.count);
   for (int n = 0; n < parameters.count; n++) {
     draft->states[n] = first_state(draft, parameters.items[n]);
   }
+  module_agree(tree, describe_optimizer(scratch, draft));
   request->result = arena_copy(tree->memory, draft, sizeof *draft);
 }
 
@@ -286,8 +294,11 @@ static void take_step(arena *scratch, void *state) {
     raise_error(TN_ERROR_ARGUMENT, "the learning rate must have one element");
   }
   now->rate = tn_reshape(tn_cast(now->rate, TN_F32), TN_SCALAR_SHAPE);
-  combine_gradients(now, gradients);
   const module_tree *tree = optimizer->module->tree;
+  /* A rate may follow what one rank alone has seen, such as its own loss. */
+  if (tree->is_distributed)
+    now->rate = lazy_collective(now->rate, (collective){BROADCAST, ALU_ADD, 0});
+  combine_gradients(now, gradients);
   if (options->max_gradient_norm > 0) {
     clip(gradients, options->parameters.count, options->max_gradient_norm, tree->shards_optimizers);
   }

@@ -31,6 +31,7 @@ static void require(bool holds, const char *what) {
 
 typedef struct replica {
   const way *how;
+  bool is_distributed;
   tn_module *net;
   tn_optimizer *optimizer;
   tn_jit *jit;
@@ -44,7 +45,8 @@ static void loss(void *user, tn_tensor *const *in, tn_tensor **out) {
 static void step(void *user, tn_tensor *const *in, tn_tensor **out) {
   const replica *my = user;
   tn_function objective = {loss, user, 1, 1};
-  tn_tensor *rate = tn_scalar(context, TN_F32, 0.1), *gradients[32];
+  double own_rate = my->is_distributed ? 0.1 + tn_world_rank() : 0.1; /* rank 0's is the one used */
+  tn_tensor *rate = tn_scalar(context, TN_F32, own_rate), *gradients[32];
   if (!my->how->is_by_hand) {
     tn_minimize(my->optimizer, objective, TN_LIST(in[0]), rate, out);
     return;
@@ -55,15 +57,15 @@ static void step(void *user, tn_tensor *const *in, tn_tensor **out) {
   require(tn_optimizer_step(my->optimizer, found, rate) == TN_OK, "step");
 }
 
-static void build(replica *my, bool is_distributed) {
-  uint64_t seed = is_distributed ? (uint64_t)tn_world_rank() : 0;
+static void build(replica *my) {
+  uint64_t seed = my->is_distributed ? (uint64_t)tn_world_rank() : 0;
   my->net = tn_module_create(context, (tn_module_options){.seed = seed});
   tn_nn_gru(my->net, "gru", FEATURES, HIDDEN, (tn_recurrent_layer){.layers = 2, .dropout = 0.2});
   tn_nn_batch_norm(my->net, "norm", TOKENS, (tn_norm_layer){0});
   tn_nn_dropout(my->net, "dropout", 0.3);
   tn_nn_linear(my->net, "last", HIDDEN, 1, (tn_linear_layer){0});
   tn_distribution sharing = {.shard_optimizer = my->how->is_sharded};
-  require(!is_distributed || tn_module_distribute(my->net, sharing) == TN_OK, "distribute");
+  require(!my->is_distributed || tn_module_distribute(my->net, sharing) == TN_OK, "distribute");
   tn_optimizer_options options = {.max_gradient_norm = 0.5, .weight_decay = 0.1};
   if (my->how->algorithm == TN_SGD) options.momentum = 0.9;
   my->optimizer = tn_optimizer_create(my->net, my->how->algorithm, options);
@@ -91,9 +93,9 @@ static void require_alike(tn_list found, tn_list wanted) {
 
 /* An average of the ranks' gradients is the batch's only if their shares are equal. */
 static void compare(const way *how) {
-  replica shared = {.how = how}, alone = {.how = how};
-  build(&shared, true);
-  build(&alone, false);
+  replica shared = {how, .is_distributed = true}, alone = {how, .is_distributed = false};
+  build(&shared);
+  build(&alone);
   tn_tensor *data = tn_random_state(context, 7);
   for (int n = 1; n <= STEPS; n++) {
     int64_t rows = n * tn_world_size() + !how->is_by_hand, first, count;
@@ -113,6 +115,16 @@ static void require_refusal(tn_module *module, const char *part) {
   require(strstr(tn_error_message(context), part), part);
 }
 
+static void require_disagreement(tn_module *net, tn_optimizer_options own, const char *part) {
+  require(!tn_optimizer_create(net, TN_ADAM, own), part);
+  require(strstr(tn_error_message(context), part), part);
+}
+
+static bool decays_on_first_rank(const char *name, const tn_tensor *parameter) {
+  (void)name, (void)parameter;
+  return tn_world_rank() == 0;
+}
+
 static void misuse(void) {
   tn_module *net = tn_module_create(context, (tn_module_options){0});
   require_refusal(tn_nn_linear(net, "only", 2, 2, (tn_linear_layer){0}), "not the root");
@@ -121,9 +133,15 @@ static void misuse(void) {
   tn_optimizer_free(early);
   require(tn_module_distribute(net, (tn_distribution){0}) == TN_OK, "distribute");
   require_refusal(net, "distributed already");
-  tn_optimizer_options own = {.weight_decay = tn_world_rank()};
-  require(!tn_optimizer_create(net, TN_SGD, own), "the decays differ");
-  require(strstr(tn_error_message(context), "a decay of 1"), "the decays differ");
+  int rank = tn_world_rank();
+  require_disagreement(net, (tn_optimizer_options){.weight_decay = rank}, "a decay of 1");
+  require_disagreement(net, (tn_optimizer_options){.epsilon = rank}, "an epsilon of 1e-08");
+  require_disagreement(net,
+                       (tn_optimizer_options){.weight_decay = 2, .decays = decays_on_first_rank},
+                       "a decay of 2");
+  tn_list one = {tn_module_parameters(net).items + (rank > 0), 1};
+  require_disagreement(net, (tn_optimizer_options){.parameters = one},
+                       "1 has \"only.bias\" to train");
 }
 
 int main(int argc, char **argv) {
