@@ -13,7 +13,7 @@ import numpy as np
 from tenter import _arrays, _native
 from tenter._arrays import Array
 from tenter._errors import ArgumentError
-from tenter._tensor import Tensor, as_tensor, from_handle
+from tenter._tensor import Tensor, as_tensor, from_handle, scalar
 
 __all__ = [
     "Buffer",
@@ -45,6 +45,7 @@ class Kernel:
 
     def __init__(self, definition: str, schedule: str = "") -> None:
         self._owned = _native.define_kernel(definition)
+        self._has_f64 = "f64" in definition  # any other must run on devices that lack the type
         if schedule:
             self.schedule(schedule)
 
@@ -57,6 +58,8 @@ class Kernel:
         return _native.kernel_source(self._owned)
 
     def __call__(self, *inputs: Any) -> Any:
+        if self._has_f64:
+            inputs = tuple(scalar(_arrays.F64, x) if isinstance(x, float) else x for x in inputs)
         outputs = tuple(map(from_handle, _native.apply_kernel(self._owned, _handles(inputs))))
         return outputs[0] if len(outputs) == 1 else outputs
 

@@ -77,8 +77,20 @@ const formula *formula_element(stage *source, formula_list indices) {
   return element;
 }
 
+/* Arithmetic on numbers and indices alone is done as finely as its use asks. */
+static const formula *settled(const formula *x, tn_dtype wanted) {
+  formula made = *x;
+  made.is_weak = false;
+  if (x->dtype == TN_F64 && wanted != TN_F64) made.dtype = TN_F32;
+  if (x->alu == ALU_WHERE) made.dtype = dtype_widened(wanted);
+  for (int i = x->alu == ALU_WHERE; i < x->operand_count; i++)
+    made.operands[i] = formula_cast(x->operands[i], made.dtype);
+  return keep(made);
+}
+
 const formula *formula_cast(const formula *x, tn_dtype dtype) {
-  if (x->dtype == dtype && !x->is_weak) return x;
+  if (x->is_weak && x->kind == FORMULA_ALU) x = settled(x, dtype);
+  if (formula_stored_dtype(x) == dtype && !x->is_weak) return x;
   formula cast = {FORMULA_CAST, dtype_widened(dtype), x->exprs, .rounded = dtype};
   if (x->kind == FORMULA_NUMBER) {
     cast.kind = FORMULA_NUMBER;
@@ -89,8 +101,12 @@ const formula *formula_cast(const formula *x, tn_dtype dtype) {
   return keep(cast);
 }
 
+tn_dtype formula_stored_dtype(const formula *x) {
+  return x->kind == FORMULA_CAST || x->kind == FORMULA_NUMBER ? x->rounded : x->dtype;
+}
+
 const formula *formula_firm(const formula *x) {
-  return x->is_weak ? formula_cast(x, x->kind == FORMULA_INDEX ? TN_I64 : TN_F32) : x;
+  return x->is_weak ? formula_cast(x, x->dtype == TN_I64 ? TN_I64 : TN_F32) : x;
 }
 
 /* ---- Arithmetic */
@@ -123,7 +139,21 @@ static tn_dtype common_dtype(alu_op alu, const formula *x, const formula *y) {
 }
 
 static bool is_plain_number(const formula *x) {
-  return x->is_weak && (x->kind == FORMULA_NUMBER || expr_is_constant(x->index));
+  return x->is_weak && (x->kind == FORMULA_NUMBER || (x->index && expr_is_constant(x->index)));
+}
+
+static bool may_not_fit(const formula *x, tn_dtype dtype) {
+  if (!x->is_weak || dtype_is(dtype, FLOATING) || dtype_bytes(dtype) == 8) return false;
+  if (!x->index) return true;
+  interval range = x->index->bounds;
+  return scalar_of_integer(dtype, range.min).integer != range.min ||
+         scalar_of_integer(dtype, range.max).integer != range.max;
+}
+
+/* Whether wrapping an operand first changes the result, as it would in `byte < 256`. */
+static bool minds_wrapping(alu_op alu) {
+  return alu_ops[alu].traits & COMPARES || alu == ALU_DIV || alu == ALU_REM || alu == ALU_MIN ||
+         alu == ALU_MAX || alu == ALU_SHL || alu == ALU_SHR;
 }
 
 /* 1.0 / 3 stays a number, with all the digits that an f64 tensor may want of it. */
@@ -150,15 +180,20 @@ const formula *formula_alu(alu_op alu, const formula *const *operands) {
   if (!dtype_is(dtype, alu_ops[alu].dtypes)) {
     raise_error(TN_ERROR_ARGUMENT, "%s does not take %s", alu_ops[alu].name, tn_dtype_name(dtype));
   }
-  if (dtype == TN_F32 && !first && !(alu_ops[alu].traits & COMPARES) && is_plain_number(x) &&
-      is_plain_number(y)) {
+  bool compares = alu_ops[alu].traits & COMPARES;
+  bool stays_weak = x->is_weak && y->is_weak && !compares;
+  if (stays_weak && dtype == TN_F32 && !first && is_plain_number(x) && is_plain_number(y))
     return fold_numbers(alu, x, y);
+  bool widens = minds_wrapping(alu) && (may_not_fit(x, dtype) || may_not_fit(y, dtype));
+  tn_dtype working = widens ? TN_I64 : stays_weak && dtype == TN_F32 ? TN_F64 : dtype;
+  formula made = {FORMULA_ALU, compares ? TN_BOOL : working, x->exprs, stays_weak,
+                  .alu = alu,  .operand_count = count};
+  for (int i = 0; i < count; i++) {
+    bool is_ready =
+        i < first || stays_weak || (!operands[i]->is_weak && operands[i]->dtype == working);
+    made.operands[i] = is_ready ? operands[i] : formula_cast(operands[i], working);
   }
-  formula made = {FORMULA_ALU, alu_ops[alu].traits & COMPARES ? TN_BOOL : dtype, x->exprs,
-                  .alu = alu, .operand_count = count};
-  for (int i = 0; i < count; i++)
-    made.operands[i] = i < first ? operands[i] : formula_cast(operands[i], dtype);
-  return keep(made);
+  return widens && !compares ? formula_cast(keep(made), dtype) : keep(made);
 }
 
 const formula *formula_binary(alu_op alu, const formula *x, const formula *y) {

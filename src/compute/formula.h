@@ -24,7 +24,7 @@ struct formula {
   formula_kind kind;
   tn_dtype dtype;
   expr_pool *exprs;
-  bool is_weak; /* an index or a number, which takes the dtype of what it meets */
+  bool is_weak; /* only indices and numbers, so it takes the dtype of what it meets */
   const expr *index;
   scalar number;
   tn_dtype rounded;
@@ -51,6 +51,9 @@ const formula *formula_binary(alu_op alu, const formula *x, const formula *y);
 
 /* Raises for an index so large that work on it would take long; else returns it. */
 const expr *require_plain_index(const expr *index);
+
+/* That of a tensor with this formula, which is a half type if it ends in such a cast. */
+tn_dtype formula_stored_dtype(const formula *x);
 
 /* With a dtype of its own, if it was weak: i64 or f32. */
 const formula *formula_firm(const formula *x);

@@ -51,6 +51,14 @@ static const expr *add_size(parser *p, const char *name, interval bounds) {
   return LAST(whole->sizes);
 }
 
+static const expr *declare_size(parser *p, const char *name, int64_t least) {
+  if (p->shapes) {
+    raise_error(TN_ERROR_ARGUMENT, "the size %s must first be the whole length of an input's axis",
+                name);
+  }
+  return add_symbol(p, name, add_size(p, name, (interval){least, LARGEST_SIZE}));
+}
+
 static void add_rule(parser *p, const expr *condition, const char *meaning) {
   if (expr_never(condition)) raise_error(TN_ERROR_ARGUMENT, "%s", meaning);
   if (condition) PUSH(p->whole->memory, p->whole->rules, {condition, meaning});
@@ -66,7 +74,9 @@ static bool find_dtype(const char *name, tn_dtype *found) {
 static const expr *parse_index(parser *p) {
   const formula *read = parse_formula(p);
   if (read->kind != FORMULA_INDEX) {
-    raise_error(TN_ERROR_ARGUMENT, "an extent or a stride is made of sizes and whole numbers");
+    raise_error(
+        TN_ERROR_ARGUMENT,
+        "an extent or a stride is made of sizes and whole numbers; declare a size as in `n: size`");
   }
   return read->index;
 }
@@ -211,12 +221,7 @@ static const formula *parse_named(parser *p) {
   if (source && source != p->defining) return parse_element(p, source);
   if (strcmp(name, "inf") == 0) return formula_real(p->whole->exprs, INFINITY);
   if (p->least_size < 0) raise_error(TN_ERROR_ARGUMENT, "%s is not defined before this", name);
-  if (p->shapes) {
-    raise_error(TN_ERROR_ARGUMENT, "the size %s must first be the whole length of an input's axis",
-                name);
-  }
-  return formula_index(
-      add_symbol(p, name, add_size(p, name, (interval){p->least_size, LARGEST_SIZE})));
+  return formula_index(declare_size(p, name, p->least_size));
 }
 
 static const formula *parse_operand(parser *p) {
@@ -233,8 +238,10 @@ static const formula *parse_operand(parser *p) {
     read = formula_index(expr_constant(p->whole->exprs, scanner_integer(&p->in)));
   } else if (p->in.kind == TOKEN_REAL) {
     read = formula_real(p->whole->exprs, scanner_real(&p->in));
-  } else {
+  } else if (p->in.kind == TOKEN_NAME) {
     read = parse_named(p);
+  } else {
+    scanner_refuse(&p->in, "a number, a name or \"(\"");
   }
   p->nesting--;
   return read;
@@ -263,7 +270,11 @@ static const formula *parse_chain(parser *p, int weakest) {
 }
 
 static const formula *parse_formula(parser *p) {
-  return parse_chain(p, 0);
+  const formula *read = parse_chain(p, 0);
+  const char *next = p->in.word;
+  if (scanner_sees(&p->in, "and") || scanner_sees(&p->in, "or"))
+    raise_error(TN_ERROR_ARGUMENT, "%s is a function; write %s(a, b)", next, next);
+  return read;
 }
 
 /* ---- The heading */
@@ -325,6 +336,10 @@ static void parse_input(parser *p) {
   const char *name = scanner_name(&p->in);
   tn_dtype dtype;
   scanner_expect(&p->in, ":");
+  if (scanner_accepts(&p->in, "size")) {
+    declare_size(p, name, 1);
+    return;
+  }
   if (!find_dtype(p->in.word, &dtype))
     raise_error(TN_ERROR_ARGUMENT, "%s needs a dtype, such as f32, bf16, i64 or bool", name);
   scanner_advance(&p->in);
@@ -353,8 +368,8 @@ static void parse_heading(parser *p) {
   definition *whole = p->whole;
   whole->name = scanner_name(&p->in);
   scanner_expect(&p->in, "(");
-  while (!scanner_accepts(&p->in, ")")) {
-    if (whole->input_count) scanner_expect(&p->in, ",");
+  for (bool is_first = true; !scanner_accepts(&p->in, ")"); is_first = false) {
+    if (!is_first) scanner_expect(&p->in, ",");
     parse_input(p);
   }
   scanner_expect(&p->in, "->");
@@ -402,8 +417,7 @@ static void parse_tensor(parser *p) {
   check_rank(made);
   scanner_expect(&p->in, "=");
   made->result = formula_firm(parse_formula(p));
-  bool ends_in_cast = made->result->kind == FORMULA_CAST || made->result->kind == FORMULA_NUMBER;
-  made->dtype = ends_in_cast ? made->result->rounded : made->result->dtype;
+  made->dtype = formula_stored_dtype(made->result);
   p->symbols.count = outer_symbols;
 }
 

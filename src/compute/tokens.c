@@ -62,7 +62,7 @@ bool scanner_accepts(scanner *in, const char *word) {
   return scanner_sees(in, word) && scanner_advance(in);
 }
 
-static _Noreturn void raise_unexpected(const scanner *in, const char *wanted) {
+void scanner_refuse(const scanner *in, const char *wanted) {
   raise_error(TN_ERROR_ARGUMENT, "expected %s, but found %s", wanted,
               in->kind == TOKEN_END
                   ? "the end"
@@ -70,11 +70,11 @@ static _Noreturn void raise_unexpected(const scanner *in, const char *wanted) {
 }
 
 void scanner_expect(scanner *in, const char *word) {
-  if (!scanner_accepts(in, word)) raise_unexpected(in, quoted_string(in->memory, word));
+  if (!scanner_accepts(in, word)) scanner_refuse(in, quoted_string(in->memory, word));
 }
 
 const char *scanner_name(scanner *in) {
-  if (in->kind != TOKEN_NAME) raise_unexpected(in, "a name");
+  if (in->kind != TOKEN_NAME) scanner_refuse(in, "a name");
   if (strlen(in->word) > LONGEST_WORD) {
     raise_error(TN_ERROR_UNSUPPORTED, "a name is longer than %d letters", LONGEST_WORD);
   }
@@ -82,7 +82,7 @@ const char *scanner_name(scanner *in) {
 }
 
 int64_t scanner_integer(scanner *in) {
-  if (in->kind != TOKEN_INTEGER) raise_unexpected(in, "a whole number");
+  if (in->kind != TOKEN_INTEGER) scanner_refuse(in, "a whole number");
   if (strlen(in->word) > 18) raise_error(TN_ERROR_UNSUPPORTED, "a number has more than 18 digits");
   return strtoll(scanner_advance(in), NULL, 10);
 }

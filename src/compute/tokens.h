@@ -28,6 +28,9 @@ const char *scanner_name(scanner *in);
 int64_t scanner_integer(scanner *in);
 double scanner_real(scanner *in);
 
+/* Raises that the token is not what was `wanted`. */
+_Noreturn void scanner_refuse(const scanner *in, const char *wanted);
+
 /* Raises a failure again, headed by the line and column that the scanner has reached. */
 _Noreturn void scanner_raise_within(const scanner *in, const failure *caught);
 

@@ -189,6 +189,28 @@ static int64_t take_number(const launching *job, const expr *size) {
               size->name, given->integer, size->bounds.min);
 }
 
+/* Each axis must step over all that those of smaller strides span. Otherwise two elements could
+ * share a place, and the schedule would decide which of them stays. */
+static void require_distinct_places(const launching *job, const stage *output) {
+  int64_t lasts[MAX_RANK], strides[MAX_RANK];
+  for (int axis = 0; axis < output->dims.rank; axis++) {
+    lasts[axis] = expr_evaluate(output->dims.dims[axis], job->sizes) - 1;
+    strides[axis] = expr_evaluate(output->strides.dims[axis], job->sizes);
+  }
+  for (int axis = 0; axis < output->dims.rank; axis++) {
+    int64_t spanned = 0;
+    for (int other = 0; other < output->dims.rank; other++) {
+      if (other != axis && strides[other] <= strides[axis])
+        spanned += lasts[other] * strides[other];
+    }
+    if (lasts[axis] == 0 || strides[axis] > spanned) continue;
+    raise_error(TN_ERROR_ARGUMENT,
+                "axis %d of the output %s has a stride of %" PRId64 ", but needs at least %" PRId64
+                " to keep its elements apart",
+                axis, output->name, strides[axis], spanned + 1);
+  }
+}
+
 static const tn_buffer *take_buffer(const launching *job, const stage *of) {
   const tn_device *on = job->entry->library->device;
   const tn_buffer *given = find_argument(job, of->name, true)->buffer;
@@ -208,6 +230,7 @@ static const tn_buffer *take_buffer(const launching *job, const stage *of) {
                 "%s is declared aligned, but does not start on a boundary of %d bytes", of->name,
                 of->alignment_bytes);
   }
+  if (of->is_output) require_distinct_places(job, of);
   for (int i = 0; i < stage_number(of) && of->is_output; i++) {
     if (!job->buffers[i] || !buffers_overlap(job->buffers[i], given)) continue;
     raise_error(TN_ERROR_ARGUMENT, "the output %s overlaps %s", of->name,

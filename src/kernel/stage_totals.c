@@ -256,13 +256,20 @@ static void compute_point(const stage_cursor *at) {
                of->summand ? merged_if(b, of, cursor_mask(at, false, true), held, one) : one);
 }
 
+/* An infinite sample leaves a mean that is not finite, and makes this NaN, as two passes do. */
+static value *sum_of_squares(builder *b, total x) {
+  return build_binary(b, ALU_ADD, x.parts[SQUARES],
+                      build_binary(b, ALU_SUB, x.parts[MEAN], x.parts[MEAN]));
+}
+
 static void drain_register(const stage_cursor *at) {
   builder *b = at->launch->b;
   const stage *of = at->of;
   total x = at->tile[cache_offset(at, PLACE_REGISTERS)->constant];
   if (b->lane && LAST(of->loops.loops).reduces) x = across_lanes(b, of, x);
   x = across_threads(at, x);
-  pass_on(at, x.parts[part_count(of) - 1], of->cache_depth[PLACE_REGISTERS]);
+  pass_on(at, of->plans & BY_WELFORD ? sum_of_squares(b, x) : x.parts[0],
+          of->cache_depth[PLACE_REGISTERS]);
 }
 
 static void drain_shared(const stage_cursor *at) {

@@ -21,7 +21,8 @@ static void faulty_definitions_are_explained(arena *memory) {
       {"f(x: f32[n]) -> y  y[i < n] = x[n / i]", "may not be positive"},
       {"f(x: f32[n]) -> y, z  y = 1", "the output z has no formula"},
       {"f(x: f32[n] strides(1, 1)) -> y  y = 1", "1 axes, but 2 strides"},
-      {"f(x: f32[n]) -> y  y = \xff", "expected a name"},
+      {"f(x: f32[n]) -> y  y = \xff", "expected a number, a name"},
+      {"f(x: bool[n]) -> y  y = x[0] and x[1]", "write and(a, b)"},
       {"", "found the end"}};
   bench on = open_bench(memory);
   tn_kernel *made = NULL;
@@ -198,6 +199,23 @@ static void a_library_takes_strides_offsets_and_scalars(arena *memory) {
   is_refused(&on, tn_stream_launch(on.stream, step, given, 3), "declared aligned");
 }
 
+static void an_output_may_have_a_size_of_its_own_but_no_shared_places(arena *memory) {
+  bench on = open_bench(memory);
+  tn_kernel *ramp = kernel_of(
+      &on, "ramp(n: size, by: i32) -> y strides(pitch, 1)  y[i < 2, j < n] = by * i + j", "");
+  tn_library *library = NULL;
+  const tn_entry *entry = NULL;
+  succeeds(&on, tn_library_build(on.device, &ramp, 1, &library));
+  succeeds(&on, tn_library_find(library, "ramp", &entry));
+  tn_buffer *y = buffer_of(&on, TN_I32, 6, (int32_t[6]){0});
+  tn_argument given[] = {
+      {"pitch", .integer = 3}, {"y", .buffer = y}, {"n", .integer = 3}, {"by", .integer = 10}};
+  succeeds(&on, tn_stream_launch(on.stream, entry, given, 4));
+  assert_memory_equal(contents_of(&on, y), ((int32_t[]){0, 1, 2, 10, 11, 12}), 24);
+  given[0].integer = 2;
+  is_refused(&on, tn_stream_launch(on.stream, entry, given, 4), "needs at least 3");
+}
+
 /* ---- Operations */
 
 static void call_kernel(void *kernel, tn_tensor *const *inputs, tn_tensor **outputs) {
@@ -325,8 +343,9 @@ static void source_code_is_an_operation(arena *memory) {
 TEST_MAIN(TEST(faulty_definitions_are_explained),
           TEST(illegal_schedules_are_refused_with_the_reason),
           TEST(each_step_changes_the_code_and_not_the_answer),
-          TEST(a_library_takes_strides_offsets_and_scalars), TEST(a_kernel_has_its_own_gradient),
-          TEST(operands_may_be_views_repeated_or_empty),
+          TEST(a_library_takes_strides_offsets_and_scalars),
+          TEST(an_output_may_have_a_size_of_its_own_but_no_shared_places),
+          TEST(a_kernel_has_its_own_gradient), TEST(operands_may_be_views_repeated_or_empty),
           TEST(a_kernel_needs_no_inputs_or_none_with_elements),
           TEST(loaded_indices_read_zero_outside), TEST(a_pipeline_on_cuda_copies_in_the_background),
           TEST(source_code_is_an_operation))

@@ -31,6 +31,35 @@ def test_an_illegal_step_is_refused_and_changes_nothing():
     assert scale.source() == before != scale.schedule("split(i, 4, o, l); unroll(l)").source()
 
 
+@pytest.mark.parametrize(
+    ("formula", "dtype", "expected"),
+    [
+        ("x[i] < 256", "u8", np.bool_([1, 1, 1])),
+        ("x[i] > -1", "u8", np.bool_([1, 1, 1])),
+        ("x[i] == i + 256", "u8", np.bool_([0, 0, 0])),
+        ("min(x[i], 300) % 257", "u8", np.uint8([0, 1, 100])),
+        ("x[i] + 200", "u8", np.uint8([200, 201, 44])),
+        ("x[i] * where(i < 2, 1, -1)", "f32", np.float32([0, 1, -100])),
+        ("x[i] * where(i < 2, 0.1, 2) + i * 0.1", "f64", np.float64([0, 0.2, 200.2])),
+        ("f32(f16(x[i] + 0.0001))", "f32", np.float32(np.float16([0.0001, 1, 100]))),
+    ],
+)
+def test_numbers_and_indices_keep_their_values(formula, dtype, expected):
+    kernel = kernels.Kernel(f"f(x: {dtype}[n]) -> y  y[i < n] = {formula}", "auto(y)")
+    result = kernel(np.array([0, 1, 100], f"{dtype[0]}{int(dtype[1:]) // 8}")).numpy()
+    np.testing.assert_array_equal(result, expected, strict=True)
+
+
+def test_a_float_reaches_an_f64_scalar_whole():
+    scale = kernels.Kernel(SCALE.replace("f32", "f64"))
+    assert scale(np.float64([1]), 0.1).tolist() == [0.1]
+
+
+def test_welford_gives_no_variance_for_an_infinite_sample():
+    spread = kernels.Kernel("f(x: f32[n]) -> y  y = var(p < n: x[p])", "reduce(y, welford)")
+    assert np.isnan(spread(np.float32([1, np.inf, 2])).numpy())
+
+
 def test_source_is_an_operation():
     source = "void f(long long *a, long long block, void *s) { ((long long *)a[0])[block] = a[1]; }"
     launch = {"dtype": "i64", "shape": [2], "blocks": 2, "numbers": [7]}
