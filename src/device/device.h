@@ -38,6 +38,8 @@ typedef struct device_store {
 } device_store;
 device_store *device_store_of(tn_context *context);
 
+typedef struct device_barrier device_barrier;
+
 struct tn_device {
   handle self;
   tn_context *context;
@@ -47,6 +49,7 @@ struct tn_device {
   void *queue; /* for copies that the caller waits for */
   tn_device_info info;
   ring streams, others, allocations, retired;
+  device_barrier *barrier; /* the latest, or NULL */
   pid_t process;
   pthread_mutex_t lock;
   pthread_cond_t changed;

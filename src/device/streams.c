@@ -25,6 +25,12 @@ typedef struct task {
   milestone *passed;
 } task;
 
+/* A point in each stream. The latest is kept, for the streams that are made after it. */
+struct device_barrier {
+  handle self;
+  LIST(milestone *) points;
+};
+
 struct tn_stream {
   handle self;
   tn_device *device;
@@ -265,6 +271,12 @@ static void create_queue(void *state) {
   stream->queue = opened->driver->create_queue(stream->self.memory, opened->context);
 }
 
+static void await_barrier(tn_stream *stream) {
+  const device_barrier *latest = stream->device->barrier;
+  if (!latest) return;
+  FOR_EACH (point, latest->points) add_task(stream, (task){.awaited = *point});
+}
+
 /* The thread leaves all signals to the host's own. */
 static void fill_stream(void *object, void *state) {
   tn_stream *made = object;
@@ -278,6 +290,7 @@ static void fill_stream(void *object, void *state) {
   pthread_sigmask(SIG_SETMASK, &before, NULL);
   if (error) raise_error(TN_ERROR_MEMORY, "no thread could be started for the stream");
   arena_defer(made->self.memory, stop_thread, made);
+  await_barrier(made);
 }
 
 /* The arguments of any of the calls below. */
@@ -331,18 +344,23 @@ tn_status tn_stream_call(tn_stream *stream, tn_stream_callback *callback, void *
   return device_enter(stream_device(stream), NULL, queue_call, &request);
 }
 
+static void fill_barrier(void *object, void *state) {
+  device_barrier *made = object;
+  tn_device *on = state;
+  FOR_RING (link, on->streams) {
+    PUSH(made->self.memory, made->points, create_milestone(made->self.memory));
+    add_task(RING_MEMBER(link, tn_stream, self.link), (task){.passed = LAST(made->points)});
+  }
+}
+
 /* All the points are queued before any wait, so that no stream waits for another's waiting. */
 static void queue_barrier(arena *scratch, void *state) {
+  (void)scratch;
   tn_device *on = state;
-  LIST(milestone *) points = {0};
-  FOR_RING (link, on->streams) {
-    PUSH(scratch, points, create_milestone(scratch));
-    add_task(RING_MEMBER(link, tn_stream, self.link), (task){.passed = LAST(points)});
-  }
-  FOR_RING (link, on->streams) {
-    FOR_EACH (point, points)
-      add_task(RING_MEMBER(link, tn_stream, self.link), (task){.awaited = *point});
-  }
+  device_barrier *made = handle_create(&on->others, sizeof *made, fill_barrier, on);
+  if (on->barrier) handle_destroy(&on->barrier->self);
+  on->barrier = made;
+  FOR_RING (link, on->streams) await_barrier(RING_MEMBER(link, tn_stream, self.link));
 }
 
 tn_status tn_device_barrier(tn_device *device) {

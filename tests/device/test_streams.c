@@ -95,6 +95,25 @@ static void a_barrier_orders_all_streams(arena *memory) {
   check_ordering(memory, true);
 }
 
+static void a_barrier_holds_a_stream_that_is_made_after_it(arena *memory) {
+  bench on = open_bench(memory);
+  tn_stream *late = NULL;
+  tn_event *event = NULL;
+  sem_t gate;
+  sem_init(&gate, 0, 0);
+  succeeds(&on, tn_stream_call(on.stream, wait_at, &gate));
+  succeeds(&on, tn_device_barrier(on.device));
+  succeeds(&on, tn_device_barrier(on.device));
+  succeeds(&on, tn_stream_create(on.device, &late));
+  succeeds(&on, tn_event_record(late, &event));
+  usleep(20000);
+  bool was_held = !tn_event_has_passed(event);
+  sem_post(&gate);
+  succeeds(&on, tn_event_synchronize(event, NULL));
+  assert_true(was_held);
+  sem_destroy(&gate);
+}
+
 static int give_up(void *unused) {
   (void)unused;
   return 1;
@@ -178,6 +197,6 @@ static void a_forked_child_is_refused_and_does_not_hang(arena *memory) {
 
 TEST_MAIN(TEST(devices_are_listed), TEST(a_view_shares_and_outlives_its_buffer),
           TEST(rows_are_copied_to_pinned_memory), TEST(streams_overlap_until_an_event_orders_them),
-          TEST(a_barrier_orders_all_streams), TEST(freeing_and_launching_never_wait),
-          TEST(many_streams_pass_work_around), TEST(devices_do_not_mix),
-          TEST(a_forked_child_is_refused_and_does_not_hang))
+          TEST(a_barrier_orders_all_streams), TEST(a_barrier_holds_a_stream_that_is_made_after_it),
+          TEST(freeing_and_launching_never_wait), TEST(many_streams_pass_work_around),
+          TEST(devices_do_not_mix), TEST(a_forked_child_is_refused_and_does_not_hang))
