@@ -243,17 +243,23 @@ const tn_array *tn_runner_input(const tn_runner *runner, int index) {
 
 /* ---- Sizes */
 
-static void bind_size(tn_runner *runner, int number, int input, int64_t length, arena *scratch) {
+static void bind_size(tn_runner *runner, int number, int input, int axis, arena *scratch) {
   const tn_model *model = runner->model;
+  int64_t length = runner->inputs[input].lengths[axis];
   int earlier = runner->size_sources[number];
   if (earlier < 0) {
     runner->size_sources[number] = input;
     runner->sizes[number] = length;
   } else if (runner->sizes[number] != length) {
-    raise_error(TN_ERROR_ARGUMENT, "axis %s is %" PRId64 " in input %s but %" PRId64 " in input %s",
+    const char *own = format_string(scratch, "%s_%d", model->inputs[input].name, axis);
+    const char *advice =
+        format_string(scratch, "; if they may differ, give option dim a range for %s",
+                      quoted_string(scratch, own));
+    raise_error(TN_ERROR_ARGUMENT,
+                "axis %s is %" PRId64 " in input %s but %" PRId64 " in input %s%s",
                 quoted_string(scratch, model->about->sizes.items[number]), runner->sizes[number],
                 quoted_string(scratch, model->inputs[earlier].name), length,
-                quoted_string(scratch, model->inputs[input].name));
+                quoted_string(scratch, model->inputs[input].name), model->library ? "" : advice);
   }
 }
 
@@ -270,8 +276,7 @@ void runner_bind_given_sizes(tn_runner *runner, arena *scratch) {
     const onnx_port *declared = &about->inputs.items[input];
     for (int axis = 0; axis < declared->rank && tn_runner_input(runner, input); axis++) {
       int number = declared->axes[axis].size_number;
-      if (number >= 0)
-        bind_size(runner, number, input, runner->inputs[input].lengths[axis], scratch);
+      if (number >= 0) bind_size(runner, number, input, axis, scratch);
     }
   }
 }

@@ -1,4 +1,4 @@
-/* A view of an opened model that is imported as the debugging options ask. */
+/* A view of an opened model that is imported as the options ask. */
 #include <string.h>
 
 #include "onnx/import.h"
@@ -28,6 +28,7 @@ static void cut_short(onnx_model *model, int count, arena *memory) {
 const onnx_model *onnx_with_options(const onnx_model *whole, const options *settings,
                                     arena *memory) {
   onnx_model *model = arena_copy(memory, whole, sizeof *whole);
+  if (settings->dim.count) onnx_number_sizes(&model->description, settings->dim, memory);
   if (settings->trace_import) model->trace = arena_copy(memory, &settings->log, sizeof(logger));
   if (settings->onnx_limit > 0 && settings->onnx_limit < model->main.nodes.count) {
     cut_short(model, (int)settings->onnx_limit, memory);

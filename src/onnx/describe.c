@@ -60,8 +60,7 @@ static void describe_ports(onnx_reader *reader) {
 }
 
 /* `names` holds every name in use, with the axis that first binds it once that is numbered. */
-static void number_axis(onnx_reader *reader, table *names, onnx_axis *axis) {
-  onnx_names *sizes = &reader->model->description.sizes;
+static void number_axis(onnx_names *sizes, table *names, onnx_axis *axis) {
   const void **place = table_place(names, axis->name, strlen(axis->name));
   const onnx_axis *first = *place;
   if (first && first->size_number >= 0) {
@@ -70,31 +69,39 @@ static void number_axis(onnx_reader *reader, table *names, onnx_axis *axis) {
   }
   *place = axis;
   axis->size_number = sizes->count;
-  PUSH(reader->memory, *sizes, axis->name);
+  PUSH(names->memory, *sizes, axis->name);
 }
 
-static void number_sizes(onnx_reader *reader) {
-  arena *memory = reader->memory;
-  onnx_ports inputs = reader->model->description.inputs;
+static bool is_among(dim_ranges dims, const char *name) {
+  FOR_EACH (dim, dims) {
+    if (strcmp(dim->name, name) == 0) return true;
+  }
+  return false;
+}
+
+void onnx_number_sizes(onnx_description *about, dim_ranges dims, arena *memory) {
+  static const onnx_axis unnumbered = {.size_number = -1};
+  onnx_ports declared = about->inputs;
   table names = {.memory = memory};
-  FOR_EACH (input, inputs) {
+  FOR_EACH (input, declared) {
     for (int i = 0; i < input->rank; i++) {
-      const onnx_axis *axis = &input->axes[i];
-      if (axis->name) *table_place(&names, axis->name, strlen(axis->name)) = axis;
+      const char *name = input->axes[i].name;
+      if (name) *table_place(&names, name, strlen(name)) = &unnumbered;
     }
   }
-  FOR_EACH (input, inputs) {
+  about->inputs = (onnx_ports){0};
+  about->sizes = (onnx_names){0};
+  FOR_EACH (input, declared) {
+    PUSH(memory, about->inputs, *input);
     if (input->rank <= 0) continue;
     onnx_axis *axes = arena_copy(memory, input->axes, (size_t)input->rank * sizeof *axes);
-    input->axes = axes;
+    LAST(about->inputs).axes = axes;
     for (int i = 0; i < input->rank; i++) {
       if (!axes[i].name) continue;
-      if (strcmp(axes[i].name, "?") == 0) {
-        const char *name = format_string(memory, "%s_%d", input->name, i);
-        while (table_find(&names, name, strlen(name))) name = format_string(memory, "%s_", name);
-        axes[i].name = name;
-      }
-      number_axis(reader, &names, &axes[i]);
+      const char *own = format_string(memory, "%s_%d", input->name, i);
+      while (table_find(&names, own, strlen(own))) own = format_string(memory, "%s_", own);
+      if (strcmp(axes[i].name, "?") == 0 || is_among(dims, own)) axes[i].name = own;
+      number_axis(&about->sizes, &names, &axes[i]);
     }
   }
 }
@@ -201,6 +208,6 @@ void onnx_complete_description(onnx_reader *reader) {
                               NEWEST_OPSET));
   }
   describe_ports(reader);
-  number_sizes(reader);
+  onnx_number_sizes(&reader->model->description, (dim_ranges){0}, reader->memory);
   describe_operators(reader);
 }

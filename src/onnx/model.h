@@ -117,4 +117,8 @@ void onnx_note_missing_type(onnx_reader *reader, const char *type, const char *r
                             const char *name);
 void onnx_complete_description(onnx_reader *reader);
 
+/* Gives the inputs' dynamic axes their size variables. An axis that `dims` names by its input and
+ * position, like "pixels_0", gets one of its own. */
+void onnx_number_sizes(onnx_description *about, dim_ranges dims, arena *memory);
+
 #endif

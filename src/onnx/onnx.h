@@ -21,7 +21,7 @@ const onnx_model *onnx_open(arena *memory, const char *path, weight_loading load
 const onnx_model *onnx_open_memory(arena *memory, const void *bytes, size_t size_bytes,
                                    const char *name);
 
-/* The same model, as options onnx_limit and trace_import have it. */
+/* The same model, as options dim, onnx_limit and trace_import have it. */
 const onnx_model *onnx_with_options(const onnx_model *whole, const options *settings,
                                     arena *memory);
 

@@ -244,6 +244,14 @@ static const onnx_operator operators[] = {
     {"Pack", .translate = onnx_pack},
     {"Unpack", .translate = onnx_unpack},
 
+    /* Experimental, before opset 10 */
+    {"Affine", .translate = onnx_named_activation},
+    {"ScaledTanh", .translate = onnx_named_activation},
+    {"ParametricSoftplus", .translate = onnx_parametric_softplus},
+    {"Scale", .translate = onnx_scale},
+    {"ImageScaler", .translate = onnx_image_scaler},
+    {"Crop", .translate = onnx_crop},
+
     /* In the domain com.microsoft */
     {"com.microsoft.Attention", .translate = onnx_packed_attention},
     {"com.microsoft.MultiHeadAttention", .translate = onnx_multi_head_attention},

@@ -94,6 +94,10 @@ translator onnx_q_attention;
 const node *onnx_product_of_codes(const onnx_call *call);
 const node *onnx_convolution_of_codes(const onnx_call *call);
 
+/* translate_retired.c */
+translator onnx_named_activation, onnx_parametric_softplus, onnx_scale, onnx_image_scaler,
+    onnx_crop;
+
 /* translate_packed.c */
 translator onnx_matmul_n_bits, onnx_matmul_bnb4, onnx_gather_block_quantized, onnx_pack,
     onnx_unpack;

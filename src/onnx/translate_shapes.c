@@ -127,6 +127,11 @@ const node *onnx_space_to_depth(onnx_call *call) {
 
 /* ---- Parts */
 
+/* Converters write these for "to the end" whichever way a slice runs, and ONNX Runtime obeys. */
+static bool is_open_end(const expr *end) {
+  return expr_is(end, INT32_MAX) || expr_is(end, INT64_MAX);
+}
+
 const node *onnx_slice(onnx_call *call) {
   const node *x = call_input(call, 0);
   if (!call_attribute(call, "starts")) call_input(call, 1);
@@ -139,6 +144,7 @@ const node *onnx_slice(onnx_call *call) {
   if (steps.count) call_check_count("steps", steps.count, starts.count);
   for (int i = 0; i < starts.count; i++) {
     slicing range = {starts.items[i], ends.items[i], steps.count ? steps.items[i] : 1};
+    if (range.step < 0 && is_open_end(range.end)) range.end = graph_number(call->graph, -INT64_MAX);
     x = op_slice(x, axes.items[i], range);
   }
   return x;
@@ -154,11 +160,17 @@ const node *onnx_split(onnx_call *call) {
   return call_set_outputs(call, op_split(x, axis, lengths));
 }
 
+/* As in ONNX Runtime, a piece that adds nothing need not fit: an empty cache may have any batch. */
 const node *onnx_concat(onnx_call *call) {
-  node_list pieces = call_all_inputs(call);
+  node_list pieces = call_all_inputs(call), kept = {0};
   int64_t axis =
       call->opset < 4 ? call_integer(call, "axis", 1) : call_required_integer(call, "axis");
-  return op_concat(pieces.items, pieces.count, axis);
+  FOR_EACH (piece, pieces) {
+    if (!expr_is(node_dim(*piece, op_axis(axis, node_rank(*piece))), 0))
+      PUSH(call->owner->scratch, kept, *piece);
+  }
+  if (kept.count == 0) kept = pieces;
+  return op_concat(kept.items, kept.count, axis);
 }
 
 const node *onnx_tile(onnx_call *call) {

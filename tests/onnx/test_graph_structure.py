@@ -19,6 +19,24 @@ def test_old_opsets_keep_their_meaning(tenter, device, opset):
     check(tenter, device, m)
 
 
+def test_experimental_operators_of_old_converters(tenter, device):
+    m = Builder(opset=8)
+    x = m.random(2, 2, 5, 6, dims=["n", 2, "h", "w"])
+    for kind in ("Affine", "ScaledTanh", "ParametricSoftplus"):
+        m.output(m.node(kind, x, alpha=2.0, beta=0.5))
+    m.output(m.Scale(x, scale=3.0), m.ImageScaler(x, scale=0.25, bias=[1.0, 2.0]))
+    m.output(m.Crop(x, border=[1, 2, 3, 0]), m.Crop(x, border=[1, 2, 0, 0], scale=[2, 3]))
+    check(tenter, device, m)
+
+
+def test_what_only_onnx_runtime_allows(tenter, device):
+    m = Builder()
+    x = m.random(2, 5, dims=["n", "k"])
+    m.output(*(m.Slice(x, [-1], [end], [1], [-2]) for end in (2**31 - 1, 2**63 - 1)))
+    m.output(m.Concat(m.random(1, 0, dims=["batch", "past"]), x, axis=1))
+    check(tenter, device, m)
+
+
 def test_resize_in_opset_10(tenter, device):
     m = Builder(10)
     x = m.random(1, 1, 5, 7)

@@ -41,6 +41,17 @@ def test_unnamed_axes_are_independent(tenter):
     check(tenter, "reference", m.output(m.Transpose(m.random(2, 3, 4, dims=[None, "?", "?"]))))
 
 
+def test_axes_that_share_a_name_can_be_set_apart(tenter):
+    m = Builder()
+    texts, pictures = m.random(3, 4, dims=["batch", 4]), m.random(2, 4, dims=["batch", 4])
+    model = m.output(m.Gemm(texts, pictures, transB=1)).model()
+    assert f'a range for "{pictures}_0"' in tenter.refusal(model, m.feeds, *REFERENCE)
+    for apart in ([pictures], [texts, pictures]):
+        dims = ",".join(f"{name}_0=1:8" for name in apart)
+        (scores,) = tenter.run(model, m.feeds, *REFERENCE, "--dim", dims)
+        np.testing.assert_allclose(scores, m.feeds[texts] @ m.feeds[pictures].T, atol=1e-6)
+
+
 def external_model(folder, location="weights.bin", **entries):
     """A model that gives four floats of external data, plus an input of zero."""
     m = Builder()
