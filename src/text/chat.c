@@ -20,6 +20,16 @@ static int32_t marker(const tn_tokenizer *in, const char *spelling) {
   return spelling ? find_added_token(in, text_of_string(spelling)) : NO_TOKEN;
 }
 
+bool is_chat_marker(const tn_tokenizer *in, int32_t id) {
+  for (const chat_format *next = formats; next < formats + COUNT_OF(formats); next++) {
+    const char *const spellings[] = {next->opening, next->start, next->role_end, next->end};
+    for (int n = 0; n < COUNT_OF(spellings); n++) {
+      if (id == marker(in, spellings[n])) return true;
+    }
+  }
+  return false;
+}
+
 bool ends_turn(const tn_tokenizer *in, int32_t id) {
   for (int n = 0; n < COUNT_OF(formats); n++) {
     if (id == marker(in, formats[n].end)) return true;
@@ -82,9 +92,19 @@ static void add_usual_system_turn(encoder *job, const chat_format *format) {
   }
 }
 
+/* ChatML has no opening of its own, but a model that was tuned to it may keep its start token. */
+static void add_opening(encoder *job, const chat_format *format) {
+  const tn_tokenizer *in = job->tokenizer;
+  if (format->opening) {
+    add_marker(job, format->opening);
+  } else if (in->start != NO_TOKEN && in->chat_template && strstr(in->chat_template, "bos_token")) {
+    PUSH(job->memory, job->tokens, in->start);
+  }
+}
+
 void encode_chat(encoder *job, const tn_message *messages, int count) {
   const chat_format *format = find_format(job->tokenizer);
-  add_marker(job, format->opening);
+  add_opening(job, format);
   if (count == 0 || strcmp(messages[0].role, "system") != 0) add_usual_system_turn(job, format);
   for (int n = 0; n < count; n++) add_turn(job, format, messages[n]);
   add_heading(job, format, "assistant", text_of_string(""));

@@ -38,7 +38,8 @@ void detokenize(detokenizer *job, int32_t id) {
   const token *next = &in->tokens[id];
   if (next->kind == TOKEN_SPECIAL || next->kind == TOKEN_UNUSED) return;
   for (int at = 0; at < next->size_bytes; at++) {
-    bool was_added = job->is_at_start && !in->is_byte_level && in->space != NO_SPACE;
+    bool was_added =
+        job->is_at_start && !in->is_byte_level && (in->prepends_mark || in->space != NO_SPACE);
     if (!was_added || next->bytes[at] != ' ') add_byte(job, next->bytes[at]);
     job->is_at_start = false;
   }

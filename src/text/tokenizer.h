@@ -23,6 +23,7 @@ typedef struct token {
   uint16_t size_bytes;
   uint8_t kind;
   bool eats_space_before : 1, eats_space_after : 1;
+  bool is_normalized : 1; /* an added token that is looked for only once the text is */
   float score;
 } token;
 
@@ -31,15 +32,21 @@ typedef struct merge {
   int32_t rank; /* from 1; 0 marks a gap */
 } merge;
 
-/* Which stretches of text, between added tokens, are given a space to begin with. */
+/* Which stretches of text, between added tokens, are given a space to begin with once normal. */
 typedef enum leading_space {
   NO_SPACE,
-  SPACE_ALWAYS,
   SPACE_IF_MISSING,
   SPACE_IF_MISSING_AT_START,
 } leading_space;
 
 typedef LIST(int32_t) token_list;
+
+/* Tokens to look for in a text. */
+typedef struct token_finder {
+  table by_spelling;
+  bool is_first_byte[BYTE_VALUES], is_length[LONGEST_TOKEN_BYTES + 1];
+  int longest_bytes;
+} token_finder;
 
 struct tn_tokenizer {
   tn_context *context;
@@ -56,15 +63,16 @@ struct tn_tokenizer {
   merge *merges; /* a hash table; without one, the pair that makes the best-scored token merges */
   size_t merge_mask;
 
-  table added;
-  bool starts_added[BYTE_VALUES], is_added_length[LONGEST_TOKEN_BYTES + 1];
-  int longest_added_bytes;
+  token_finder added;      /* all of them, as they are spelled */
+  token_finder normalized; /* those that are normalised, as they then are */
 
   LIST(const normalizer *) normalizers;
+  bool prepends_mark, marks_spaces; /* with U+2581, as the last steps of normalising */
   leading_space space;
   LIST(const pattern *) splitters; /* each cuts the pieces of the one before at its matches */
   token_list before, after;        /* around a document */
   const char *chat_template;
+  int32_t start; /* what the template calls bos_token, or NO_TOKEN */
 };
 
 /* ---- Building: vocabulary.c, and a reader for each format */
@@ -76,6 +84,7 @@ void read_tokenizer_gguf(tn_tokenizer *made, const gguf *file);
 /* `is_byte_level` must be set by now. The tokens start as unused ones. */
 void vocabulary_reserve(tn_tokenizer *made, int64_t token_count, size_t merge_count);
 token *vocabulary_define(tn_tokenizer *made, int64_t id, tn_text spelling, token_kind kind);
+void vocabulary_add_normalized(tn_tokenizer *made, token *added, tn_text normal_spelling);
 void vocabulary_add_merge(tn_tokenizer *made, size_t rank, tn_text left, tn_text right);
 void vocabulary_add_spelled_merge(tn_tokenizer *made, size_t rank, tn_text pair); /* "a b" */
 void add_splitter(tn_tokenizer *made, const char *expression, bool is_literal);
@@ -96,11 +105,13 @@ typedef struct encoder {
   struct merger *room; /* for merge_word, which makes it */
 } encoder;
 
+tn_text normalize_text(const tn_tokenizer *in, tn_text valid, arena *memory);
 void encode_text(encoder *job, tn_text valid, bool finds_special);
 void merge_word(encoder *job, tn_text word);
 void encode_chat(encoder *job, const tn_message *messages, int count);
 
-/* Whether it ends a turn in one of the chat formats. */
+/* Whether it has any part in one of the chat formats, and whether it ends a turn in one. */
+bool is_chat_marker(const tn_tokenizer *in, int32_t id);
 bool ends_turn(const tn_tokenizer *in, int32_t id);
 
 /* ---- Decoding: decode.c */

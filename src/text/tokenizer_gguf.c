@@ -81,7 +81,7 @@ void read_tokenizer_gguf(tn_tokenizer *made, const gguf *file) {
     raise_error(TN_ERROR_UNSUPPORTED, "the tokeniser %s is not one that Tenter has: gpt2 or llama",
                 quoted_string(file->memory, model));
   } else if (gguf_number(file, "tokenizer.ggml.add_space_prefix", true) != 0) {
-    made->space = SPACE_ALWAYS;
+    made->prepends_mark = true;
   }
   read_tokens(made, file);
   read_surrounding(made, file, "bos", !made->is_byte_level || made->prefers_whole_words,
@@ -89,4 +89,6 @@ void read_tokenizer_gguf(tn_tokenizer *made, const gguf *file) {
   read_surrounding(made, file, "eos", false, &made->after);
   const char *chat_template = gguf_string(file, "tokenizer.chat_template", NULL);
   if (chat_template) made->chat_template = format_string(made->memory, "%s", chat_template);
+  double start = gguf_number(file, "tokenizer.ggml.bos_token_id", NO_TOKEN);
+  if (start >= 0 && start < made->token_count) made->start = (int32_t)start;
 }

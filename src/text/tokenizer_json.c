@@ -32,11 +32,12 @@ static void read_steps(tn_tokenizer *made, field step, const char *list_key,
 
 static void read_normalizer(tn_tokenizer *made, field step) {
   if (has_type(step, "Prepend") && field_is(field_member(step, "prepend"), space_mark)) {
-    made->space = SPACE_ALWAYS;
+    made->prepends_mark = true;
     return;
   }
   if (has_type(step, "Replace") && field_is(field_member(step, "content"), space_mark) &&
       field_is(field_member(field_member(step, "pattern"), "String"), " ")) {
+    made->marks_spaces = true;
     return;
   }
   const normalizer *form =
@@ -121,6 +122,10 @@ static void read_added_token(tn_tokenizer *made, field added) {
                         text_of_string(content), is_special ? TOKEN_SPECIAL : TOKEN_ADDED);
   defined->eats_space_before = field_flag(field_member(added, "lstrip"), false);
   defined->eats_space_after = field_flag(field_member(added, "rstrip"), false);
+  if (field_flag(field_member(added, "normalized"), false)) {
+    vocabulary_add_normalized(made, defined,
+                              normalize_text(made, text_of_string(content), made->memory));
+  }
 }
 
 static tn_text text_of_field(field string) {
@@ -153,7 +158,8 @@ static void read_vocabulary(tn_tokenizer *made, field model, field added) {
 
 /* ---- The whole */
 
-static const char *read_chat_template(arena *memory, const char *folder, arena *scratch) {
+static const char *read_chat_template(arena *memory, const char *folder, field settings,
+                                      arena *scratch) {
   static const char name[] = "chat_template.jinja";
   const char *path = format_string(scratch, "%s/%s", folder, name);
   if (is_file_for(path, R_OK)) {
@@ -161,9 +167,16 @@ static const char *read_chat_template(arena *memory, const char *folder, arena *
     return format_string(memory, "%.*s", (int)smaller((int64_t)content.size_bytes, INT32_MAX),
                          content.bytes);
   }
-  field given = field_member(field_read(scratch, folder, "tokenizer_config.json"), "chat_template");
+  field given = field_member(settings, "chat_template");
   if (field_length(given) > 0) given = field_member(field_item(given, 0), "template");
   return given.value ? format_string(memory, "%s", field_string(given, "")) : NULL;
+}
+
+static int32_t read_start_token(const tn_tokenizer *in, field settings) {
+  field given = field_member(settings, "bos_token");
+  if (json_is_object(given.value)) given = field_member(given, "content");
+  if (given.value) return find_added_token(in, text_of_field(given));
+  return in->before.count ? in->before.items[0] : NO_TOKEN;
 }
 
 void read_tokenizer_json(tn_tokenizer *made, const location *from, arena *scratch) {
@@ -179,5 +192,7 @@ void read_tokenizer_json(tn_tokenizer *made, const location *from, arena *scratc
   read_steps(made, field_member(file, "pre_tokenizer"), "pretokenizers", read_pre_tokenizer);
   read_vocabulary(made, model, field_member(file, "added_tokens"));
   read_steps(made, field_member(file, "post_processor"), "processors", read_post_processor);
-  made->chat_template = read_chat_template(made->memory, from->folder, scratch);
+  field settings = field_read(scratch, from->folder, "tokenizer_config.json");
+  made->chat_template = read_chat_template(made->memory, from->folder, settings, scratch);
+  made->start = read_start_token(made, settings);
 }

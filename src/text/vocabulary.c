@@ -60,20 +60,27 @@ void vocabulary_reserve(tn_tokenizer *made, int64_t token_count, size_t merge_co
       (int32_t)whole_number((double)token_count, "the number of tokens", 1, MOST_TOKENS);
   whole_number((double)merge_count, "the number of merges", 0, MOST_TOKENS);
   made->tokens = NEW_ARRAY(made->memory, token, token_count);
-  made->by_bytes = made->added = (table){.memory = made->memory};
-  made->unknown = NO_TOKEN;
+  made->by_bytes = (table){.memory = made->memory};
+  made->added.by_spelling = made->normalized.by_spelling = made->by_bytes;
+  made->unknown = made->start = NO_TOKEN;
   for (int byte = 0; byte < BYTE_VALUES; byte++) made->byte_tokens[byte] = NO_TOKEN;
   made->merge_mask = (size_t)power_of_two_above((int64_t)merge_count * 5 / 4 + 1) - 1;
   made->merges = NEW_ARRAY(made->memory, merge, made->merge_mask + 1);
 }
 
-static void list_added(tn_tokenizer *made, const token *added, tn_text spelling) {
+static void list_added(token_finder *list, const token *added, tn_text spelling) {
   if (spelling.size_bytes == 0) return;
   require_utf8(spelling, "an added token");
-  *table_place(&made->added, spelling.bytes, spelling.size_bytes) = added;
-  made->starts_added[(unsigned char)spelling.bytes[0]] = true;
-  made->is_added_length[spelling.size_bytes] = true;
-  made->longest_added_bytes = (int)larger(made->longest_added_bytes, (int64_t)spelling.size_bytes);
+  *table_place(&list->by_spelling, spelling.bytes, spelling.size_bytes) = added;
+  list->is_first_byte[(unsigned char)spelling.bytes[0]] = true;
+  list->is_length[spelling.size_bytes] = true;
+  list->longest_bytes = (int)larger(list->longest_bytes, (int64_t)spelling.size_bytes);
+}
+
+void vocabulary_add_normalized(tn_tokenizer *made, token *added, tn_text normal_spelling) {
+  require_short(normal_spelling.size_bytes);
+  added->is_normalized = true;
+  list_added(&made->normalized, added, normal_spelling);
 }
 
 token *vocabulary_define(tn_tokenizer *made, int64_t id, tn_text spelling, token_kind kind) {
@@ -91,7 +98,7 @@ token *vocabulary_define(tn_tokenizer *made, int64_t id, tn_text spelling, token
   }
   *defined = (token){arena_copy(made->memory, bytes.bytes, bytes.size_bytes),
                      (uint16_t)bytes.size_bytes, .kind = (uint8_t)kind};
-  if (is_added) list_added(made, defined, spelling);
+  if (is_added) list_added(&made->added, defined, spelling);
   if (kind == TOKEN_NORMAL) *table_place(&made->by_bytes, bytes.bytes, bytes.size_bytes) = defined;
   if (byte >= 0 || (made->is_byte_level && kind == TOKEN_NORMAL && bytes.size_bytes == 1)) {
     made->byte_tokens[(unsigned char)bytes.bytes[0]] = (int32_t)id;
@@ -105,7 +112,7 @@ int32_t find_token(const tn_tokenizer *in, tn_text bytes) {
 }
 
 int32_t find_added_token(const tn_tokenizer *in, tn_text bytes) {
-  const token *found = table_find(&in->added, bytes.bytes, bytes.size_bytes);
+  const token *found = table_find(&in->added.by_spelling, bytes.bytes, bytes.size_bytes);
   return found ? (int32_t)(found - in->tokens) : NO_TOKEN;
 }
 
