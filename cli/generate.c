@@ -216,6 +216,10 @@ static outcome measure(const writer *job, int64_t prompt_tokens, int64_t new_tok
     const tn_generation *made;
     result = check(
         job, tn_language_generate(job->model, (tn_tokens){ids, prompt_tokens}, options, &made));
+    if (result == DONE && made->tokens.count < new_tokens) {
+      result = complain(FAILED, "%" PRId64 " steps are asked for, but the context holds %" PRId64,
+                        new_tokens, tn_language_context_tokens(job->model));
+    }
     if (result != DONE || run == 0) continue;
     *speed += rate(made->prompt_tokens + made->tokens.count - 1,
                    made->prompt_seconds + made->decode_seconds) /

@@ -26,15 +26,31 @@ static void require_sound_options(const tn_generation_options *options) {
     raise_error(TN_ERROR_ARGUMENT, "top_p must be from 0 to 1");
 }
 
-static int32_t choose(generator *job, prediction next) {
+/* The logits mostly stay on the device. A bad row of the last layer shows at the first token, and a
+ * NaN before that layer spoils every logit, so that token 0 wins. */
+static int32_t find_likeliest(const generator *job, prediction next) {
   tn_language_model *model = job->model;
-  if (job->options.temperature == 0) {
-    int64_t likeliest;
-    require_success(model->context, tn_read(next.likeliest, &likeliest, sizeof likeliest));
-    return (int32_t)likeliest;
-  }
+  int64_t likeliest;
+  require_success(model->context, tn_read(next.likeliest, &likeliest, sizeof likeliest));
+  if (likeliest != 0 && job->tokens.count > 0) return (int32_t)likeliest;
+  read_scores(model, next.logits);
+  return has_sound_scores(model) ? (int32_t)likeliest : NO_TOKEN;
+}
+
+static int32_t draw(generator *job, prediction next) {
+  tn_language_model *model = job->model;
   read_scores(model, session_weigh(model->run, next.logits, job->options.temperature));
   return sample(&job->drawing, model->scores, model->from.design.vocabulary_size);
+}
+
+static int32_t choose(generator *job, prediction next) {
+  int32_t token = job->options.temperature == 0 ? find_likeliest(job, next) : draw(job, next);
+  if (token >= 0) return token;
+  session *run = job->model->run;
+  session_forget(run);
+  raise_error(TN_ERROR_ARGUMENT, "the model's logits are not finite; %s",
+              run->model.dtype == TN_F16 ? "its values may be too large for f16, so try bf16"
+                                         : "its weights may be damaged");
 }
 
 static bool ends_text(const tn_language_model *model, int32_t token) {

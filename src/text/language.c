@@ -48,7 +48,10 @@ static void load(arena *scratch, void *state) {
   model->context = job->context;
   arena_defer(memory, drop_results, model);
   source *from = &model->from;
-  *from = (source){memory, .tensors = {.memory = memory}, .start_token = NO_TOKEN,
+  *from = (source){memory,
+                   .tensors = {.memory = memory},
+                   .unusable = {.memory = memory},
+                   .start_token = NO_TOKEN,
                    .is_mapped = job->context->settings.weights == WEIGHTS_MAPPED,
                    .is_seeded = job->options.has_seeded_weights};
   job->where = locate_model(memory, job->path, from->is_mapped);
@@ -156,6 +159,13 @@ void read_scores(tn_language_model *model, tn_tensor *scores) {
   require_success(model->context, tn_read(scores, model->scores, size_bytes));
 }
 
+bool has_sound_scores(const tn_language_model *model) {
+  for (int64_t n = 0; n < model->from.design.vocabulary_size; n++) {
+    if (!(model->scores[n] < INFINITY)) return false;
+  }
+  return true;
+}
+
 static void predict(arena *scratch, void *state) {
   (void)scratch;
   const question *job = state;
@@ -164,6 +174,7 @@ static void predict(arena *scratch, void *state) {
   read_scores(
       job->model,
       session_read(job->model->run, usable_prompt(job->model, job->tokens), &computed).logits);
+  if (!has_sound_scores(job->model)) session_forget(job->model->run);
   *(const float **)job->answer = job->model->scores;
 }
 

@@ -25,4 +25,7 @@ tn_tokens usable_prompt(const tn_language_model *model, tn_tokens prompt);
 /* Copies f32 [1, vocabulary] to the model's scores. */
 void read_scores(tn_language_model *model, tn_tensor *scores);
 
+/* Whether the model's scores have no NaN and no positive infinity. */
+bool has_sound_scores(const tn_language_model *model);
+
 #endif

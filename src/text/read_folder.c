@@ -70,8 +70,13 @@ static architecture read_llama(field config) {
   made.context_tokens = count_at(config, "max_position_embeddings", 2048, LONGEST_CONTEXT);
   made.epsilon = number_at(config, "rms_norm_eps", 1e-6);
   made.turning = read_rotation(config, made.context_tokens);
+  field type = field_member(config, "model_type");
+  bool is_mistral = field_is(type, "mistral");
+  made.has_head_norms = field_is(type, "qwen3");
+  made.has_projection_biases =
+      field_is(type, "qwen2") ||
+      (!is_mistral && field_flag(field_member(config, "attention_bias"), false));
   /* As long as the text fits in a sliding window, that hides nothing. */
-  bool is_mistral = field_is(field_member(config, "model_type"), "mistral");
   if (field_flag(field_member(config, "use_sliding_window"), is_mistral)) {
     made.context_tokens = smaller(
         made.context_tokens, count_at(config, "sliding_window", LONGEST_CONTEXT, LONGEST_CONTEXT));
@@ -159,7 +164,13 @@ static void read_shard(void *state) {
   const safetensors *file = safetensors_open(job->scratch, job->path);
   FOR_EACH (entry, file->entries) {
     tn_dtype dtype = entry->array.dtype;
-    if ((dtype != TN_F32 && !dtype_is_half(dtype)) || entry->array.rank > GGUF_MOST_AXES) continue;
+    const char *name = bare_name(entry->name);
+    if ((dtype != TN_F32 && !dtype_is_half(dtype)) || entry->array.rank > GGUF_MOST_AXES) {
+      *table_place(&made->unusable, name, strlen(name)) =
+          format_string(made->memory, "%s %s", tn_dtype_name(dtype),
+                        dense_shape_string(job->scratch, &entry->array));
+      continue;
+    }
     if ((size_t)entry->offset_bytes + dense_bytes(&entry->array) > content.size_bytes) {
       raise_error(TN_ERROR_FILE, "the file changed while it was being read");
     }
@@ -168,7 +179,6 @@ static void read_shard(void *state) {
     added->rank = entry->array.rank;
     for (int axis = 0; axis < added->rank; axis++) added->shape[axis] = entry->array.shape[axis];
     added->bytes = content.bytes + entry->offset_bytes;
-    const char *name = bare_name(entry->name);
     *table_place(&made->tensors, name, strlen(name)) = added;
   }
 }
@@ -182,15 +192,30 @@ static void add_shard(source *made, const char *folder, const char *name, arena 
   arena_destroy(job.scratch);
 }
 
+static bool has_file(const char *folder, const char *name, arena *scratch) {
+  return access(format_string(scratch, "%s/%s", folder, name), F_OK) == 0;
+}
+
+static void refuse_pickles(const char *folder, arena *scratch) {
+  if (has_file(folder, "pytorch_model.bin", scratch) ||
+      has_file(folder, "pytorch_model.bin.index.json", scratch)) {
+    raise_error(TN_ERROR_UNSUPPORTED,
+                "its weights are pickled, as pytorch_model.bin; transformers' save_pretrained "
+                "writes them as safetensors, which Tenter reads");
+  }
+}
+
 static void read_weights(source *made, const char *folder, arena *scratch) {
   static const char single[] = "model.safetensors";
-  if (access(format_string(scratch, "%s/%s", folder, single), F_OK) == 0) {
+  if (has_file(folder, single, scratch)) {
     add_shard(made, folder, single, scratch);
     return;
   }
   field index = field_read(scratch, folder, "model.safetensors.index.json");
-  if (!index.value)
+  if (!index.value) {
+    refuse_pickles(folder, scratch);
     raise_error(TN_ERROR_FILE, "the folder has neither %s nor %s", single, index.file);
+  }
   field places = field_member(index, "weight_map");
   table opened = {.memory = scratch};
   for (field next = field_first(places); next.key; next = field_next(places, next)) {

@@ -60,6 +60,8 @@ static architecture read_design(const gguf *file) {
   if (number_at(in, "expert_count", 0) > 1) {
     raise_error(TN_ERROR_UNSUPPORTED, "it is a mixture of experts, which Tenter does not run");
   }
+  made.has_projection_biases = strcmp(in.family, "qwen2") == 0;
+  made.has_head_norms = strcmp(in.family, "qwen3") == 0;
   made.layers = count_at(in, "block_count", NAN, MOST_LAYERS);
   made.width = count_at(in, "embedding_length", NAN, WIDEST);
   made.inner_width = count_at(in, "feed_forward_length", NAN, WIDEST);
@@ -78,6 +80,26 @@ static int32_t read_token(const source *made, const gguf *file, const char *name
   double id =
       gguf_number(file, format_string(file->memory, "tokenizer.ggml.%s_token_id", name), -1);
   return id >= 0 && id < (double)made->design.vocabulary_size ? (int32_t)id : NO_TOKEN;
+}
+
+/* A chat model's file often names only the token that ends a turn, so the others go by spelling. */
+static void read_end_tokens(source *made, const gguf *file) {
+  static const char *const keys[] = {"eos", "eot", "eom"};
+  static const char *const spellings[] = {"<|endoftext|>", "<|end_of_text|>", "<|eom_id|>"};
+  for (int n = 0; n < COUNT_OF(keys); n++) {
+    int32_t id = read_token(made, file, keys[n]);
+    if (id != NO_TOKEN) PUSH(made->memory, made->end_tokens, id);
+  }
+  gguf_items tokens = gguf_array(file, "tokenizer.ggml.tokens");
+  for (int32_t id = 0; tokens.count > 0 && id < made->design.vocabulary_size; id++) {
+    tn_text next = gguf_next_string(&tokens);
+    for (int n = 0; n < COUNT_OF(spellings); n++) {
+      if (next.size_bytes == strlen(spellings[n]) &&
+          memcmp(next.bytes, spellings[n], next.size_bytes) == 0) {
+        PUSH(made->memory, made->end_tokens, id);
+      }
+    }
+  }
 }
 
 void read_gguf(source *made, tn_text content) {
@@ -100,9 +122,5 @@ void read_gguf(source *made, tn_text content) {
       whole_number((double)embeddings->shape[0], "the number of embeddings", 1, MOST_TOKENS);
   made->design.is_tied = !table_find(&made->tensors, head_name, strlen(head_name));
   made->start_token = read_token(made, file, "bos");
-  static const char *const endings[] = {"eos", "eot", "eom"};
-  for (int n = 0; n < COUNT_OF(endings); n++) {
-    int32_t id = read_token(made, file, endings[n]);
-    if (id != NO_TOKEN) PUSH(made->memory, made->end_tokens, id);
-  }
+  read_end_tokens(made, file);
 }

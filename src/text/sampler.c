@@ -77,9 +77,7 @@ static contenders list_contenders(const sampler *how, const float *shares, int64
 
 int32_t sample(sampler *how, const float *shares, int64_t count) {
   contenders left = list_contenders(how, shares, count);
-  if (!(left.total > 0) || isinf(left.total)) {
-    raise_error(TN_ERROR_ARGUMENT, "the model's logits are not finite, so no token can be drawn");
-  }
+  if (!(left.total > 0) || isinf(left.total)) return -1;
   if (how->top_k < left.count) left = keep_likeliest(left, how->top_k, INFINITY);
   if (how->top_p < 1) left = keep_likeliest(left, left.count, how->top_p * left.total);
   double draw = (double)(next_random(&how->random) >> 11) * 0x1p-53 * left.total;

@@ -24,7 +24,7 @@ typedef struct sampler {
   contender *room; /* for the whole vocabulary */
 } sampler;
 
-/* The greatest share is 1. Raises if one is not a number. */
+/* The greatest share is 1. Gives -1 if one is not a number. */
 int32_t sample(sampler *how, const float *shares, int64_t count);
 
 #endif

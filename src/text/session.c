@@ -2,6 +2,7 @@
  * at the caches up to a rounded length, so that many steps in a row replay one bound program. */
 #include "text/session.h"
 
+#include <math.h>
 #include <string.h>
 
 enum {
@@ -98,6 +99,15 @@ prediction session_read(session *run, tn_tokens tokens, int64_t *computed) {
   return session_step(run, tokens.ids[tokens.count - 1]);
 }
 
+void session_forget(session *run) {
+  run->seen_count = 0;
+  for (int64_t n = 0; n < run->model.design.layers; n++) {
+    tn_tensor *cache = run->model.caches[n];
+    tn_tensor *empty = tn_cache_variable(run->context, tn_dtype_of(cache), tn_shape_of(cache));
+    require_success(run->context, tn_assign(cache, empty));
+  }
+}
+
 tn_tensor *session_weigh(session *run, tn_tensor *logits, double temperature) {
   tn_tensor *shares, *factor = tn_scalar(run->context, TN_F32, 1 / (temperature + 1e-30));
   require_success(run->context, tn_jit_call(run->weigh, TN_LIST(logits, factor), &shares));
@@ -116,6 +126,7 @@ double session_loss(session *run, tn_tokens tokens, int64_t first) {
     require_success(run->context, tn_read(loss, &part, sizeof part));
     total += part;
   }
+  if (isnan(total)) session_forget(run);
   return total;
 }
 

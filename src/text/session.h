@@ -28,6 +28,9 @@ prediction session_step(session *run, int32_t token);
 /* Makes the text these tokens, of which there are some and not too many. Sets *computed. */
 prediction session_read(session *run, tn_tokens tokens, int64_t *computed);
 
+/* Empties the caches. A NaN in them would outlive its text: attention multiplies it by 0. */
+void session_forget(session *run);
+
 /* The probabilities at a temperature, as shares of the greatest. */
 tn_tensor *session_weigh(session *run, tn_tensor *logits, double temperature);
 

@@ -27,6 +27,9 @@ typedef struct rotation {
 typedef struct architecture {
   bool is_gpt2; /* learnt positions, layer norms and GELU; else rotations, RMS norms and SwiGLU */
   bool is_tied; /* the embeddings also make the logits */
+  bool has_head_norms;        /* of queries and keys */
+  bool has_projection_biases; /* of queries, keys and values; other biases are as the file has them
+                               */
   int64_t layers, width, inner_width, heads, key_heads, head_width;
   int64_t vocabulary_size, context_tokens;
   double epsilon;
@@ -39,7 +42,8 @@ typedef struct source {
   arena *memory;
   architecture design;
   naming names;
-  table tensors; /* of gguf_tensor, by name */
+  table tensors;  /* of gguf_tensor, by name */
+  table unusable; /* the dtypes and shapes of the file's other tensors, as text */
   bool is_mapped;
   bool is_seeded; /* it has no tensors; they are made up, in this encoding */
   encoding seeded_encoding;

@@ -77,6 +77,12 @@ static const char *name_of(const taker *job, role which, const char *suffix) {
 }
 
 static const gguf_tensor *find_tensor(const taker *job, const char *name) {
+  const char *unusable = table_find(&job->from->unusable, name, strlen(name));
+  if (unusable) {
+    raise_error(TN_ERROR_UNSUPPORTED,
+                "the tensor \"%s\" is %s, and should be a vector or matrix of f32, f16 or bf16",
+                name, unusable);
+  }
   return table_find(&job->from->tensors, name, strlen(name));
 }
 
@@ -150,15 +156,28 @@ static stored_matrix take_tensor(taker *job, const char *name, tn_shape dims, bo
       wrap(job, TN_F16, TN_SHAPE(rows, blocks, block.size_bytes / 2), found->bytes, is_mapped)};
 }
 
+/* Where the architecture leaves a bias open, all blocks must agree. */
+static bool needs_bias(const taker *job, role which) {
+  const architecture *design = &job->from->design;
+  if (job->from->is_seeded) return false;
+  if (design->is_gpt2) return job->block != NO_BLOCK || which == ROLE_LAST_NORM;
+  if (job->block == NO_BLOCK) return false;
+  bool is_projection = which == ROLE_QUERIES || which == ROLE_KEYS || which == ROLE_VALUES;
+  taker next = {.from = job->from, .block = (job->block + 1) % design->layers};
+  return (is_projection && design->has_projection_biases) ||
+         find_tensor(job, name_of(&next, which, "bias"));
+}
+
 static stored_layer take_layer(taker *job, role which, tn_shape dims) {
   bool is_gpt2_block = job->from->design.is_gpt2 && job->block != NO_BLOCK;
   stored_layer made = {.is_transposed =
                            is_gpt2_block && dims.rank == 2 && job->from->names == NAMED_AS_GPT2};
+  bool is_head_norm = which == ROLE_QUERY_NORM || which == ROLE_KEY_NORM;
   made.weight = take_tensor(job, name_of(job, which, "weight"),
                             made.is_transposed ? TN_SHAPE(dims.dims[1], dims.dims[0]) : dims,
-                            which != ROLE_QUERY_NORM && which != ROLE_KEY_NORM);
-  made.bias = take_tensor(job, name_of(job, which, "bias"), TN_SHAPE(dims.dims[0]),
-                          is_gpt2_block && !job->from->is_seeded);
+                            !is_head_norm || job->from->design.has_head_norms);
+  made.bias =
+      take_tensor(job, name_of(job, which, "bias"), TN_SHAPE(dims.dims[0]), needs_bias(job, which));
   return made;
 }
 

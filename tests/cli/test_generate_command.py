@@ -71,6 +71,7 @@ def test_perplexity_and_speed(tenter, folder):
         (["--model", __file__], 1, "not a GGUF file"),
         (["--model", "/"], 1, "no config.json"),
         (["--prompt", "a", "--perplexity", 8], 1, "no more than the text"),
+        (["--measure", "0,9", "--context", 4], 1, "9 steps are asked for, but the context holds 4"),
         (["--temperature", "-1"], 2, "a number from 0 up"),
         (["--top-p", "0,9"], 2, "a number above 0, up to 1"),
         (["--max-tokens", "1e3"], 2, "a whole number from 1 up"),

@@ -4,6 +4,8 @@ import collections
 
 import numpy as np
 import pytest
+from safetensors.numpy import load_file, save_file
+from safetensors.numpy import load_file, save_file
 
 import tenter
 from tests.support.languages import VOCABULARY, small_llama, trained
@@ -98,6 +100,40 @@ def test_each_way_to_end(interpreted, tmp_path):
     folder = small_llama(tmp_path, eos_token_id=[0, *stopped.tokens])
     ended = tenter.LanguageModel(folder, device="reference", context_tokens=8).generate([5])
     assert ended[:3] == ("", stopped.tokens, "end-token")
+
+
+@pytest.mark.parametrize("target", ["reference", "cpu"])
+@pytest.mark.parametrize("temperature", [0, 1])
+@pytest.mark.parametrize("name", ["lm_head.weight", "model.embed_tokens.weight"])
+def test_logits_that_are_not_finite_give_no_text(interpreted, tmp_path, name, temperature, target):
+    path = small_llama(tmp_path) / "model.safetensors"
+    weights = load_file(path)
+    weights[name][interpreted.generate([5], max_tokens=1, temperature=temperature).tokens] = np.nan
+    save_file(weights, path)
+    model = tenter.LanguageModel(tmp_path, device=target)
+    with pytest.raises(tenter.ArgumentError, match="logits are not finite"):
+        model.generate([5], max_tokens=2, temperature=temperature)
+    if "embed" in name:  # The cache now holds NaNs, which must not reach the next text.
+        with pytest.raises(tenter.ArgumentError, match="logits are not finite"):
+            model.generate([6, 7, *np.flatnonzero(np.isnan(weights[name][:, 0]))])
+        np.testing.assert_allclose(model.predict([5]), interpreted.predict([5]), atol=1e-4)
+
+
+@pytest.mark.parametrize("target", ["reference", "cpu"])
+@pytest.mark.parametrize("temperature", [0, 1])
+@pytest.mark.parametrize("name", ["lm_head.weight", "model.embed_tokens.weight"])
+def test_logits_that_are_not_finite_give_no_text(interpreted, tmp_path, name, temperature, target):
+    path = small_llama(tmp_path) / "model.safetensors"
+    weights = load_file(path)
+    weights[name][interpreted.generate([5], max_tokens=1, temperature=temperature).tokens] = np.nan
+    save_file(weights, path)
+    model = tenter.LanguageModel(tmp_path, device=target)
+    with pytest.raises(tenter.ArgumentError, match="logits are not finite"):
+        model.generate([5], max_tokens=2, temperature=temperature)
+    if "embed" in name:  # The cache now holds NaNs, which must not reach the next text.
+        with pytest.raises(tenter.ArgumentError, match="logits are not finite"):
+            model.generate([6, 7, *np.flatnonzero(np.isnan(weights[name][:, 0]))])
+        np.testing.assert_allclose(model.predict([5]), interpreted.predict([5]), atol=1e-4)
 
 
 def test_the_empty_prompt_is_the_start_token(interpreted):
