@@ -205,6 +205,15 @@ static void attend_in_order(resident_block *own, cursor at, const expr *steps) {
   release_stage(&own->queries, job->query_stage, NULL);
 }
 
+/* Terms that are the same for all keys are loaded once, and the builder shares those loads. The
+ * rest is dropped, and must be forgotten: no stage holds key terms yet. */
+static void load_query_terms(const attention_job *job) {
+  table known = job->e->evaluated;
+  job->e->evaluated = (table){.memory = job->b->memory};
+  read_terms(job, job->first_chunk, build_number(job->b, 0));
+  job->e->evaluated = known;
+}
+
 static void consume(resident_block *own) {
   attention_job *job = &own->job;
   builder *b = job->b;
@@ -216,8 +225,7 @@ static void consume(resident_block *own) {
   corner first = tile_of_round(own, build_unrolled_range(b, "round", own->rounds, 1));
   const expr *steps = find_chunks(job, first);
   begin_block(job, first, (crew){own->thread, threads}, warp);
-  /* Terms that are the same for all keys are loaded here, once. The other loads are dropped. */
-  read_terms(job, job->first_chunk, build_number(b, 0));
+  load_query_terms(job);
   job->query_stage = take_stage(&own->queries, query_at, FULL);
   (job->e->plan->runs_ahead ? attend_ahead : attend_in_order)(own, chunk_at, steps);
   finish_block(job);

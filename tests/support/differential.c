@@ -142,11 +142,6 @@ static recipe shrink(const subject *tested, recipe failing, failure *caught) {
   return failing;
 }
 
-static int64_t from_environment(const char *name, int64_t fallback) {
-  const char *value = getenv(name);
-  return value ? strtoll(value, NULL, 10) : fallback;
-}
-
 static void report(const subject *tested, recipe failing, failure caught) {
   bool shrinks = from_environment("TEST_SHRINK", 1);
   if (shrinks) failing = shrink(tested, failing, &caught);

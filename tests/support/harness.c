@@ -67,3 +67,8 @@ uint64_t random_bits(uint64_t *seed) {
 int64_t random_between(uint64_t *seed, int64_t low, int64_t high) {
   return low + (int64_t)(random_bits(seed) % (uint64_t)(high - low + 1));
 }
+
+int64_t from_environment(const char *name, int64_t fallback) {
+  const char *value = getenv(name);
+  return value ? strtoll(value, NULL, 10) : fallback;
+}

@@ -42,4 +42,6 @@ void assert_golden(const char *actual, const char *path);
 uint64_t random_bits(uint64_t *seed);
 int64_t random_between(uint64_t *seed, int64_t low, int64_t high); /* inclusive */
 
+int64_t from_environment(const char *name, int64_t fallback);
+
 #endif

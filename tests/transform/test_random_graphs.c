@@ -201,11 +201,6 @@ static void check_batches(void *state) {
 
 /* ---- The seeds */
 
-static int64_t from_environment(const char *name, int64_t fallback) {
-  const char *value = getenv(name);
-  return value ? strtoll(value, NULL, 10) : fallback;
-}
-
 static void assert_holds(void (*check)(void *), int order, int usual_count, arena *memory) {
   int64_t first = from_environment("TEST_FIRST_SEED", 1);
   int64_t count = from_environment("TEST_SEED_COUNT", usual_count);
