@@ -26,10 +26,6 @@ static const custom_kernel *intern_kernel(const operation *call, custom_kernel d
 /* ---- Definitions */
 
 static definition *define_for(const operation *call, const tn_kernel *kernel) {
-  if (call->operand_count != kernel->input_count || call->result_count != kernel->output_count) {
-    raise_error(TN_ERROR_ARGUMENT, "%s has %d inputs and %d outputs, not %d and %d", kernel->name,
-                kernel->input_count, kernel->output_count, call->operand_count, call->result_count);
-  }
   definition *defined =
       definition_for_nodes(call->graph, kernel->definition, call->operands, call->operand_count);
   FOR_EACH (rule, defined->rules) {
@@ -50,7 +46,8 @@ static const node *take_input(const stage *input, const node *given) {
               tn_dtype_name(input->dtype), tn_dtype_name(given->dtype));
 }
 
-static const node *build_defined(const operation *call) {
+static void add_nodes(void *state) {
+  const operation *call = state;
   const tn_kernel *kernel = call->arguments;
   definition *defined = define_for(call, kernel);
   target machine = target_find(&call->context->settings);
@@ -69,6 +66,16 @@ static const node *build_defined(const operation *call) {
       if (defined->outputs.items[i] == of) call->results[i] = LAST(inputs);
     }
   }
+}
+
+static const node *build_defined(const operation *call) {
+  const tn_kernel *kernel = call->arguments;
+  if (call->operand_count != kernel->input_count || call->result_count != kernel->output_count) {
+    raise_error(TN_ERROR_ARGUMENT, "%s has %d inputs and %d outputs, not %d and %d", kernel->name,
+                kernel->input_count, kernel->output_count, call->operand_count, call->result_count);
+  }
+  failure caught;
+  if (attempt(add_nodes, (void *)call, &caught) != TN_OK) raise_within(&caught, "%s", kernel->name);
   return call->results[0];
 }
 

@@ -265,7 +265,8 @@ static void operands_may_be_views_repeated_or_empty(arena *memory) {
                tn_matmul(x, x));
   is_refused(&on, tn_check(applied(matmul, TN_LIST(x, wide))),
              "an axis of b has length 0, where 4");
-  is_refused(&on, tn_check(applied(matmul, TN_LIST(x, tn_cast(x, TN_I32)))), "b must be f32");
+  is_refused(&on, tn_check(applied(matmul, TN_LIST(x, tn_cast(x, TN_I32)))),
+             "matmul: b must be f32");
   is_refused(&on, tn_check(applied(matmul, TN_LIST(x))), "matmul has 2 inputs");
 }
 
