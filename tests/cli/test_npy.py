@@ -155,6 +155,7 @@ def save_safetensors(path, **arrays):
         place = [start, start := start + array.size * 8]
         header[name] = {"dtype": "F64", "shape": array.shape, "data_offsets": place}
     text = json.dumps(header).encode()
+    text += b" " * (1 - len(text) % 2)  # an odd length, so that no element is aligned
     content = b"".join(array.astype("<f8").tobytes() for array in arrays.values())
     path.write_bytes(len(text).to_bytes(8, "little") + text + content)
 

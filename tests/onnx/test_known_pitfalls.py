@@ -76,6 +76,14 @@ def indexing_model():
     return m, kinds
 
 
+@pytest.mark.parametrize(
+    "device",
+    [
+        *("reference", "cpu", "llvm"),
+        pytest.param("opencl", marks=pytest.mark.long),
+        pytest.param("cuda", marks=pytest.mark.gpu),
+    ],
+)
 def test_an_index_out_of_range_is_an_error_and_the_next_run_is_right(device):
     m, kinds = indexing_model()
     model = package.load(m.model(), device=device)
