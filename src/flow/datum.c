@@ -35,6 +35,7 @@ static datum *allocate_in(datum_pool *pool, int64_t size_bytes, bool is_mirror) 
     set_free(pool, added);
   }
   datum *made = *first;
+  ENSURE(made);
   PUSH(pool->memory, pool->young, made);
   *first = made->next_free;
   *made = (datum){.bytes = is_mirror ? made->bytes : NULL,

@@ -213,7 +213,7 @@ static void multiply_panels(attention_job *job, tile_product product, const expr
 static void multiply_in_place(const attention_job *job, const pairing *of) {
   builder *b = job->b;
   const expr *key = along_columns(b, job->seen_count);
-  value *sums[MAX_LANES];
+  value **sums = NEW_ARRAY(b->memory, value *, b->lanes);
   for (int i = 0; i < b->lanes; i++) sums[i] = build_accumulator(b, "acc", lanes_of(b, 0));
   const expr *column = along_columns(b, depth_of(job, of));
   value *query = scratch_load(b, of->left, job->tile.first, column, NULL);
