@@ -75,9 +75,7 @@ static tn_dtype narrowest_type(precision chosen) {
 }
 
 static void assert_compiled_agree(arena *memory, bool takes_gradients, int seed_count) {
-  back_end chosen = {.settings = options_create(memory)};
-  options_set(&chosen.settings, memory, "check_ir", "on");
-  options_set(&chosen.settings, memory, "cache_limit_mb", "0");
+  back_end chosen = {.settings = options_for_tests(memory)};
   chosen.machine = target_find(&chosen.settings);
   chosen.device = device_open(memory, &chosen.settings, &chosen.machine);
   if (takes_gradients && chosen.machine.shares_host_memory) shuffle_commands(memory, chosen.device);

@@ -24,12 +24,10 @@ static void find_compiler(void *state) {
 trial start_trial(arena *memory, unsigned features, int processors) {
   trial run = {memory,
                {.graph = graph_create(memory)},
-               .settings = options_create(memory),
+               .settings = options_for_tests(memory),
                .listing = {.memory = memory}};
   run.size = graph_add_size(run.whole.graph, "n", (interval){0, 256});
-  run.settings.check_ir = true;
   run.settings.precision = PRECISION_F32;
-  run.settings.cache_limit_mb = 0;
   if (!runs_kernels(&run))
     run.settings.arch = features == PLAIN ? "sm_75" : features == WARPS ? "sm_80" : "sm_90a";
   if (runs_kernels(&run)) run.machine = target_find(&run.settings);

@@ -76,9 +76,8 @@ static void random_graphs_raise_no_alarm(arena *memory) {
   settings.kernel_cache = false;
   target machine = target_find(&settings);
   device *on = device_open(memory, &settings, &machine);
-  const char *wanted = getenv("TEST_SEED_COUNT");
   const int64_t sizes[RANDOM_SIZE_COUNT] = {5, 7};
-  for (long first = 0; first < (wanted ? strtol(wanted, NULL, 10) : 16); first += AT_ONCE) {
+  for (long first = 0; first < from_environment("TEST_SEED_COUNT", 16); first += AT_ONCE) {
     arena *scratch = arena_create_child(memory);
     recipe recipes[AT_ONCE];
     for (int i = 0; i < AT_ONCE; i++) recipes[i] = (recipe){.seed = (uint64_t)(first + i)};

@@ -72,3 +72,12 @@ int64_t from_environment(const char *name, int64_t fallback) {
   const char *value = getenv(name);
   return value ? strtoll(value, NULL, 10) : fallback;
 }
+
+options options_for_tests(arena *memory) {
+  options made = options_create(memory);
+  const char *cache = getenv("TEST_KERNEL_CACHE");
+  made.check_ir = true;
+  made.cache_dir = cache ? cache : "";
+  if (!cache) made.cache_limit_mb = 0;
+  return made;
+}

@@ -10,6 +10,7 @@
 #include <cmocka.h>
 
 #include "base/arena.h"
+#include "base/options.h"
 
 /* static void name(arena *memory) {...}, listed as TEST(name). Anything raised fails the test. */
 typedef void test_body(arena *memory);
@@ -43,5 +44,8 @@ uint64_t random_bits(uint64_t *seed);
 int64_t random_between(uint64_t *seed, int64_t low, int64_t high); /* inclusive */
 
 int64_t from_environment(const char *name, int64_t fallback);
+
+/* With the verifiers on, and no cache unless TEST_KERNEL_CACHE names one. */
+options options_for_tests(arena *memory);
 
 #endif

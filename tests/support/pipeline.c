@@ -1,7 +1,6 @@
 #include "support/pipeline.h"
 
 #include <math.h>
-#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -9,14 +8,8 @@
 
 sketch *sketch_create(arena *memory) {
   sketch *s = NEW(memory, sketch);
-  *s = (sketch){memory, graph_create(memory), .settings = options_create(memory)};
+  *s = (sketch){memory, graph_create(memory), .settings = options_for_tests(memory)};
   s->whole.graph = s->graph;
-  s->settings.check_ir = true;
-  s->settings.cache_dir = getenv("TEST_KERNEL_CACHE");
-  if (!s->settings.cache_dir) {
-    s->settings.cache_dir = "";
-    s->settings.cache_limit_mb = 0;
-  }
   return s;
 }
 

@@ -10,7 +10,7 @@ typedef struct sketch {
   arena *memory;
   graph *graph;
   function whole;
-  options settings; /* with the verifiers on, and no cache unless TEST_KERNEL_CACHE names one */
+  options settings;
   const target *machine; /* to run on, instead of the one that the settings name */
   LIST(const void *) inputs;
   LIST(int64_t) sizes;
