@@ -128,22 +128,6 @@ def test_a_gguf_that_lacks_what_its_family_has(tmp_path, family, name):
         logits_of(tmp_path / "a.gguf")
 
 
-def test_a_gguf_ends_at_the_end_of_text_though_it_names_only_the_end_of_a_turn(tmp_path):
-    weights = load_file(small_llama(tmp_path, eos_token_id=2) / "model.safetensors")
-    weights["lm_head.weight"][0] = 2 * weights["lm_head.weight"][logits_of(tmp_path).argmax()]
-    save_file(weights, tmp_path / "model.safetensors")
-    write_gguf(tmp_path, tmp_path / "a.gguf", "gpt-2")
-    model = tenter.LanguageModel(tmp_path / "a.gguf", device="reference", context_tokens=8)
-    assert model.generate(PROMPT)[1:3] == ([0], "end-token")
-
-
-@pytest.mark.parametrize(("family", "name"), [("qwen2", "q.bias"), ("qwen3", "q_norm.weight")])
-def test_a_gguf_that_lacks_what_its_family_has(tmp_path, family, name):
-    write_gguf(small_llama(tmp_path, model_type=family), tmp_path / "a.gguf", None)
-    with pytest.raises(tenter.FileError, match=f'"blk.0.attn_{name}" is missing'):
-        logits_of(tmp_path / "a.gguf")
-
-
 # ---- Folders
 
 
@@ -197,9 +181,6 @@ def test_a_missing_shard_is_named(tmp_path):
         ({"model_type": "qwen2"}, '"layers.0.self_attn.q_proj.bias" is missing'),
         ({"attention_bias": True}, '"layers.0.self_attn.q_proj.bias" is missing'),
         ({"model_type": "qwen3"}, '"layers.0.self_attn.q_norm.weight" is missing'),
-        ({"model_type": "qwen2"}, '"layers.0.self_attn.q_proj.bias" is missing'),
-        ({"attention_bias": True}, '"layers.0.self_attn.q_proj.bias" is missing'),
-        ({"model_type": "qwen3"}, '"layers.0.self_attn.q_norm.weight" is missing'),
         ({"num_key_value_heads": 3}, "4 heads cannot evenly share 3"),
         ({"hidden_size": None}, "config.json: hidden_size is missing"),
         ({"hidden_size": "64"}, "config.json: hidden_size should be a number"),
@@ -211,27 +192,6 @@ def test_a_missing_shard_is_named(tmp_path):
 def test_wrong_settings_are_named(tmp_path, changes, part):
     (small_llama(tmp_path) / "config.json").write_text(json.dumps(SMALL_LLAMA | changes))
     with pytest.raises(tenter.Error, match=re.escape(part)):
-        logits_of(tmp_path)
-
-
-@pytest.mark.parametrize(
-    ("name", "values", "part"),
-    [
-        ("layers.1.mlp.up_proj.bias", np.ones(96, "f4"), '"layers.0.mlp.up_proj.bias" is missing'),
-        ("layers.0.mlp.up_proj.bias", np.ones(96, "f8"), '"layers.0.mlp.up_proj.bias" is f64 [96]'),
-        ("norm.weight", np.ones(64, "i1"), '"norm.weight" is i8 [64]'),
-    ],
-)
-def test_a_tensor_that_does_not_fit_is_named(tmp_path, name, values, part):
-    path = small_llama(tmp_path) / "model.safetensors"
-    save_file(load_file(path) | {f"model.{name}": values}, path)
-    with pytest.raises(tenter.Error, match=re.escape(part)):
-        logits_of(tmp_path)
-
-
-def test_pickled_weights_are_named(tmp_path):
-    (small_llama(tmp_path) / "model.safetensors").rename(tmp_path / "pytorch_model.bin")
-    with pytest.raises(tenter.UnsupportedError, match=r"pytorch_model\.bin.*save_pretrained"):
         logits_of(tmp_path)
 
 
