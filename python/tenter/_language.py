@@ -23,11 +23,22 @@ def _packed(tokens: Iterable[int]) -> bytes:
         return array.array("i", list(tokens)).tobytes()
     except OverflowError:
         raise ArgumentError("a token is outside the vocabulary") from None
+    except TypeError as error:
+        raise TypeError(f"tokens are a list of integers: {error}") from None
 
 
 def _encoded(text: str) -> bytes:
     """A lone surrogate goes through, for the library to refuse."""
-    return str.encode(text, errors="surrogatepass")
+    if not isinstance(text, str):
+        raise TypeError(f"the text should be a str, not {type(text).__name__}")
+    return text.encode(errors="surrogatepass")
+
+
+def _turn(message: Message) -> tuple[str, bytes]:
+    for key in ("role", "content"):
+        if not isinstance(message, Mapping) or not isinstance(message.get(key), str):
+            raise TypeError(f'a message needs a str as its "{key}", and one is {message!r:.80}')
+    return message["role"], _encoded(message["content"])
 
 
 class Tokenizer:
@@ -44,7 +55,7 @@ class Tokenizer:
 
     def encode_chat(self, messages: Iterable[Message]) -> list[int]:
         """Up to the assistant's answer. Each message has a role, and content that stays text."""
-        pairs = tuple((message["role"], _encoded(message["content"])) for message in messages)
+        pairs = tuple(map(_turn, messages))
         with self._lock:
             return self._native.encode_chat(pairs)
 
@@ -93,8 +104,9 @@ class LanguageModel:
     def _tokens_of(self, prompt: Prompt) -> bytes:
         if isinstance(prompt, str):
             return _packed(self.tokenizer.encode(prompt))
-        if isinstance(prompt, bytes | bytearray):
-            raise TypeError("a prompt is text, messages or tokens, not bytes")
+        if isinstance(prompt, bytes | bytearray | Mapping):
+            kind = type(prompt).__name__
+            raise TypeError(f"a prompt is text, or a list of messages or of tokens, not {kind}")
         items: list[Any] = list(prompt)
         is_chat = items and isinstance(items[0], Mapping)
         return _packed(self.tokenizer.encode_chat(items) if is_chat else items)

@@ -5,7 +5,6 @@ import collections
 import numpy as np
 import pytest
 from safetensors.numpy import load_file, save_file
-from safetensors.numpy import load_file, save_file
 
 import tenter
 from tests.support.languages import VOCABULARY, small_llama, trained
@@ -119,23 +118,6 @@ def test_logits_that_are_not_finite_give_no_text(interpreted, tmp_path, name, te
         np.testing.assert_allclose(model.predict([5]), interpreted.predict([5]), atol=1e-4)
 
 
-@pytest.mark.parametrize("target", ["reference", "cpu"])
-@pytest.mark.parametrize("temperature", [0, 1])
-@pytest.mark.parametrize("name", ["lm_head.weight", "model.embed_tokens.weight"])
-def test_logits_that_are_not_finite_give_no_text(interpreted, tmp_path, name, temperature, target):
-    path = small_llama(tmp_path) / "model.safetensors"
-    weights = load_file(path)
-    weights[name][interpreted.generate([5], max_tokens=1, temperature=temperature).tokens] = np.nan
-    save_file(weights, path)
-    model = tenter.LanguageModel(tmp_path, device=target)
-    with pytest.raises(tenter.ArgumentError, match="logits are not finite"):
-        model.generate([5], max_tokens=2, temperature=temperature)
-    if "embed" in name:  # The cache now holds NaNs, which must not reach the next text.
-        with pytest.raises(tenter.ArgumentError, match="logits are not finite"):
-            model.generate([6, 7, *np.flatnonzero(np.isnan(weights[name][:, 0]))])
-        np.testing.assert_allclose(model.predict([5]), interpreted.predict([5]), atol=1e-4)
-
-
 def test_the_empty_prompt_is_the_start_token(interpreted):
     assert (interpreted.predict("") == interpreted.predict([0])).all()
 
@@ -173,3 +155,18 @@ def test_a_callback_that_fails_leaves_the_model_sound(interpreted):
 def test_bad_arguments(interpreted, prompt, options, part):
     with pytest.raises(tenter.ArgumentError, match=part):
         interpreted.generate(prompt, **options)
+
+
+@pytest.mark.parametrize(
+    ("prompt", "part"),
+    [
+        (b"a", "not bytes"),
+        ({"role": "user", "content": "a"}, "a list of messages or of tokens, not dict"),
+        (["a", "b"], "tokens are a list of integers"),
+        ([{"content": "a"}], 'a str as its "role"'),
+        ([{"role": "user", "content": [{"text": "a"}]}], 'a str as its "content"'),
+    ],
+)
+def test_a_prompt_of_the_wrong_type(interpreted, prompt, part):
+    with pytest.raises(TypeError, match=part):
+        interpreted.generate(prompt)
