@@ -17,7 +17,7 @@ typedef enum outcome { DONE = 0, FAILED = 1, MISUSED = 2 } outcome;
 #define FLAGS(X)                                                                                  \
   X(INPUT, "input", "[NAME=]FILE", "from .npy, .npz or safetensors; repeat it for each")          \
   X(OUTPUT_DIR, "output-dir", "DIR", "write DIR/output_0.npy, ... instead of printing a summary") \
-  X(RUNS, "runs", "N", "timed runs; the default is a second's worth, and at least 5")             \
+  X(RUNS, "runs", "N", "timed runs; the default is 5, or in bench a second's worth")              \
   X(PROFILE, "profile", NULL, "also time each kernel")                                            \
   X(JSON, "json", NULL, "print one JSON object")                                                  \
   X(CSV, "csv", NULL, "print the table as CSV")                                                   \
