@@ -1,5 +1,6 @@
 #include "base/pages.h"
 
+#include <malloc.h>
 #include <stdint.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -20,4 +21,15 @@ void clear_pages(void *bytes, size_t size_bytes) {
   if (madvise(first, whole_bytes, MADV_DONTNEED) != 0) whole_bytes = 0;
   memset(bytes, 0, lead_bytes);
   memset(first + whole_bytes, 0, size_bytes - lead_bytes - whole_bytes);
+}
+
+void abandon_pages(void *bytes, size_t size_bytes) {
+  enum { LARGE_BYTES = 64 << 10 };
+  if (size_bytes >= LARGE_BYTES) clear_pages(bytes, size_bytes);
+}
+
+void trim_heap(void) {
+#ifdef __GLIBC__
+  malloc_trim(0);
+#endif
 }

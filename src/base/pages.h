@@ -14,4 +14,10 @@ void drop_pages(const void *bytes, size_t size_bytes);
 /* Zeroes memory from malloc, which then becomes resident only as each small page is written. */
 void clear_pages(void *bytes, size_t size_bytes);
 
+/* For memory that stays allocated and is not read again: if it is large, lets go of its pages. */
+void abandon_pages(void *bytes, size_t size_bytes);
+
+/* Lets go of the pages that malloc has free. */
+void trim_heap(void);
+
 #endif

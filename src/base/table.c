@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "base/pages.h"
+
 #define XXH_INLINE_ALL
 #include <xxhash.h>
 
@@ -36,6 +38,7 @@ static void grow(table *map) {
     while (slots[at & (capacity - 1)].entry) at++;
     slots[at & (capacity - 1)] = map->slots[i];
   }
+  abandon_pages(map->slots, map->capacity * sizeof *slots);
   map->slots = slots;
   map->capacity = capacity;
 }

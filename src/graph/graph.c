@@ -1,6 +1,7 @@
 /* The graph's store of nodes, shapes and requirements. */
 #include <string.h>
 
+#include "base/pages.h"
 #include "graph/intern.h"
 #include "graph/origin.h"
 
@@ -168,7 +169,10 @@ const node *node_intern(const node *draft) {
   node wanted = *draft;
   wanted.shape = intern_shape(owner, draft->shape);
   if (owner->first_users.count == owner->node_count) { /* now, so that the place will not move */
+    first_users *old = owner->first_users.items;
     PUSH(owner->memory, owner->first_users, (first_users){0});
+    if (old != owner->first_users.items)
+      abandon_pages(old, (size_t)owner->node_count * sizeof *old);
   }
   const void **place = find_place(&wanted);
   if (!*place) {

@@ -5,8 +5,11 @@
 #include <math.h>
 #include <string.h>
 
+#include "base/pages.h"
+
 enum {
   CHUNK_TOKENS = 512,     /* of a prompt, at once */
+  CPU_CHUNK_TOKENS = 256, /* enough to keep its arithmetic busy, in less memory */
   CHUNK_LOGITS = 1 << 23, /* of a text that is scored */
   CPU_REACH_STEP = 32,    /* hidden keys cost as much as the others */
   GPU_REACH_STEP = 256,   /* they cost little, and a new size means a new graph */
@@ -84,7 +87,7 @@ static int64_t absorb_up_to(session *run, const int32_t *ids, int64_t length) {
   int64_t known = 0;
   while (known < smaller(length, run->seen_count) && ids[known] == run->seen[known]) known++;
   for (run->seen_count = known; run->seen_count < length;) {
-    tn_tokens chunk = next_chunk(run, ids, length, CHUNK_TOKENS);
+    tn_tokens chunk = next_chunk(run, ids, length, run->chunk_tokens);
     if (chunk.count == 1) {
       session_step(run, *chunk.ids);
     } else {
@@ -152,14 +155,15 @@ static tn_dtype cache_dtype(const decoder *model, const source *from) {
 }
 
 session *session_create(tn_context *context, const source *from, int64_t context_tokens) {
+  bool is_gpu = context->settings.device == DEVICE_CUDA;
   precision asked = context->settings.precision;
   tn_dtype dtype = asked == PRECISION_BF16 ? TN_BF16 : asked == PRECISION_F16 ? TN_F16 : TN_F32;
   session *run = NEW(from->memory, session);
-  *run = (session){
-      context,
-      {from->design, take_weights(context, from), dtype, NULL},
-      context_tokens,
-      .reach_step = context->settings.device == DEVICE_CUDA ? GPU_REACH_STEP : CPU_REACH_STEP};
+  *run = (session){context,
+                   {from->design, take_weights(context, from), dtype, NULL},
+                   context_tokens,
+                   .chunk_tokens = is_gpu ? CHUNK_TOKENS : CPU_CHUNK_TOKENS,
+                   .reach_step = is_gpu ? GPU_REACH_STEP : CPU_REACH_STEP};
   run->seen = NEW_ARRAY(from->memory, int32_t, context_tokens);
   run->model.caches = NEW_ARRAY(from->memory, tn_tensor *, from->design.layers);
   for (int64_t n = 0; n < from->design.layers; n++) {
@@ -176,5 +180,6 @@ session *session_create(tn_context *context, const source *from, int64_t context
   session_step(run, 0);
   if (context_tokens > 2) feed(run, run->absorb, (tn_tokens){(int32_t[]){0, 0}, 2}, NULL, NULL);
   run->seen_count = 0;
+  trim_heap();
   return run;
 }

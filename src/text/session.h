@@ -9,7 +9,7 @@
 typedef struct session {
   tn_context *context;
   decoder model;
-  int64_t context_tokens, reach_step;
+  int64_t context_tokens, chunk_tokens, reach_step;
   int32_t *seen; /* the tokens in the caches */
   int64_t seen_count;
   tn_jit *absorb, *step, *score, *weigh;
